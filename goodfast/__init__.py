@@ -1,0 +1,33 @@
+"""Fast knowledge tracing. Public names load on first use, so that importing goodfast is instant."""
+
+from importlib import import_module
+from pkgutil import extend_path
+from typing import Any
+
+# In a checkout this folder shadows the install, which alone holds `kernels` and `_C`.
+__path__ = extend_path(__path__, __name__)
+
+_HOMES = {
+    "GOOD": "good.module",
+    "KnowledgeTracer": "tracer",
+    "Student": "student",
+    "Log": "data.log",
+    "read_log": "data.read",
+    "simulate": "data.simulate",
+    "cross_validate": "validation",
+    "check_causality": "training.causality",
+    "GoodfastError": "errors",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("goodfast")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'goodfast' has no attribute {name!r}")
+    return getattr(import_module(f"goodfast.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

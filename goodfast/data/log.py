@@ -1,0 +1,56 @@
+"""The canonical table: a log's answers as columns of codes, grouped by student and in order."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+UNANSWERED = -1
+
+
+@dataclass(frozen=True)
+class Log:
+    """What every reader gives. Ids are text; the per-answer columns index into them."""
+
+    students: pd.Index  # distinct and sorted, as are the next two
+    questions: pd.Index
+    concepts: pd.Index
+    concept_sets: np.ndarray  # int32 [sets, most members (>= 1)]: ascending indices of `concepts`, then -1
+
+    # One entry an answer. A student's answers are adjacent and in order; students follow `students`.
+    student: np.ndarray  # int32
+    question: np.ndarray  # int32
+    concept_set: np.ndarray  # int32 row of `concept_sets`
+    correct: np.ndarray  # int8: 0, 1 or UNANSWERED
+    timestamp: np.ndarray | None = None  # float64 milliseconds, NaN where absent
+    elapsed_ms: np.ndarray | None = None  # float32, NaN where absent
+
+    # For each row of the source, in its order: the answer that it became, or -1 if it was skipped.
+    answer_of_row: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
+    timestamps_mark_start: bool = False  # True only if a timestamp is known to mark the question's display
+    has_questions: bool = True  # if not, each distinct concept set stands as one question
+    concept_separator: str | None = None  # what the concept cells were split on, if they were text
+    format: str = "table"
+    merged: dict[str, int] = field(default_factory=dict)  # reason -> rows
+    skipped: dict[str, int] = field(default_factory=dict)  # reason -> rows
+
+    def __len__(self) -> int:
+        return len(self.student)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Student s owns the answers offsets[s]:offsets[s + 1]."""
+        return np.searchsorted(self.student, np.arange(len(self.students) + 1, dtype=np.int32))
+
+    @property
+    def answered(self) -> np.ndarray:
+        return self.correct != UNANSWERED
+
+    def select(self, keep: np.ndarray) -> "Log":
+        """The answers where `keep` is true, as a log whose rows are those answers. Id lists stay whole."""
+        names = ("student", "question", "concept_set", "correct", "timestamp", "elapsed_ms")
+        columns: dict[str, Any] = {n: c[keep] for n in names if (c := getattr(self, n)) is not None}
+        rows = np.arange(len(columns["student"]), dtype=np.int32)
+        return replace(self, **columns, answer_of_row=rows, merged={}, skipped={})
