@@ -1,0 +1,1 @@
+"""Every fused operation in plain PyTorch. This is also the CPU path."""

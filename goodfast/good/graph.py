@@ -1,0 +1,14 @@
+"""The reverse loop as one CUDA graph."""
+
+from torch import Tensor
+
+from goodfast.good.denoiser import Conditioning, Weights
+
+
+def why_not(w: Weights, given: Conditioning) -> str | None:
+    """The reason that this sampler cannot serve the call, if there is one."""
+    return "the graph runner is not built"
+
+
+def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
+    raise NotImplementedError

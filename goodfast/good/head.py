@@ -1,0 +1,40 @@
+"""The prediction head of Equation 24, which the plain backbones share."""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from goodfast.ops.dense import relu_dropout
+from goodfast.reference.dense import linear
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class MLP(nn.Module):
+    """Linear layers of the given widths, with ReLU and dropout between them."""
+
+    backend = "auto"
+
+    def __init__(self, *widths: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.layers = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
+
+    def forward(self, x: Tensor) -> Tensor:
+        *inner, last = self.layers
+        for layer in inner:
+            x = relu_dropout(layer(x), self.dropout * self.training, backend=self.backend)
+        return last(x)
+
+
+class Head(MLP):
+    """[tokens, width] -> logits [tokens]."""
+
+    def __init__(self, width: int, dropout: float, hidden: tuple[int, ...] = (512, 256)) -> None:
+        super().__init__(width, *hidden, 1, dropout=dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).squeeze(-1)

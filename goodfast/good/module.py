@@ -1,0 +1,240 @@
+"""`GOOD`: the module that users drop onto their backbone."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from goodfast.data.history import History
+from goodfast.errors import ArgumentError, require_choice
+from goodfast.good import schedule
+from goodfast.good.denoiser import Conditioning, Denoiser, denoise
+from goodfast.good.head import Head
+from goodfast.good.padded import Packing, check_tensor
+from goodfast.good.sampler import SAMPLERS, sample
+from goodfast.ops.backend import BACKENDS
+from goodfast.profiling import nvtx_range
+from goodfast.reference.dense import eager_cpu
+
+ROLLOUT_STEPS = 5
+
+
+class GoodOutput(NamedTuple):
+    logits: Tensor
+    generated: Tensor
+    generation_loss: Tensor
+
+
+def check_steps(name: str, steps: object) -> None:
+    if not isinstance(steps, int) or not 1 <= steps <= schedule.LEVELS:
+        raise ArgumentError(f"{name} must be a whole number from 1 to {schedule.LEVELS}, not {steps!r}.")
+
+
+class GOOD(nn.Module):
+    """Generates the coming answer's embedding from a backbone's states, and predicts from both.
+
+    Args:
+        d_model: width of the generated embedding, and of `target`.
+        d_state: width of `state`; `d_model` by default.
+        backend: "auto", "reference" (plain PyTorch) or "fused" (Triton, or an error).
+        sampler: "auto", "kernel" (one launch) or "graph" (the C++ runner).
+        token_noise: draw a noise level for each answer, not one for each student.
+        temporal_conv: whether the conditioning has its causal convolution.
+        joint: let the generation loss reach `state` and `target`, as Equation 27 is written.
+        noised_head: in training, feed the head G(noised target). It learns to read the answer back.
+        fixed_noise: average this many samples, from noise kept with the module. 0 starts at x = 0.
+    """
+
+    starts: Tensor
+
+    def __init__(
+        self,
+        d_model: int = 64,
+        d_state: int | None = None,
+        heads: int = 4,
+        blocks: int = 4,
+        dropout: float = 0.1,
+        generation_weight: float = 0.5,
+        sampling_steps: int = 50,
+        backend: str = "auto",
+        sampler: str = "auto",
+        *,
+        token_noise: bool = False,
+        temporal_conv: bool = True,
+        joint: bool = False,
+        noised_head: bool = False,
+        fixed_noise: int = 0,
+    ) -> None:
+        super().__init__()
+        d_state = d_model if d_state is None else d_state
+        for name, size in {"d_model": d_model, "d_state": d_state, "heads": heads, "blocks": blocks}.items():
+            if not isinstance(size, int) or size < 1:
+                raise ArgumentError(f"{name} must be a positive whole number, not {size!r}.")
+        if not 0 <= dropout < 1:
+            raise ArgumentError(f"dropout must be at least 0 and below 1, not {dropout!r}.")
+        check_steps("sampling_steps", sampling_steps)
+        require_choice("sampler", sampler, SAMPLERS)
+        self.d_model, self.d_state, self.dropout = d_model, d_state, dropout
+        self.generation_weight, self.sampling_steps, self.sampler = generation_weight, sampling_steps, sampler
+        self.token_noise, self.joint, self.noised_head = token_noise, joint, noised_head
+        self.denoiser = Denoiser(d_model, d_state, heads, blocks, temporal_conv)
+        self.head = Head(d_state + d_model, dropout)
+        self.backend = backend
+        self.register_buffer(
+            "starts", torch.randn(fixed_noise, d_model) if fixed_noise else torch.zeros(1, d_model)
+        )
+
+    @property
+    def backend(self) -> str:
+        return self.head.backend
+
+    @backend.setter
+    def backend(self, name: str) -> None:
+        require_choice("backend", name, BACKENDS)
+        self.head.backend = name
+
+    def forward(self, state: Tensor, target: Tensor | None = None, mask: Tensor | None = None) -> GoodOutput:
+        """Logits [B, L] and generated embeddings [B, L, d_model]; both are zero on padding.
+
+        state [B, L, d_state] sees questions up to t and answers before t. target [B, L, d_model]
+        feeds the generation loss only. mask [B, L] is true on real answers.
+        """
+        packing = self._packing(state, mask, target=target)
+        real = packing.history.real
+        packed_target = None if target is None else self._pack(packing, target)
+        share = real / real.sum().clamp(min=1)
+        out = self.forward_packed(self._pack(packing, state), packing.history, packed_target, share)
+        return GoodOutput(packing.unpack(out.logits), packing.unpack(out.generated), out.generation_loss)
+
+    def loss(self, out: GoodOutput, responses: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Equation 27: the mean cross-entropy over real answers, plus λ times the generation loss."""
+        logits = out.logits.to(torch.promote_types(out.logits.dtype, torch.float32))
+        check_tensor("responses", responses, tuple(logits.shape), "any", logits.device)
+        mask = torch.ones_like(logits, dtype=torch.bool) if mask is None else mask
+        check_tensor("mask", mask, tuple(logits.shape), "bool", logits.device)
+        answers = torch.where(mask, responses.to(logits.dtype), 0)
+        total = F.binary_cross_entropy_with_logits(logits, answers, mask.to(logits.dtype), reduction="sum")
+        return total / mask.sum().clamp(min=1) + self.generation_weight * out.generation_loss
+
+    @torch.no_grad()
+    def sample(
+        self, state: Tensor, mask: Tensor | None = None, steps: int | None = None, noise: Tensor | None = None
+    ) -> Tensor:
+        """Generated embeddings [B, L, d_model], from `noise` of that shape or from the prior's mean."""
+        steps = self.sampling_steps if steps is None else steps
+        check_steps("steps", steps)
+        packing = self._packing(state, mask, noise=noise)
+        given = self._condition(self._pack(packing, state), packing.history)
+        starts = self._starts(len(given.spans)) if noise is None else [self._pack(packing, noise)]
+        return packing.unpack(_mean([self._sample(given, x, steps) for x in starts]))
+
+    def forward_packed(
+        self,
+        state: Tensor,
+        history: History,
+        target: Tensor | None = None,
+        share: Tensor | None = None,
+        wanted: Tensor | None = None,
+    ) -> GoodOutput:
+        """`forward` on packed tokens. `share` is each token's part in the generation loss.
+
+        If `wanted` lists tokens, only they are sampled and returned.
+        """
+        pick = slice(None) if wanted is None else wanted
+        given = self._condition(state, history)
+        given = given if wanted is None else given.select(wanted)
+        leaky = self.training and self.noised_head and target is not None
+        if not self.training:
+            samples = [self._sample(given, x, self.sampling_steps) for x in self._starts(len(given.spans))]
+        elif not leaky:
+            samples = [self._practise(given, history.window[pick], len(history.first))]
+        if not leaky:
+            # Before the generation loss draws any noise, so that a target cannot move even the dropout.
+            logits = self._predict(state[pick], samples)
+        if target is None or share is None:
+            return GoodOutput(logits, _mean(samples), state.new_zeros(()))
+
+        if not (self.joint or leaky):
+            given = self._condition(state.detach(), history)
+            given = given if wanted is None else given.select(wanted)
+        clean = (target if self.joint else target.detach())[pick].to(self.starts.dtype)
+        rebuilt = self._rebuild(given, clean, history.window[pick], len(history.first))
+        if leaky:
+            samples = [rebuilt]
+            logits = self._predict(state[pick], samples)
+        return GoodOutput(logits, _mean(samples), ((rebuilt - clean).square().mean(1) * share[pick]).sum())
+
+    def _packing(self, state: Tensor, mask: Tensor | None, **embeddings: Tensor | None) -> Packing:
+        device = self.starts.device
+        check_tensor("state", state, ("batch", "length", self.d_state), "floating-point", device)
+        batch, length = state.shape[:2]
+        if batch == 0 or length == 0:
+            raise ArgumentError(f"state must hold at least one answer, but has shape {list(state.shape)}.")
+        mask = torch.ones(batch, length, dtype=torch.bool, device=device) if mask is None else mask
+        check_tensor("mask", mask, (batch, length), "bool", device)
+        for name, value in {"state": state, **embeddings}.items():
+            if value is None:
+                continue
+            if name != "state":
+                check_tensor(name, value, (batch, length, self.d_model), "floating-point", device)
+            if value.dtype != self.starts.dtype and not torch.is_autocast_enabled(device.type):
+                raise ArgumentError(
+                    f"{name} has dtype {value.dtype}, but the module has {self.starts.dtype}."
+                )
+        return Packing(mask)
+
+    def _pack(self, packing: Packing, x: Tensor) -> Tensor:
+        return packing.pack(x).to(self.starts.dtype)
+
+    def _starts(self, tokens: int) -> list[Tensor]:
+        return [start.expand(tokens, -1) for start in self.starts.unbind()]
+
+    def _condition(self, state: Tensor, history: History) -> Conditioning:
+        with nvtx_range("conditioning", state.device):
+            return self.denoiser.condition(state, history, self.backend)
+
+    def _sample(self, given: Conditioning, x: Tensor, steps: int) -> Tensor:
+        with nvtx_range("sampling", x.device):
+            return sample(self.denoiser.weights, given, x, steps, self.backend, self.sampler)
+
+    def _denoise(self, given: Conditioning, x: Tensor, time: Tensor) -> Tensor:
+        rate = self.dropout * self.training
+        return denoise(self.denoiser.weights, given, x, time.to(x.dtype), self.backend, rate).to(x.dtype)
+
+    def _predict(self, state: Tensor, samples: list[Tensor]) -> Tensor:
+        with nvtx_range("head", state.device):
+            return _mean([self.head(torch.cat([state, generated], 1)) for generated in samples])
+
+    def _practise(self, given: Conditioning, student: Tensor, students: int) -> Tensor:
+        """What the head trains on: one step with gradient for half of the students, a short run for the rest.
+
+        Having seen both, it works at any step count.
+        """
+        device = student.device
+        x = self.starts[torch.randint(len(self.starts), (students,), device=device)[student]]
+        short = (torch.rand(students, device=device) < 0.5)[student]
+        top = schedule.time_embedding(torch.full((1,), schedule.LEVELS - 1, device=device), self.d_model)
+        if eager_cpu(x) and short.any():
+            one, many = short.nonzero()[:, 0], (~short).nonzero()[:, 0]
+            rolled = self._sample(given.select(many), x[many], ROLLOUT_STEPS)
+            return x.index_copy(0, many, rolled).index_copy(
+                0, one, self._denoise(given.select(one), x[one], top)
+            )
+        rolled = self._sample(given._replace(spans=given.spans.silence(~short)), x, ROLLOUT_STEPS)
+        stepped = self._denoise(given._replace(spans=given.spans.silence(short)), x, top)
+        return torch.where(short[:, None], stepped, rolled)
+
+    def _rebuild(self, given: Conditioning, clean: Tensor, student: Tensor, students: int) -> Tensor:
+        """G(noised target), which Equation 26 compares with the target."""
+        levels = torch.randint(
+            schedule.LEVELS, (len(clean) if self.token_noise else students,), device=clean.device
+        )
+        time = schedule.time_embedding(levels, self.d_model).to(clean.dtype)
+        if not self.token_noise:
+            levels, time = levels[student], time[student]
+        return self._denoise(given, schedule.add_noise(clean, levels), time)
+
+
+def _mean(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.stack(tensors).mean(0)

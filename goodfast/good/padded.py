@@ -1,0 +1,48 @@
+"""Checks a caller's padded tensors, and moves them to the packed layout and back."""
+
+import torch
+from torch import Tensor
+
+from goodfast.data.history import History
+from goodfast.errors import ArgumentError
+from goodfast.reference.dense import eager_cpu
+
+
+def check_tensor(
+    name: str, value: object, shape: tuple[int | str, ...], kind: str, device: torch.device
+) -> None:
+    """Refuse, by name, an argument of the wrong shape, `kind` of dtype or device. Text sizes are free."""
+    if not isinstance(value, Tensor):
+        raise ArgumentError(f"{name} must be a tensor, not {type(value).__name__}.")
+    sizes = zip(value.shape, shape, strict=False)
+    if value.ndim != len(shape) or any(not isinstance(want, str) and got != want for got, want in sizes):
+        raise ArgumentError(
+            f"{name} must have shape [{', '.join(map(str, shape))}], not {list(value.shape)}."
+        )
+    fits = {"floating-point": value.is_floating_point(), "bool": value.dtype == torch.bool, "any": True}
+    if not fits[kind]:
+        raise ArgumentError(f"{name} must have a {kind} dtype, not {value.dtype}.")
+    if value.device != device:
+        raise ArgumentError(f"{name} is on {value.device}, but the module is on {device}.")
+
+
+class Packing:
+    """The real answers of a [students, length] mask, laid end to end."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self.shape = mask.shape
+        # Counting the answers would stall a GPU, so there the padding stays, at the end.
+        capacity = max(int(mask.sum()), 1) if eager_cpu(mask) else mask.numel()
+        self.source = (~mask).flatten().to(torch.uint8).argsort(stable=True)[:capacity]
+        self.history = History.of_windows(mask.sum(1), capacity, mask.shape[1])
+
+    def pack(self, x: Tensor) -> Tensor:
+        return self._clean(x.flatten(0, 1).index_select(0, self.source))
+
+    def unpack(self, x: Tensor) -> Tensor:
+        padded = x.new_zeros(self.shape[0] * self.shape[1], *x.shape[1:])
+        return padded.index_copy(0, self.source, self._clean(x)).unflatten(0, self.shape)
+
+    def _clean(self, x: Tensor) -> Tensor:
+        """Padding may hold anything, NaN included."""
+        return torch.where(self.history.real.view(-1, *[1] * (x.ndim - 1)), x, 0)

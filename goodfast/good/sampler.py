@@ -1,0 +1,76 @@
+"""DDIM sampling, and the choice between its three routes."""
+
+import torch
+from torch import Tensor
+
+from goodfast.errors import BackendError
+from goodfast.good import graph, one_launch
+from goodfast.good.denoiser import Conditioning, Weights, ddim_step
+from goodfast.good.schedule import ddim_table
+from goodfast.reference.spans import Spans
+
+SAMPLERS = ("auto", "kernel", "graph")
+CPU_PIECE = 2**16  # entries of x that go through every step together, and so stay in the cache
+
+
+def sample(w: Weights, given: Conditioning, x: Tensor, steps: int, backend: str, sampler: str) -> Tensor:
+    """Run `steps` DDIM steps from x [queries, d], with no gradient and no dropout. Returns the last x̂⁰."""
+    weights = [t.detach() for t in w]
+    tensors = [t.detach() for t in (given.modulation, given.keys, given.values, *(given.own or ()))]
+    spans = given.spans
+    # As a registered operation, the loop is one node to the compiler and picks its route at run time.
+    run = _sample_op if torch.compiler.is_compiling() else _sample
+    ranges = [spans.start, spans.stop, spans.at]
+    return run(weights, tensors, ranges, x.detach(), spans.longest, spans.aligned, steps, backend, sampler)
+
+
+def loop(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
+    """The plain route: one step after another."""
+    size = max(CPU_PIECE // x.shape[1], 256)
+    if x.device.type == "cpu" and len(x) > size:
+        pieces = (slice(first, first + size) for first in range(0, len(x), size))
+        return torch.cat([loop(w, given.select(piece), x[piece], table, backend) for piece in pieces])
+    for row in table:
+        x = ddim_step(w, given, x, row, backend)
+    return x
+
+
+def _sample(
+    weights: list[Tensor],
+    tensors: list[Tensor],
+    ranges: list[Tensor],
+    x: Tensor,
+    longest: int,
+    aligned: bool,
+    steps: int,
+    backend: str,
+    sampler: str,
+) -> Tensor:
+    w = Weights(*weights)
+    spans = Spans(ranges[0], ranges[1], ranges[2], longest, aligned)
+    own = (tensors[3], tensors[4]) if len(tensors) > 3 else None
+    given = Conditioning(tensors[0], tensors[1], tensors[2], spans, own)
+    table = ddim_table(steps, x.shape[1], x.device, torch.promote_types(x.dtype, torch.float32))
+    route = _route(w, given, backend, sampler) if len(x) else "loop"
+    if route == "kernel":
+        return one_launch.sample(w, given, x, table).to(x.dtype)
+    if route == "graph":
+        return graph.sample(w, given, x, table, backend).to(x.dtype)
+    return loop(w, given, x, table, backend).to(x.dtype)
+
+
+def _route(w: Weights, given: Conditioning, backend: str, sampler: str) -> str:
+    if backend == "reference":
+        return "loop"
+    for name, why_not in (("kernel", one_launch.why_not), ("graph", graph.why_not)):
+        if sampler in ("auto", name):
+            reason = why_not(w, given)
+            if reason is None:
+                return name
+            if sampler == name:
+                raise BackendError(f"sampler={name!r} cannot be used: {reason}.")
+    return "loop"
+
+
+_sample_op = torch.library.custom_op("goodfast::sample", _sample, mutates_args=())
+_sample_op.register_fake(lambda weights, tensors, ranges, x, *options: x.new_empty(x.shape))

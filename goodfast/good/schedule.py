@@ -1,0 +1,40 @@
+"""The noise schedule, and DDIM's coefficients. It holds no network."""
+
+import math
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+LEVELS = 1000
+
+
+def signal(device: torch.device | None = None) -> Tensor:
+    """ᾱ_t for every level t. It is no buffer, so that casting a module cannot round it."""
+    return (1 - torch.linspace(1e-4, 0.02, LEVELS, dtype=torch.float64, device=device)).cumprod(0)
+
+
+def add_noise(clean: Tensor, level: Tensor) -> Tensor:
+    """Equation 11: √ᾱ x⁰ + √(1 − ᾱ) ε, for clean [tokens, d] and level [tokens]."""
+    alpha = signal(clean.device)[level, None]
+    return alpha.sqrt().to(clean.dtype) * clean + (1 - alpha).sqrt().to(clean.dtype) * torch.randn_like(clean)
+
+
+def time_embedding(level: Tensor, width: int) -> Tensor:
+    """Sinusoids of the noise level: [levels, width], in float64."""
+    half = -(-width // 2)
+    rates = torch.exp(torch.arange(half, dtype=torch.float64, device=level.device) * (-math.log(1e4) / half))
+    angles = level[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], 1)[:, :width]
+
+
+@lru_cache(maxsize=None)  # noqa: UP033  (CUDA graphs read these by address, so none is ever evicted)
+def ddim_table(steps: int, width: int, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """One row a step: the time embedding, then a and b of x ← a x + b x̂⁰. The last step returns x̂⁰."""
+    with torch.inference_mode(False):
+        levels = torch.linspace(LEVELS - 1, 0, steps + 1, dtype=torch.float64)[:-1].round().long()
+        alpha = torch.cat([signal()[levels], torch.ones(1, dtype=torch.float64)])
+        now, then = alpha[:-1, None], alpha[1:, None]
+        keep = ((1 - then) / (1 - now)).sqrt()
+        rows = torch.cat([time_embedding(levels, width), keep, then.sqrt() - keep * now.sqrt()], 1)
+        return rows.to(device, dtype)

@@ -1,0 +1,50 @@
+"""Per-token operations: linear maps, activations, dropout and the residual norm."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_ROOT = 2 * math.sqrt(2 / math.pi)
+
+
+def eager_cpu(x: Tensor) -> bool:
+    """Whether shapes may follow the data: reading it costs no device sync and breaks no graph."""
+    return x.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x Wᵀ + b."""
+    return F.linear(x, weight, bias)
+
+
+def gelu(x: Tensor) -> Tensor:
+    """GELU in its tanh form."""
+    if x.requires_grad or x.dtype != torch.float32 or not eager_cpu(x):
+        return F.gelu(x, approximate="tanh")
+    # (1 + tanh u) / 2 = σ(2u), and a CPU's sigmoid is five times as fast as its tanh.
+    return torch.addcmul(x.new_tensor(_ROOT), x, x, value=0.044715 * _ROOT).mul_(x).sigmoid_().mul_(x)
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """Zero each entry with probability `rate`, and scale up the rest."""
+    if rate == 0:
+        return x
+    if not eager_cpu(x):
+        return F.dropout(x, rate)
+    # Drawing random numbers is most of a CPU's cost, so one 64-bit draw serves four entries.
+    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    bits = draws.view(torch.int16)[: x.numel()].view(x.shape)
+    floor = min(round(rate * 2**16), 2**16 - 2) - 2**15
+    return x * bits.clamp_(floor, floor + 1).sub_(floor).to(x.dtype).div_(1 - rate)
+
+
+def relu_dropout(x: Tensor, rate: float) -> Tensor:
+    """The middle of a feed-forward layer."""
+    return dropout(F.relu(x), rate)
+
+
+def add_norm(x: Tensor, branch: Tensor, weight: Tensor, bias: Tensor, rate: float) -> Tensor:
+    """LayerNorm(x + dropout(branch)), for [tokens, width] inputs."""
+    return F.layer_norm(x + dropout(branch, rate), x.shape[-1:], weight, bias)

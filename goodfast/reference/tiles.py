@@ -1,0 +1,110 @@
+"""Cuts packed attention into dense tiles, so that little work goes to scores that are masked."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goodfast.reference.dense import eager_cpu
+from goodfast.reference.spans import Spans
+
+QUERIES_A_TILE = 32
+SCORES_A_GROUP = 2**17  # for each head; keeps a group's arrays in the cache
+HIDDEN = -1e30  # added to the scores of keys that a query must not see
+
+
+class Tiles:
+    """Tiles of one shape. Keys run from the most recent to the oldest, after the query's own, if any."""
+
+    def __init__(self, spans: Spans, queries: Tensor, keys: Tensor, own: bool) -> None:
+        self.queries, self.keys = queries, keys  # row numbers: [tiles, q] and [tiles, k]
+        self._own = own
+        rows = keys[:, None, None, :]
+        start, stop, at = (t[queries][:, None, :, None] for t in (spans.start, spans.stop, spans.at))
+        self._behind = at - rows
+        self.visible = self._with_own((rows >= start) & (rows < stop), True)  # [tiles, 1, q, k]
+        self.mask = torch.where(self.visible, 0.0, HIDDEN)
+
+    def _with_own(self, pairs: Tensor, value: float) -> Tensor:
+        return torch.nn.functional.pad(pairs, (1, 0), value=value) if self._own else pairs
+
+    @cached_property
+    def distance(self) -> Tensor:
+        """Steps from each query back to each key."""
+        return self._with_own(self._behind.clamp(min=0), 0).float()
+
+    def of_queries(self, x: Tensor) -> Tensor:
+        """[queries, heads, width] -> [tiles, heads, q, width]."""
+        return _gather(x, self.queries)
+
+    def of_keys(self, x: Tensor) -> Tensor:
+        """[rows, heads, width] -> [tiles, heads, k, width]. Hidden slots repeat a row of the tile."""
+        return _gather(x, self._rows)
+
+    @cached_property
+    def _rows(self) -> Tensor:
+        return self.keys.clamp(min=0)
+
+
+def _gather(x: Tensor, rows: Tensor) -> Tensor:
+    return x.index_select(0, rows.flatten()).unflatten(0, rows.shape).transpose(1, 2)
+
+
+@dataclass(frozen=True)
+class Plan:
+    groups: list[Tiles]
+    slot: Tensor  # each query's place among the tiles' rows, laid end to end
+    attends: Tensor  # [queries, 1, 1]: false for a query with no key at all
+
+
+def plan(spans: Spans, own: bool) -> Plan:
+    """The tiles for these spans, made once and shared by every layer."""
+    if torch.compiler.is_compiling():
+        return _plan(spans, own)
+    if ("tiles", own) not in spans.plans:
+        spans.plans["tiles", own] = _plan(spans, own)
+    return spans.plans["tiles", own]
+
+
+def _plan(spans: Spans, own: bool) -> Plan:
+    fixed = spans.aligned and not eager_cpu(spans.start)
+    groups, slot = _band(spans, own) if fixed else _fitted(spans, own)
+    return Plan(groups, slot, ((spans.stop > spans.start) | own)[:, None, None])
+
+
+def _band(spans: Spans, own: bool) -> tuple[list[Tiles], Tensor]:
+    """Shapes that do not depend on the data, for a CUDA graph or the compiler."""
+    device, last = spans.start.device, len(spans) - 1
+    tiles = last // QUERIES_A_TILE + 1
+    queries = torch.arange(tiles * QUERIES_A_TILE, device=device).clamp(max=last).view(tiles, -1)
+    keys = queries[:, -1:] - torch.arange(spans.longest + QUERIES_A_TILE, device=device)
+    return [Tiles(spans, queries, keys, own)], torch.arange(len(spans), device=device)
+
+
+def _fitted(spans: Spans, own: bool) -> tuple[list[Tiles], Tensor]:
+    """Each tile holds one student's queries and only the keys that they reach."""
+    start, stop = spans.start.cpu().numpy(), spans.stop.cpu().numpy()
+    index = np.arange(len(start))
+    first_of_student = np.maximum.accumulate(np.where(np.diff(start, prepend=-1) != 0, index, 0))
+    rank = (index - first_of_student) % QUERIES_A_TILE
+    first = np.flatnonzero(rank == 0)
+    count = np.diff(first, append=len(start))
+    end = np.maximum.reduceat(stop, first) if len(first) else first
+    # Rounding sizes up lets many tiles share one batched product.
+    heights = np.where(count > 4, -(-count // 8) * 8, count.clip(max=1) * count.max(initial=1).clip(max=4))
+    widths = -(-(end - start[first]).clip(min=1) // 16) * 16
+
+    groups, first_slot, slots = [], np.zeros(len(first), np.int64), 0
+    for height, width in sorted(set(zip(heights.tolist(), widths.tolist(), strict=True))):
+        alike = np.flatnonzero((heights == height) & (widths == width))
+        size = max(SCORES_A_GROUP // (height * width), 1)
+        for tiles in np.split(alike, range(size, len(alike), size)):
+            queries = first[tiles, None] + np.minimum(np.arange(height), count[tiles, None] - 1)
+            keys = end[tiles, None] - 1 - np.arange(width)
+            rows = (torch.from_numpy(a).to(spans.start.device) for a in (queries, keys))
+            groups.append(Tiles(spans, next(rows), next(rows), own))
+            first_slot[tiles] = slots + height * np.arange(len(tiles))
+            slots += height * len(tiles)
+    return groups, torch.from_numpy(np.repeat(first_slot, count) + rank).to(spans.start.device)
