@@ -1,7 +1,6 @@
 """Cuts packed attention into dense tiles, so that little work goes to scores that are masked."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -19,10 +18,13 @@ class Tiles:
     """Tiles of one shape. Keys run from the most recent to the oldest, after the query's own, if any."""
 
     def __init__(self, spans: Spans, queries: Tensor, keys: Tensor, own: bool) -> None:
-        self.queries, self.keys = queries, keys  # row numbers: [tiles, q] and [tiles, k]
+        """`queries` [tiles, q] and `keys` [tiles, k] are row numbers."""
         self._own = own
+        self._distance: Tensor | None = None
         rows = keys[:, None, None, :]
         start, stop, at = (t[queries][:, None, :, None] for t in (spans.start, spans.stop, spans.at))
+        self._queries = queries
+        self._rows = torch.maximum(keys, torch.minimum(start.amin(2)[:, 0], keys[:, :1]).clamp(min=0))
         self._behind = at - rows
         self.visible = self._with_own((rows >= start) & (rows < stop), True)  # [tiles, 1, q, k]
         self.mask = torch.where(self.visible, 0.0, HIDDEN)
@@ -30,22 +32,20 @@ class Tiles:
     def _with_own(self, pairs: Tensor, value: float) -> Tensor:
         return torch.nn.functional.pad(pairs, (1, 0), value=value) if self._own else pairs
 
-    @cached_property
+    @property
     def distance(self) -> Tensor:
         """Steps from each query back to each key."""
-        return self._with_own(self._behind.clamp(min=0), 0).float()
+        if self._distance is None:
+            self._distance = self._with_own(self._behind.clamp(min=0), 0).float()
+        return self._distance
 
     def of_queries(self, x: Tensor) -> Tensor:
         """[queries, heads, width] -> [tiles, heads, q, width]."""
-        return _gather(x, self.queries)
+        return _gather(x, self._queries)
 
     def of_keys(self, x: Tensor) -> Tensor:
         """[rows, heads, width] -> [tiles, heads, k, width]. Hidden slots repeat a row of the tile."""
         return _gather(x, self._rows)
-
-    @cached_property
-    def _rows(self) -> Tensor:
-        return self.keys.clamp(min=0)
 
 
 def _gather(x: Tensor, rows: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ def _fitted(spans: Spans, own: bool) -> tuple[list[Tiles], Tensor]:
     count = np.diff(first, append=len(start))
     end = np.maximum.reduceat(stop, first) if len(first) else first
     # Rounding sizes up lets many tiles share one batched product.
-    heights = np.where(count > 4, -(-count // 8) * 8, count.clip(max=1) * count.max(initial=1).clip(max=4))
+    heights = np.minimum(-(-count // 8) * 8, count.max(initial=1))
     widths = -(-(end - start[first]).clip(min=1) // 16) * 16
 
     groups, first_slot, slots = [], np.zeros(len(first), np.int64), 0
