@@ -35,6 +35,10 @@ class Log:
     format: str = "table"
     merged: dict[str, int] = field(default_factory=dict)  # reason -> rows
     skipped: dict[str, int] = field(default_factory=dict)  # reason -> rows
+    skipped_rows: pd.DataFrame | None = None  # their user_id, question_id and correct, in the source's order
+    blank_rows: int = 0  # empty lines of a file, which do not count as rows
+    columns: dict[str, str] = field(default_factory=dict)  # canonical name -> the source's column
+    notes: tuple[str, ...] = ()  # what the reader assumed, as sentences
 
     def __len__(self) -> int:
         return len(self.student)
@@ -53,4 +57,6 @@ class Log:
         names = ("student", "question", "concept_set", "correct", "timestamp", "elapsed_ms")
         columns: dict[str, Any] = {n: c[keep] for n in names if (c := getattr(self, n)) is not None}
         rows = np.arange(len(columns["student"]), dtype=np.int32)
-        return replace(self, **columns, answer_of_row=rows, merged={}, skipped={})
+        return replace(
+            self, **columns, answer_of_row=rows, merged={}, skipped={}, skipped_rows=None, blank_rows=0
+        )

@@ -1,0 +1,129 @@
+"""CSV and its relatives: any common separator, with or without a title above the header."""
+
+import csv
+import io
+from collections.abc import Set
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from goodfast.data.files import open_bytes
+from goodfast.data.tables import HEADER_ROWS, Table, best_header, header_score
+from goodfast.errors import DataError
+
+SEPARATORS = ",\t;| "
+_BLOCK_BYTES = 1 << 23  # also the longest row that is sure to be read
+
+
+@dataclass(frozen=True)
+class Delimited:
+    path: Path
+    encoding: str
+    separator: str
+    width: int
+    skip: int  # lines before the first row of values
+    quoted: bool = True
+
+    def fetch(self, wanted: list[int]) -> list[pa.ChunkedArray]:
+        """The columns at these positions, as text, with one value for every row, empty ones too."""
+        ragged: dict[int, str] = {}
+        problem: list[str] = []
+
+        def on_ragged(row: arrow_csv.InvalidRow) -> str:
+            try:
+                ragged[row.number - self.skip - 1] = self._evened(row)
+            except DataError as error:
+                problem.append(str(error))
+                return "error"
+            return "skip"
+
+        try:
+            with open_bytes(self.path) as file:
+                table = self._parse(file, wanted, self.skip, self.encoding, on_ragged)
+        except pa.ArrowInvalid as error:
+            raise (DataError(problem[0]) if problem else self._explained(error)) from None
+        if ragged:
+            evened = self._parse(io.BytesIO("\n".join([*ragged.values(), ""]).encode()), wanted, 0, "utf-8")
+            is_ragged = np.zeros(len(table) + len(ragged), bool)
+            is_ragged[list(ragged)] = True
+            place = np.where(is_ragged, len(table) + is_ragged.cumsum(), (~is_ragged).cumsum()) - 1
+            table = pa.concat_tables([table, evened]).take(place)
+        return table.columns
+
+    def _parse(
+        self, file: object, wanted: list[int], skip: int, encoding: str, on_ragged: object = None
+    ) -> pa.Table:
+        names = [str(i) for i in wanted]
+        return arrow_csv.read_csv(
+            file,
+            arrow_csv.ReadOptions(
+                use_threads=False,  # rows are numbered only on one thread
+                block_size=_BLOCK_BYTES,
+                skip_rows=skip,
+                column_names=[str(i) for i in range(self.width)],
+                encoding=encoding,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator,
+                quote_char='"' if self.quoted else False,
+                newlines_in_values=self.quoted,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
+            ),
+            arrow_csv.ConvertOptions(
+                include_columns=names,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
+    def _evened(self, row: arrow_csv.InvalidRow) -> str:
+        """A row with the header's number of cells. Only empty cells at its end may be added or dropped."""
+        extra = row.actual_columns - self.width
+        if self.quoted and row.text.count('"') % 2:
+            raise DataError(f"Row {row.number} opens a quote that is never closed.")
+        if extra < 0:
+            return row.text + self.separator * -extra
+        if row.text.rstrip("\r\n").endswith(self.separator * extra):
+            return row.text.rstrip("\r\n")[:-extra]
+        raise DataError(
+            f"Row {row.number} has {row.actual_columns} cells, but the header has {self.width}. "
+            f"Put quotes round any cell that contains {self.separator!r}."
+        )
+
+    def _explained(self, error: pa.ArrowInvalid) -> Exception:
+        if "invalid UTF8" in str(error):
+            return UnicodeError()
+        if "straddl" in str(error):
+            return DataError(
+                f"A row is over the limit of {_BLOCK_BYTES >> 20} MB, or a quote is never closed."
+            )
+        if "Empty CSV" in str(error) or "Could not skip" in str(error):
+            return DataError("The log has a header but no rows.")
+        return error
+
+
+def delimited_table(path: Path, head: str, encoding: str, known: Set[str]) -> Table:
+    """Find the separator and the header: those under which the most known column names appear."""
+    choices = []
+    for separator in SEPARATORS:
+        reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
+        rows, ends = [[""]], [0]
+        with suppress(csv.Error):  # a very long cell ends the search
+            for row in islice(reader, HEADER_ROWS):
+                rows.append(row)
+                ends.append(reader.line_num)
+        at = best_header(rows, known)
+        named, cells = header_score(rows[at], known)
+        # A title has words between spaces too, so spaces need a whole header to count.
+        if separator != " " or (named >= 3 and not set(SEPARATORS[:-1]) & set("".join(rows[at]))):
+            choices.append(((named, cells), separator, rows[at], ends[at], at))
+    _, separator, header, skip, at = max(choices, key=lambda choice: choice[0])
+    source = Delimited(path, encoding, separator, len(header), skip)
+    return Table([name.strip() for name in header], source.fetch, first_row=at + 1, spaced=True)

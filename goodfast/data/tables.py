@@ -1,0 +1,72 @@
+"""A table with named columns, from which only the columns that are needed get loaded."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from goodfast.data.cells import Column, id_text, text_array
+from goodfast.data.columns import find, key
+
+HEADER_ROWS = 50  # how far down a header is looked for
+
+
+@dataclass(frozen=True)
+class Table:
+    names: list[str]
+    fetch: Callable[[list[int]], Sequence[pa.Array | pa.ChunkedArray]]  # the columns at these positions
+    first_row: int = 1  # what the user calls the first row of values
+    row_word: str = "row"
+    spaced: bool = False  # typed or exported by people, so that an empty row is only spacing
+
+    def has(self, names: Iterable[str]) -> bool:
+        return set(map(key, names)) <= set(map(key, self.names))
+
+    def load(self, positions: Mapping[str, int]) -> dict[str, Column]:
+        wanted = sorted(set(positions.values()))
+        arrays = dict(zip(wanted, self.fetch(wanted), strict=True))
+        rows = range(self.first_row, self.first_row + len(arrays[wanted[0]]))
+        return {role: Column(arrays[i], self.names[i], rows, self.row_word) for role, i in positions.items()}
+
+    def load_named(self, *names: str) -> list[Column]:
+        return list(self.load({name: find(self.names, name) for name in names}).values())
+
+
+def header_score(cells: Sequence[Any], known: Set[str]) -> tuple[int, int]:
+    """The header is the first row with the most known names or, if none has any, the most cells."""
+    names = [key(cell) for cell in cells[:2000]]
+    return len(known & set(names)), sum(map(bool, names))
+
+
+def best_header(rows: Sequence[Sequence[Any]], known: Set[str]) -> int:
+    scores = [header_score(row, known) for row in rows[:HEADER_ROWS]]
+    return max(range(len(scores)), key=lambda i: (scores[i][0], 0 if scores[i][0] else min(scores[i][1], 3)))
+
+
+def frame_table(frame: pd.DataFrame) -> Table:
+    """A DataFrame's columns, and its named index levels. Rows are counted from 0, as `iloc` counts them."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    width = frame.shape[1]
+
+    def array(i: int) -> pa.Array | pa.ChunkedArray:
+        values = frame.iloc[:, i] if i < width else frame.index.get_level_values(levels[i - width])
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            codes = np.asarray(values.array.codes)
+            return _arrow(values.dtype.categories).take(pa.array(codes, mask=codes < 0))
+        return _arrow(values)
+
+    names = [id_text(name) for name in (*frame.columns, *levels)]
+    return Table(
+        names, lambda wanted: [array(i) for i in wanted], first_row=0, row_word="the row at position"
+    )
+
+
+def _arrow(values: pd.Series | pd.Index) -> pa.Array | pa.ChunkedArray:
+    # Arrow would refuse or round a mixture of types.
+    mixed = values.dtype == object and pd.api.types.infer_dtype(values) != "string"
+    if mixed or isinstance(values.dtype, pd.SparseDtype | pd.PeriodDtype):
+        return text_array(values)
+    return pa.array(values, from_pandas=True)
