@@ -59,8 +59,9 @@ def build_log(rows: Rows, format: str) -> Log:
     became, merged = merge(answers, sets) if options.merge else (np.arange(len(source_rows)), {})
     if (large := sets.too_large(answers.concept_set)).any():
         raise DataError(
-            f"The answer in {row_word} {row_numbers(numbers, answers.row[large])[0]} is repeated for more than "
-            f"the limit of {MAX_CONCEPTS} concepts. If those rows are separate answers, use --no-merge (merge=False)."
+            f"The answer in {row_word} {row_numbers(numbers, answers.row[large])[0]} is repeated for "
+            f"more than the limit of {MAX_CONCEPTS} concepts. If those rows are separate answers, "
+            "use --no-merge (merge=False in Python)."
         )
     answer_of_row = np.full(size, -1, np.int32)
     answer_of_row[source_rows] = became

@@ -112,6 +112,11 @@ class Column:
         same = texts.dictionary_encode().indices.to_numpy()
         return np.where(is_among(texts, NO_VALUE), -1, same)[codes]
 
+    def without(self, placeholder: str) -> "Column":
+        """With the cells that hold `placeholder` made empty."""
+        texts = self.text()
+        return self.holding(pc.if_else(pc.equal(texts, placeholder), None, texts))
+
     def text(self) -> pa.Array | pa.ChunkedArray:
         """Every cell as trimmed text."""
         if is_text(self.values.type):

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from goodfast.data.files import open_bytes
+from goodfast.data.files import head_of, open_bytes
 from goodfast.data.tables import HEADER_ROWS, Table, best_header, header_score
 from goodfast.errors import DataError
 
@@ -27,7 +27,6 @@ class Delimited:
     separator: str
     width: int
     skip: int  # lines before the first row of values
-    quoted: bool = True
 
     def fetch(self, wanted: list[int]) -> list[pa.ChunkedArray]:
         """The columns at these positions, as text, with one value for every row, empty ones too."""
@@ -53,12 +52,20 @@ class Delimited:
             is_ragged[list(ragged)] = True
             place = np.where(is_ragged, len(table) + is_ragged.cumsum(), (~is_ragged).cumsum()) - 1
             table = pa.concat_tables([table, evened]).take(place)
-        return table.columns
+        if len(table) and self._holds_rows(table.column(0)[-1].cast(pa.binary()).as_py() or b""):
+            raise DataError(f"Row {self.skip + len(table)} opens a quote that is never closed.")
+        return [table[str(i)] for i in wanted]
+
+    def _holds_rows(self, cell: bytes) -> bool:
+        """Whether one cell has later lines that all look like rows of the table."""
+        lines = [line for line in cell.splitlines()[1:] if line.strip()]
+        return bool(lines) and all(line.count(self.separator.encode()) >= self.width - 1 for line in lines)
 
     def _parse(
         self, file: object, wanted: list[int], skip: int, encoding: str, on_ragged: object = None
     ) -> pa.Table:
-        names = [str(i) for i in wanted]
+        # The last column comes too, as bytes: an unclosed quote there would swallow the remaining rows.
+        types = {str(self.width - 1): pa.binary()} | {str(i): pa.string() for i in wanted}
         return arrow_csv.read_csv(
             file,
             arrow_csv.ReadOptions(
@@ -70,14 +77,13 @@ class Delimited:
             ),
             arrow_csv.ParseOptions(
                 delimiter=self.separator,
-                quote_char='"' if self.quoted else False,
-                newlines_in_values=self.quoted,
+                newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_ragged,
             ),
             arrow_csv.ConvertOptions(
-                include_columns=names,
-                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=list(types),
+                column_types=types,
                 null_values=[""],
                 strings_can_be_null=True,
             ),
@@ -86,7 +92,7 @@ class Delimited:
     def _evened(self, row: arrow_csv.InvalidRow) -> str:
         """A row with the header's number of cells. Only empty cells at its end may be added or dropped."""
         extra = row.actual_columns - self.width
-        if self.quoted and row.text.count('"') % 2:
+        if row.text.count('"') % 2 and (extra > 0 or f'{self.separator}"' in self.separator + row.text):
             raise DataError(f"Row {row.number} opens a quote that is never closed.")
         if extra < 0:
             return row.text + self.separator * -extra
@@ -109,9 +115,9 @@ class Delimited:
         return error
 
 
-def delimited_table(path: Path, head: str, encoding: str, known: Set[str]) -> Table:
+def delimited_table(path: Path, encoding: str, known: Set[str]) -> Table:
     """Find the separator and the header: those under which the most known column names appear."""
-    choices = []
+    head, choices = head_of(path, encoding), []
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
         rows, ends = [[""]], [0]

@@ -3,6 +3,7 @@
 import io
 import lzma
 import zipfile
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -12,6 +13,7 @@ from goodfast.errors import DataError
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _HEAD_CHARACTERS = 1 << 18
+_LINE_CHARACTERS = 1 << 24
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:
@@ -47,4 +49,16 @@ def open_text(path: Path, encoding: str, errors: str = "strict") -> IO[str]:
 def head_of(path: Path, encoding: str) -> str:
     """The start of a text file, to recognise it by. Columns that are never read may hold any bytes."""
     with open_text(path, encoding, errors="replace") as file:
-        return file.read(_HEAD_CHARACTERS)
+        head = file.read(_HEAD_CHARACTERS)
+    if "\0" in head[:1000]:
+        raise UnicodeError
+    if not head.strip():
+        raise DataError("The file is empty.")
+    return head
+
+
+def first_lines(path: Path, encoding: str) -> list[str]:
+    """The first few lines that are not empty, without the commas that may end them."""
+    with open_text(path, encoding, errors="replace") as file:
+        lines = (line.strip().rstrip(",") for line in iter(lambda: file.readline(_LINE_CHARACTERS), ""))
+        return list(islice(filter(None, lines), 12))

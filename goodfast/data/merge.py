@@ -77,7 +77,7 @@ def _same_second(a: Answers, _: ConceptSets) -> Repeats:
 
 
 def _concept_runs(a: Answers, sets: ConceptSets) -> Repeats:
-    """Consecutive rows of one student, question and answer, each with only concepts that are new to the run."""
+    """Consecutive rows of one student, question and answer, each with concepts that are new to the run."""
     if a.question is None:
         return _NONE
     # Rows with ids of their own are different answers, unless they also share a second.

@@ -24,7 +24,7 @@ class ReadOptions:
     """None leaves a choice to the reader, which stops and names the option if the file does not settle it."""
 
     format: str | None = _option("The log's layout, if it is not recognised.", choices=FORMATS)
-    columns: dict[str, str] | None = _option(
+    columns: dict[str, str] | None = _option(  # noqa: RUF009 (the default is None)
         "Which column holds what, as in user_id=pupil,correct=ok. An empty name ignores a column."
     )
     merge: bool = _option("Merge rows that repeat one answer.", default=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from goodfast.data.cells import Column
-from goodfast.data.columns import match
+from goodfast.data.columns import key, match
 from goodfast.data.options import ReadOptions
 from goodfast.data.tables import Table
 
@@ -20,14 +21,25 @@ class Rows:
     notes: list[str] = field(default_factory=list)
 
 
-def with_defaults(options: ReadOptions, **facts: object) -> ReadOptions:
+def with_defaults(options: ReadOptions, **facts: Any) -> ReadOptions:
     """What the user said overrides what a format is known to do."""
-    return replace(options, **{k: v for k, v in facts.items() if getattr(options, k) is None})  # type: ignore[arg-type]
+    return replace(options, **{k: v for k, v in facts.items() if getattr(options, k) is None})
 
 
-def mapped_rows(table: Table, options: ReadOptions, columns: Mapping[str, str], **facts: object) -> Rows:
-    """A published table: exactly these columns, unless the user names others."""
+def mapped_rows(
+    table: Table,
+    options: ReadOptions,
+    columns: Mapping[str, str],
+    extra: Mapping[str, str] | None = None,
+    **facts: Any,
+) -> Rows:
+    """A published table's `columns`, unless the user names others, and `extra` ones for its reader."""
+    given = options.columns or {}
     present = {role: name for role, name in columns.items() if table.has([name])}
     ignored = dict.fromkeys(("timestamp", "elapsed_ms", "record_id", "order"), "")
-    positions = match(table.names, ignored | present | (options.columns or {}))
+    positions = match(table.names, ignored | present | given | dict(extra or {}))
+    # What is known of the format's own column says nothing about another.
+    for role, fact in (("timestamp", "timestamps"), ("elapsed_ms", "elapsed_unit")):
+        if role in given and key(given[role]) != key(columns.get(role)):
+            facts.pop(fact, None)
     return Rows(table.load(positions), with_defaults(options, **facts), table.spaced)

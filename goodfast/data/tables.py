@@ -46,6 +46,10 @@ def best_header(rows: Sequence[Sequence[Any]], known: Set[str]) -> int:
     return max(range(len(scores)), key=lambda i: (scores[i][0], 0 if scores[i][0] else min(scores[i][1], 3)))
 
 
+def arrow_table(table: pa.Table) -> Table:
+    return Table(table.column_names, lambda wanted: table.select(wanted).columns)
+
+
 def frame_table(frame: pd.DataFrame) -> Table:
     """A DataFrame's columns, and its named index levels. Rows are counted from 0, as `iloc` counts them."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]

@@ -1,6 +1,7 @@
 """Timestamps as milliseconds since 1970, and whether they are fine enough to tell answers apart."""
 
 import math
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,10 +27,8 @@ _HAS_SECONDS = r"(^|[^+\-\d])\d\d?:\d\d:\d\d|T\d{6}"
 def time_ms(value: Any, unit: str | None = None) -> float:
     """One timestamp (a datetime, ISO text, or a number since 1970) in milliseconds; NaN if missing."""
     if isinstance(value, str) and value[4:5] == "-":
-        try:
+        with suppress(ValueError):
             value = datetime.fromisoformat(value)
-        except ValueError:
-            pass
     if type(value) is datetime:
         since = value.replace(tzinfo=value.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
         return (since.days * 86_400 + since.seconds) * 1000 + since.microseconds / 1000
@@ -155,7 +154,8 @@ def _year_first(column: Column, date_order: str | None) -> pa.Array | pa.Chunked
         if not (day_first or month_first or dotted) and (unclear := np.abs(first - second) > 0).any():
             column.refuse(
                 unclear,
-                f"where the day or the month could come first. Say which with {flag('date_order', 'dmy or mdy')}.",
+                f"where the day or the month could come first. "
+                f"Say which with {flag('date_order', 'dmy or mdy')}.",
             )
         date_order = "mdy" if month_first else "dmy"
     day, month = (a, b) if date_order == "dmy" else (b, a)

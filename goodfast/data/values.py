@@ -78,8 +78,9 @@ def correctness(
     if strict and partial[codes].any():
         column.refuse(
             partial[codes],
-            "which is neither 0 nor 1. For partial credit or another scale, give the lowest score that counts "
-            f"as correct with {flag('pass_mark', '1')}. Leave the cell empty if there was no answer.",
+            "which is neither 0 nor 1. For partial credit or another scale, give the lowest score "
+            f"that counts as correct with {flag('pass_mark', '1')}. "
+            "Leave the cell empty if there was no answer.",
         )
     right = right | (score >= (1 if pass_mark is None else pass_mark))
     return np.where(empty | unknown | partial, UNANSWERED, right).astype(np.int8)[codes]

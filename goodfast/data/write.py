@@ -91,7 +91,7 @@ def _cells(column: pa.Array) -> pa.Array:
 
 
 def check_output(path: str | os.PathLike, inputs: Iterable[Any] = ()) -> None:
-    """Refuse a path that is, contains or lies inside one of `inputs`. Inputs that are not paths are ignored."""
+    """Refuse a path that is, contains or lies inside one of `inputs`. DataFrames there are ignored."""
     target = Path(os.path.realpath(Path(path).expanduser()))
     for given in inputs:
         if isinstance(given, str | os.PathLike) and Path(given).expanduser().exists():

@@ -9,9 +9,16 @@ from goodfast.data.columns import MILLISECONDS_NAMES, SECONDS_NAMES, key, match
 from goodfast.data.options import ReadOptions, flag
 from goodfast.data.rows import Rows, with_defaults
 from goodfast.data.tables import Table
+from goodfast.data.times import DAY
 from goodfast.data.values import numbers
 
-_SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 and 2100, as a spreadsheet counts days
+NAMES = ()  # see columns.py
+_LAST_DAY = 73_051  # the year 2100, as a spreadsheet counts days
+_SPREADSHEET_EPOCH = 25_569  # and 1970
+
+
+def recognises(table: Table) -> bool:
+    return True
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
@@ -53,10 +60,11 @@ def _with_clock(date: Column, clock: Column) -> Column:
 
 def _as_days(date: Column, options: ReadOptions) -> tuple[Column, ReadOptions]:
     """Small numbers in a column of dates count days."""
-    days = numbers(date, options.decimal)[0]
-    if not 0 < np.fmax.reduce(days, initial=0) < _SPREADSHEET_DAYS[1]:
+    days, other_text = numbers(date, options.decimal)
+    if other_text.any() or not 0 < np.fmax.reduce(days, initial=0) < _LAST_DAY:
         return date, options
-    return date, with_defaults(options, time_unit="days")
+    days = np.where(days > _SPREADSHEET_EPOCH, days - _SPREADSHEET_EPOCH, days)
+    return date.holding(pa.array(np.round(days * DAY))), with_defaults(options, time_unit="ms")
 
 
 def _refuse_durations(time: Column, options: ReadOptions) -> None:

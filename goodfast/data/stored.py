@@ -1,0 +1,122 @@
+"""Tables in files that are not delimited text: Parquet, Arrow, workbooks and JSON."""
+
+import json
+from collections.abc import Iterator, Set
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from python_calamine import CalamineError, CalamineWorkbook
+
+from goodfast.data.cells import id_text, text_array
+from goodfast.data.columns import key
+from goodfast.data.files import open_bytes, open_text
+from goodfast.data.options import ReadOptions, flag
+from goodfast.data.tables import HEADER_ROWS, Table, arrow_table, best_header, header_score
+from goodfast.errors import DataError
+
+_RECORDS_AT_ONCE = 50_000
+
+
+def parquet_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
+    """One file, or a folder of parts."""
+    packed = path.is_file() and path.suffix.lower() not in (".parquet", ".pq")
+    parts = pq.ParquetDataset(_unpacked(path) if packed else path, partitioning=None)
+    names = parts.schema.names
+    return Table(names, lambda wanted: parts.read([names[i] for i in wanted]).columns)
+
+
+def feather_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
+    return arrow_table(pa.ipc.open_file(_unpacked(path)).read_all())
+
+
+def _unpacked(path: Path) -> pa.BufferReader:
+    with open_bytes(path) as file:
+        return pa.BufferReader(file.read())
+
+
+def workbook_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
+    try:
+        book = CalamineWorkbook.from_filelike(_unpacked(path))
+        sheet = options.sheet or _only_log_sheet(book, known)
+        if sheet not in book.sheet_names:
+            raise DataError(f"There is no sheet {sheet!r}. The sheets are: {', '.join(book.sheet_names)}.")
+        rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise DataError(f"It cannot be opened as a workbook ({error}).") from None
+    if not rows:
+        raise DataError("The sheet is empty.")
+    at = best_header(rows, known)
+
+    def array(i: int) -> pa.Array:
+        cells = [None if row[i] == "" else row[i] for row in rows[at + 1 :]]
+        # Kept as numbers, so that ids which the spreadsheet rounded are noticed.
+        numeric = all(cell is None or type(cell) is float for cell in cells)
+        return pa.array(cells, pa.float64()) if numeric else text_array(cells)
+
+    return Table(
+        [id_text(name) for name in rows[at]], lambda wanted: [array(i) for i in wanted], at + 2, spaced=True
+    )
+
+
+def _only_log_sheet(book: CalamineWorkbook, known: Set[str]) -> str:
+    if len(book.sheet_names) == 1:
+        return book.sheet_names[0]
+    scores = {}
+    for name in book.sheet_names:
+        rows = book.get_sheet_by_name(name).to_python(nrows=HEADER_ROWS)
+        scores[name] = min(3, max((header_score(row, known)[0] for row in rows), default=-1))
+    best = [name for name, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        raise DataError(
+            f"The sheets {' and '.join(map(repr, best))} could each hold the log. "
+            f"Choose one with {flag('sheet', 'NAME')}."
+        )
+    return best[0]
+
+
+def json_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
+    """An object on each line, or one array of objects. Arrow's reader would round long ids."""
+    names: dict[str, None] = {}
+    parts = []
+    for records in _json_batches(path, options.encoding):
+        names |= dict.fromkeys(chain.from_iterable(records))
+        useful = [name for name in names if key(name) in known]
+        parts.append(pa.table({name: text_array(record.get(name) for record in records) for name in useful}))
+    if not names:
+        raise DataError("The file is empty.")
+    table, listed = pa.concat_tables(parts, promote_options="default"), list(names)
+    return Table(listed, lambda wanted: [table[listed[i]] for i in wanted], row_word="record")
+
+
+def _json_batches(path: Path, encoding: str) -> Iterator[list[dict[str, Any]]]:
+    decode = json.JSONDecoder(parse_int=str).decode
+    with open_text(path, encoding) as file:
+        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+        while batch := list(islice(lines, _RECORDS_AT_ONCE)):
+            number, line = batch[0]
+            try:
+                if line.lstrip().startswith("["):
+                    records = decode("".join(text for _, text in chain(batch, lines)))
+                else:
+                    records = []
+                    for number, line in batch:  # noqa: B007 (the message below needs the number)
+                        records.append(decode(line.rstrip()))
+            except (json.JSONDecodeError, RecursionError) as error:
+                place = number + getattr(error, "lineno", 1) - 1
+                raise DataError(
+                    f"Line {place} is not valid JSON. Write one object a line, or one array."
+                ) from None
+            if not all(isinstance(record, dict) for record in records):
+                raise DataError("Every JSON record must be an object, with a key for each column.")
+            yield records
+
+
+OPENERS = {
+    **dict.fromkeys((".parquet", ".pq"), parquet_table),
+    **dict.fromkeys((".feather", ".arrow"), feather_table),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), workbook_table),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_table),
+}
