@@ -10,7 +10,7 @@ from goodfast.data.log import Log
 from goodfast.data.merge import Answers, merge
 from goodfast.data.options import ReadOptions
 from goodfast.data.rows import Rows
-from goodfast.data.times import timestamps
+from goodfast.data.timestamps import timestamps
 from goodfast.data.values import correctness, durations, required_numbers
 from goodfast.errors import DataError
 
@@ -162,4 +162,4 @@ def _stand_in_questions(
     names = concepts.tolist()
     joined = pd.Index([";".join(names[c] for c in row if c >= 0) for row in sets.tolist()], dtype=str)
     codes, questions = joined.factorize(sort=True)
-    return codes.astype(np.int32)[concept_set], questions
+    return codes.astype(np.int32)[concept_set], pd.Index(questions)

@@ -1,5 +1,6 @@
 """Cells as text, and a column of them that knows where it came from."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import date, time, timedelta
@@ -31,7 +32,7 @@ def id_text(value: Any) -> str:
         return "".join(MEMBER + id_text(member) for member in value)
     if pd.isna(value):
         return ""
-    if isinstance(value, float | np.floating | Decimal) and abs(value) < 1e30 and value == int(value):
+    if isinstance(value, float | np.floating | Decimal) and math.isfinite(value) and value == int(value):
         return str(int(value))
     if isinstance(value, date | time):
         return value.isoformat()

@@ -50,7 +50,7 @@ def head_of(path: Path, encoding: str) -> str:
     """The start of a text file, to recognise it by. Columns that are never read may hold any bytes."""
     with open_text(path, encoding, errors="replace") as file:
         head = file.read(_HEAD_CHARACTERS)
-    if "\0" in head[:1000]:
+    if "\0" in head[:8]:  # a workbook, say, or two bytes to a letter
         raise UnicodeError
     if not head.strip():
         raise DataError("The file is empty.")

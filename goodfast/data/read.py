@@ -22,7 +22,7 @@ from goodfast.data.options import ReadOptions, flag
 from goodfast.data.rows import Rows
 from goodfast.data.stored import OPENERS, parquet_table
 from goodfast.data.tables import Table, arrow_table, frame_table
-from goodfast.data.times import time_ms
+from goodfast.data.timestamps import time_ms
 from goodfast.errors import ArgumentError, DataError
 
 __all__ = ["id_text", "read_log", "split_concepts", "time_ms"]

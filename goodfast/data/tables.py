@@ -52,7 +52,7 @@ def arrow_table(table: pa.Table) -> Table:
 
 def frame_table(frame: pd.DataFrame) -> Table:
     """A DataFrame's columns, and its named index levels. Rows are counted from 0, as `iloc` counts them."""
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    levels = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
     width = frame.shape[1]
 
     def array(i: int) -> pa.Array | pa.ChunkedArray:

@@ -9,12 +9,11 @@ from goodfast.data.columns import MILLISECONDS_NAMES, SECONDS_NAMES, key, match
 from goodfast.data.options import ReadOptions, flag
 from goodfast.data.rows import Rows, with_defaults
 from goodfast.data.tables import Table
-from goodfast.data.times import DAY
+from goodfast.data.timestamps import SPREADSHEET_2100
 from goodfast.data.values import numbers
+from goodfast.errors import DataError
 
 NAMES = ()  # see columns.py
-_LAST_DAY = 73_051  # the year 2100, as a spreadsheet counts days
-_SPREADSHEET_EPOCH = 25_569  # and 1970
 
 
 def recognises(table: Table) -> bool:
@@ -34,10 +33,17 @@ def read(table: Table, options: ReadOptions) -> Rows:
         columns["timestamp"] = _with_clock(columns["timestamp"], columns.pop("clock"))
     if time_key == "timestampms":
         options = with_defaults(options, time_unit="ms")
-    elif time_key == "date" and not options.time_unit:
-        columns["timestamp"], options = _as_days(columns["timestamp"], options)
-    elif time_key == "time" and "timestamp" not in given and not options.time_unit:
-        _refuse_durations(columns["timestamp"], options)
+    elif time_key == "date" and 0 < _largest(columns["timestamp"], options) < SPREADSHEET_2100:
+        options = with_defaults(options, time_unit="days")
+    elif (
+        time_key == "time" and "timestamp" not in given and 0 < _largest(columns["timestamp"], options) < 1e7
+    ):
+        # Sorting by how long each answer took would scramble every history.
+        name = columns["timestamp"].name
+        raise DataError(
+            f"{name!r} could be when an answer was given or how long it took. "
+            f"Say which with --columns timestamp={name} or {flag('columns', f'elapsed_ms={name}')}."
+        )
 
     if "elapsed_ms" in columns and not options.elapsed_unit:
         name = columns["elapsed_ms"].name
@@ -58,21 +64,5 @@ def _with_clock(date: Column, clock: Column) -> Column:
     return date.holding(pc.if_else(is_clock, joined, days))
 
 
-def _as_days(date: Column, options: ReadOptions) -> tuple[Column, ReadOptions]:
-    """Small numbers in a column of dates count days."""
-    days, other_text = numbers(date, options.decimal)
-    if other_text.any() or not 0 < np.fmax.reduce(days, initial=0) < _LAST_DAY:
-        return date, options
-    days = np.where(days > _SPREADSHEET_EPOCH, days - _SPREADSHEET_EPOCH, days)
-    return date.holding(pa.array(np.round(days * DAY))), with_defaults(options, time_unit="ms")
-
-
-def _refuse_durations(time: Column, options: ReadOptions) -> None:
-    """Sorting by how long each answer took would scramble every history."""
-    values = numbers(time, options.decimal)[0]
-    if 0 < np.fmax.reduce(values, initial=0) < 1e7:
-        time.refuse(
-            values > 0,
-            "which could be when the answer was given or how long it took. Say which with "
-            f"--columns timestamp={time.name} or {flag('columns', f'elapsed_ms={time.name}')}.",
-        )
+def _largest(column: Column, options: ReadOptions) -> float:
+    return np.fmax.reduce(numbers(column, options.decimal)[0], initial=0)
