@@ -1,14 +1,156 @@
-"""The reverse loop as one CUDA graph."""
+"""The reverse loop as one CUDA graph, which the C++ runner builds and replays over micro-batches."""
 
+import threading
+import warnings
+import weakref
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from goodfast.good.denoiser import Conditioning, Weights
+from goodfast.errors import BackendError, GoodfastError
+from goodfast.good import capture
+from goodfast.good.capture import runner_status
+from goodfast.good.denoiser import Conditioning, Weights, ddim_step
+from goodfast.good.graph_step import Step
+from goodfast.good.micro_batches import MicroBatches, cut
+from goodfast.reference.dense import eager_cpu
+
+__all__ = ["clear", "runner_status", "sample", "why_not"]
+
+MOST_GRAPHS = 16
+MOST_BYTES = 2**30  # of all graphs' buffers; the newest graph stays whatever its size
+CHECKED_QUERIES = 1024
+TOLERANCE = 5e-3  # relative; half precision alone gives under 2e-3
+
+_lock = threading.Lock()  # guards the cache, and lets one capture run at a time
+_graphs: OrderedDict[Hashable, "LoopGraph"] = OrderedDict()  # the least recently used first
+_faults: dict[Hashable, str] = {}
+
+
+class GraphFault(BackendError):
+    """This model's step cannot be captured, or its graph gave a wrong result."""
+
+
+class LoopGraph:
+    """Every step of one bucket's loop. It is freed when the cache and the last caller have let go."""
+
+    def __init__(self, batches: MicroBatches, backend: str) -> None:
+        self.device = batches.parts["x"].device
+        self.checked = False
+        self.step = Step(batches, backend)
+        self.step()  # compiles the kernels and runs their first-use checks, which a capture could not
+        if self.step.tiled and not eager_cpu(self.step.row):
+            raise GraphFault("attention fell back to the reference, which reads its spans on the host")
+        table, row = self.step.buffers["table"], self.step.row
+        owned: list[Any] = []
+        weakref.finalize(self, _close, owned, self.step)
+        try:
+            owned.append(capture.Capture(self.step, self.device))
+            chain = (owned[0].handle, len(table), table.data_ptr(), row.data_ptr(), row.nbytes)
+            self.runner = capture.extension().Runner(capture.DRIVER, self.device.index or 0, *chain)
+            owned.append(self.runner)
+        except (torch.OutOfMemoryError, GoodfastError):
+            raise
+        except RuntimeError as error:
+            raise GraphFault(f"the step cannot be captured ({str(error).splitlines()[0]})") from error
+
+    def run(self, batches: MicroBatches) -> Tensor:
+        """Overwrites the micro-batches' x with the result, and returns it as [queries and padding, d]."""
+        module, transfers = capture.extension(), {}
+        for name, part in batches.parts.items():
+            buffer = self.step.buffers[name]
+            stride = buffer.nbytes if len(part) > 1 else 0
+            transfers[name] = module.Transfer(buffer.data_ptr(), part.data_ptr(), buffer.nbytes, stride)
+        stream = capture.current_stream(self.device)
+        try:
+            self.runner.run(len(batches), list(transfers.values()), [transfers["x"]], stream)
+        except module.DriverError as error:
+            raise BackendError(f"The graph runner stopped: {error}.") from error
+        return batches.parts["x"].flatten(0, 1)
+
+
+def _close(owned: list[Any], step: Step) -> None:
+    """The runner goes first, as it waits for the device. Until then `step` keeps the buffers alive."""
+    while owned:
+        owned.pop().close()
 
 
 def why_not(w: Weights, given: Conditioning) -> str | None:
     """The reason that this sampler cannot serve the call, if there is one."""
-    return "the graph runner is not built"
+    if torch.float64 in (w.in_weight.dtype, given.keys.dtype):
+        return "it computes in half precision, and the model is in float64"
+    return capture.why_not(given.keys.device) or runner_status() or _faults.get(_model(given))
 
 
 def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
-    raise NotImplementedError
+    """Run the table's steps from x, in float32 with half-precision operands."""
+    batches = cut(w, given, x, table)
+    try:
+        graph = _graph_for(batches, backend)
+        result = graph.run(batches)[: len(x)]
+        if not graph.checked:
+            graph.checked = _check(result, w, given, x, table, backend)
+        return result
+    except GraphFault as fault:
+        reason = _faults[_model(given)] = str(fault)
+    with _lock:
+        _graphs.pop((backend, batches.bucket), None)
+    if backend == "fused":
+        raise BackendError(f"The graph sampler cannot be used: {reason}.")
+    warnings.warn(f"Sampling without a CUDA graph, which is slower: {reason}.", RuntimeWarning, stacklevel=2)
+    return _eager(w, given, x, table, backend)
+
+
+def clear() -> None:
+    """Free every graph, and forget every fault."""
+    with _lock:
+        _graphs.clear()
+        _faults.clear()
+
+
+def _model(given: Conditioning) -> Hashable:
+    return given.keys.device, given.keys.shape[1:], given.modulation.shape[-1]
+
+
+def _graph_for(batches: MicroBatches, backend: str) -> LoopGraph:
+    key = backend, batches.bucket
+    with _lock:
+        if key not in _graphs:
+            # A capture in inference mode would leave torch's generator unable to capture outside it.
+            with torch.inference_mode(False), torch.no_grad():
+                _graphs[key] = LoopGraph(batches, backend)
+        _graphs.move_to_end(key)
+        while len(_graphs) > 1 and _over_budget():
+            _graphs.popitem(last=False)
+        return _graphs[key]
+
+
+def _over_budget() -> bool:
+    return len(_graphs) > MOST_GRAPHS or sum(graph.step.nbytes for graph in _graphs.values()) > MOST_BYTES
+
+
+def _check(result: Tensor, w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> bool:
+    """Compare queries from every micro-batch with the eager loop. False if the input allows no verdict."""
+    if not all(t.isfinite().all() for t in (x, given.values, *w)):
+        return False
+    some = torch.arange(0, len(x), -(-len(x) // CHECKED_QUERIES), device=x.device)
+    expected = _eager(w, given.select(some), x[some], table, backend)
+    error = float((result[some] - expected).norm() / expected.norm().clamp(min=1e-30))
+    if not error <= TOLERANCE:
+        raise GraphFault(f"a new graph's result differs from the eager loop's (relative error {error:.1e})")
+    return True
+
+
+def _eager(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
+    """The plain loop in float32, whatever the caller's precision."""
+    w = Weights(*(t.float() for t in w))
+    own = None if given.own is None else (given.own[0].float(), given.own[1].float())
+    given = Conditioning(given.modulation.float(), given.keys.float(), given.values.float(), given.spans, own)
+    x = x.float()
+    with torch.autocast(x.device.type, enabled=False):
+        for row in table:
+            x = ddim_step(w, given, x, row, backend)
+    return x
