@@ -14,7 +14,7 @@ _HOMES = {
     "Log": "data.log",
     "read_log": "data.read",
     "simulate": "data.simulate",
-    "cross_validate": "validation",
+    "cross_validate": "training.cross_validation",
     "check_causality": "training.causality",
     "GoodfastError": "errors",
 }

@@ -40,10 +40,15 @@ class LeakError(TrainingError):
     """A backbone's prediction depends on something that it must not see."""
 
 
+def unknown(what: str, value: object, names: list[str]) -> ArgumentError:
+    """The error for a name that is not among `names`. It offers the nearest."""
+    nearest = get_close_matches(str(value).lower(), names, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listed = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""
+    return ArgumentError(f"Unknown {what} {value!r}.{hint}{listed}")
+
+
 def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
-    """Refuse a name that is not among `choices`, and offer the nearest."""
     names = list(choices)
     if value not in names:
-        nearest = get_close_matches(str(value).lower(), names, n=1)
-        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise ArgumentError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(names)}.")
+        raise unknown(what, value, names)

@@ -1,167 +1,37 @@
-"""Timestamps as milliseconds since 1970, and whether they are fine enough to tell answers apart."""
-
-import math
-from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any
+"""The three times that a model may read, in seconds, with -1 where one is unknown."""
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from goodfast.data.cells import Column, is_text, mask, text_array
-from goodfast.data.options import MILLISECONDS, ReadOptions, flag
-from goodfast.data.values import numbers
-from goodfast.errors import DataError
+from goodfast.data.answers import Answers, Carry
+from goodfast.data.running import before
 
-DAY = MILLISECONDS["days"]
-QUARTER_HOUR = DAY / 96
-# A number is in the first unit that puts it before the year 5138. Each value decides alone, so that
-# adding rows to a log changes no earlier time.
-_UNIT_BELOW = ((1e11, "s"), (1e14, "ms"), (1e17, "us"), (math.inf, "ns"))
-_LOCAL_DATE = r"^(?P<a>\d{1,2})(?P<mark>[./-]) ?(?P<b>\d{1,2})[./-] ?(?P<year>\d{4}|\d\d),?(?P<rest>[ T].*|)$"
-_HAS_SECONDS = r"(^|[^+\-\d])\d\d?:\d\d:\d\d|T\d{6}"
+LAG, INTERVAL, ELAPSED = range(3)
+UNKNOWN = -1.0
+_LATEST = np.zeros(2)
 
 
-def time_ms(value: Any, unit: str | None = None) -> float:
-    """One timestamp (a datetime, ISO text, or a number since 1970) in milliseconds; NaN if missing."""
-    if isinstance(value, str) and value[4:5] == "-":
-        with suppress(ValueError):
-            value = datetime.fromisoformat(value)
-    if type(value) is datetime:
-        since = value.replace(tzinfo=value.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
-        return (since.days * 86_400 + since.seconds) * 1000 + since.microseconds / 1000
-    if isinstance(value, int | float | np.integer | np.floating) and 1e8 < abs(value) < 1e20:
-        return float(_scale(float(value), unit or next(u for top, u in _UNIT_BELOW if abs(value) < top)))
-    if value is None:
-        return math.nan
-    column = Column(text_array([value]), "timestamp", range(1, 2))
-    return float(timestamps(column, ReadOptions(time_unit=unit))[0][0])
+def latest(answers: Answers, values: np.ndarray, carry: Carry | None, name: str) -> np.ndarray:
+    """For each row, the value at the student's last answer before it, or NaN."""
+    known = ~np.isnan(values)
+    inputs = np.stack([np.where(known, values, 0), known])
+    own = None if carry is None else carry.setdefault(name, {})
+    value, was_known = before(answers.student, answers.answered, inputs, _LATEST, own)
+    return np.where(was_known > 0, value, np.nan)
 
 
-def timestamps(column: Column, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
-    """float64 milliseconds, NaN where absent; and which of them are known to the second."""
-    kind, written_to_second = column.values.type, np.ones(len(column), bool)
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        times = _since_epoch(column.values)
-    elif pa.types.is_duration(kind):
-        times = column.values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "ms")
-    elif is_text(kind) and (iso := _iso(column.values)) is not None:
-        times, written_to_second = iso, mask(pc.match_substring_regex(column.values, _HAS_SECONDS))
-    else:
-        values, dates = numbers(column, options.decimal)
-        times = _from_numbers(np.where(dates, np.nan, values), column, options.time_unit)
-        if dates.any():
-            written = column if dates.all() else column.take(np.flatnonzero(dates))
-            times[dates] = _from_text(written, options.date_order)
-            written_to_second[dates] = mask(pc.match_substring_regex(written.text(), _HAS_SECONDS))
-    return times, written_to_second & _finer_than_dates(times)
+def times(answers: Answers, carry: Carry | None = None) -> np.ndarray:
+    """[rows, 3], in the order LAG, INTERVAL, ELAPSED.
 
-
-def _finer_than_dates(times: np.ndarray) -> np.ndarray:
-    """Midnight in some time zone may be a date alone, unless the log has a finer time on the same day."""
-    finer = np.abs(times - np.rint(times / QUARTER_HOUR) * QUARTER_HOUR) > 0
-    doubtful = np.flatnonzero(~finer & (np.abs(times) > 0))
-    finer_days = pd.unique(np.floor(times[finer] / DAY)) if len(doubtful) else []
-    finer[doubtful] = np.isin(np.floor(times[doubtful] / DAY), finer_days)
-    return finer
-
-
-def _scale(values: Any, unit: str) -> Any:
-    factor = MILLISECONDS[unit]
-    return values * factor if factor >= 1 else values / round(1 / factor)
-
-
-def _from_numbers(values: np.ndarray, column: Column, unit: str | None) -> np.ndarray:
-    if unit:
-        return _scale(values, unit)
-    size = np.abs(values)
-    least, most = np.fmin.reduce(size, initial=np.inf), np.fmax.reduce(size, initial=0)
-    for digits, layout in ((8, "%Y%m%d"), (14, "%Y%m%d%H%M%S")):
-        if 19.7 <= least / 10 ** (digits - 2) <= most / 10 ** (digits - 2) < 21:
-            compact = pa.array(values, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string())
-            parsed = pc.strptime(compact, layout, "s", error_is_null=True)
-            if parsed.null_count == compact.null_count:
-                return _since_epoch(parsed)
-    if most >= 1e11 and (between := (size > 1e10) & (size < 1e11)).any():
-        column.refuse(
-            between, f"which could be seconds or milliseconds. Say which with {flag('time_unit', 'ms')}."
+    INTERVAL (since the previous answer) and ELAPSED are known only once a row is answered. LAG is the
+    latest gap that is known before: the interval if timestamps mark display, else the previous one.
+    """
+    result = np.full((len(answers), 3), np.nan, np.float32)
+    if answers.timestamp is not None:
+        interval = (answers.timestamp - latest(answers, answers.timestamp, carry, "timestamp")).clip(min=0)
+        result[:, INTERVAL] = interval
+        result[:, LAG] = (
+            interval if answers.timestamps_mark_start else latest(answers, interval, carry, "interval")
         )
-    times = np.full(len(values), np.nan)
-    for top, unit in reversed(_UNIT_BELOW):
-        if least < top:
-            np.copyto(times, _scale(values, unit), where=size < top)
-    return times
-
-
-def _since_epoch(stamps: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    micros = stamps.to_numpy(zero_copy_only=False).astype("datetime64[us]")
-    return np.where(np.isnat(micros), np.nan, micros.view(np.int64) / 1000)
-
-
-def _iso(texts: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
-    """The fast path: every text is ISO 8601, all with a time zone or all without."""
-    for zone in (None, "UTC"):
-        try:
-            texts[:100].cast(pa.timestamp("us", zone))  # a cast that fails is slow, so try a few first
-            return _since_epoch(texts.cast(pa.timestamp("us", zone)))
-        except pa.ArrowInvalid:
-            continue
-    return None
-
-
-def _from_text(column: Column, date_order: str | None) -> np.ndarray:
-    texts = _year_first(column, date_order)
-    if (times := _iso(texts)) is not None:
-        return times
-    # The general parser fills in a missing date from today's, so a text must show its own.
-    dated = pc.match_substring_regex(texts, r"\d{4}|\d[ -][A-Za-z]{3,}[ -]\d\d")
-    written = pc.if_else(dated, texts, None).to_pandas()
-    parsed = pd.to_datetime(written, format="ISO8601", utc=True, errors="coerce")
-    times = _since_epoch(pa.array(parsed))
-    rest = np.flatnonzero(np.isnan(times))
-    # Stop early on a column of something else, as this parser takes a value at a time.
-    for chunk in np.array_split(rest, 1 + len(rest) // 10_000):
-        # dateutil reads "GMT+2" the POSIX way, as two hours behind.
-        offsets = written.iloc[chunk].str.replace(r"(?:GMT|UTC)([+-][\d:]+).*", r"\1", regex=True)
-        times[chunk] = _since_epoch(
-            pa.array(pd.to_datetime(offsets, format="mixed", utc=True, errors="coerce"))
-        )
-        if (bad := np.isnan(times[chunk])).any():
-            column.take(chunk[bad][:1]).refuse(
-                np.array([True]),
-                "which is not a date and time. Write it like 2024-01-31 09:30:00, or keep the file's order "
-                f"with {flag('columns', 'timestamp=')}.",
-            )
-    return times
-
-
-def _year_first(column: Column, date_order: str | None) -> pa.Array | pa.ChunkedArray:
-    """The texts, with dates like 31/01/2024 rewritten as 2024-01-31."""
-    texts = column.text()
-    parts = pc.extract_regex(texts, _LOCAL_DATE)
-    local = parts.is_valid()
-    if not pc.any(local).as_py():
-        return texts
-    a, mark, b, year, rest = (pc.struct_field(parts, n) for n in range(5))
-    first, second = (part.cast(pa.float32()).to_numpy(zero_copy_only=False) for part in (a, b))
-    if date_order is None:
-        day_first, month_first = (first > 12).any(), (second > 12).any()
-        if day_first and month_first:
-            raise DataError(f"{column.name!r} has dates with the day first and dates with the month first.")
-        dotted = pc.all(pc.equal(mark, ".")).as_py()  # no country writes the month first with dots
-        if not (day_first or month_first or dotted) and (unclear := np.abs(first - second) > 0).any():
-            column.refuse(
-                unclear,
-                f"where the day or the month could come first. "
-                f"Say which with {flag('date_order', 'dmy or mdy')}.",
-            )
-        date_order = "mdy" if month_first else "dmy"
-    day, month = (a, b) if date_order == "dmy" else (b, a)
-    if (impossible := (second if date_order == "dmy" else first) > 12).any():
-        column.refuse(impossible, f"which is not a date in the order {date_order}.")
-    year = pc.utf8_lpad(pc.utf8_lpad(year, 3, "0"), 4, "2")
-    dash, nothing = pa.scalar("-", texts.type), pa.scalar("", texts.type)
-    date = pc.binary_join_element_wise(year, pc.utf8_lpad(month, 2, "0"), pc.utf8_lpad(day, 2, "0"), dash)
-    return pc.if_else(local, pc.binary_join_element_wise(date, rest, nothing), texts)
+    if answers.elapsed_ms is not None:
+        result[:, ELAPSED] = answers.elapsed_ms.clip(min=0)
+    return np.where(np.isnan(result), np.float32(UNKNOWN), result / 1000)

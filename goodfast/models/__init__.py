@@ -1,0 +1,1 @@
+"""Backbones, baselines and plug-ins, behind one interface."""

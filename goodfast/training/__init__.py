@@ -1,0 +1,1 @@
+"""The training loop, prediction, metrics, cross-validation and checkpoints."""

@@ -1,0 +1,50 @@
+"""Deep knowledge tracing (Piech et al. 2015)."""
+
+import torch
+from torch import Tensor
+
+from goodfast.data.batch import Steps
+from goodfast.data.history import History
+from goodfast.models.base import Backbone, Embedded, Sizes
+from goodfast.models.embeddings import Table, response_table
+from goodfast.models.recurrent import Recurrent
+from goodfast.reference.dense import dropout
+
+
+class DKT(Backbone):
+    """DKT: an LSTM over concepts and answers."""
+
+    def __init__(self, sizes: Sizes, own_head: bool, *, d_model: int = 64, dropout: float = 0.1) -> None:
+        super().__init__(sizes, own_head)
+        self.d_model, self.d_state, self.dropout, self.own_head = d_model, 2 * d_model, dropout, own_head
+        self.recurrent = Recurrent(d_model, d_model)
+        if own_head:
+            self.pair = Table(2 * sizes.concept_sets, d_model, blank_rows=0)
+            self.concept = Table(sizes.concept_sets, d_model, std=(3 * d_model) ** -0.5)  # the output weights
+            self.bias = Table(sizes.concept_sets, 1, std=0)
+        else:
+            # A generated target needs a question part and an answer part, which a table of pairs lacks.
+            self.concept, self.response = Table(sizes.concept_sets, d_model), response_table(d_model)
+
+    def embed(self, steps: Steps, history: History) -> Embedded:
+        e = self.concept(steps.concept)
+        x = (
+            self.pair(2 * steps.concept + steps.correct)
+            if self.own_head
+            else e + self.response(steps.correct)
+        )
+        return Embedded(e, x)
+
+    def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
+        return (self.recurrent(embedded.remembered, history),)
+
+    def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
+        h = dropout(history.previous(encoded[0]), self.dropout * self.training)
+        return torch.cat([h, embedded.question], 1)
+
+    def logits(self, state: Tensor, steps: Steps) -> Tensor:
+        h, weight = state.chunk(2, 1)
+        return (h * weight).sum(1) + self.bias(steps.concept)[:, 0]
+
+
+BACKBONE = DKT

@@ -1,0 +1,137 @@
+"""The interface that every backbone and plug-in fills in."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from goodfast.data.answers import Answers, Carry
+from goodfast.data.batch import Batch, Steps
+from goodfast.data.history import History
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Rows for tables indexed by code. A table's first dimension is the code, so that it can grow."""
+
+    questions: int
+    concept_sets: int
+    concepts: int
+    window: int
+    has_questions: bool = True
+    has_timestamps: bool = False
+    has_elapsed: bool = False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model trains unless the user says otherwise. These defaults are the GOOD paper's."""
+
+    batch_size: int = 256  # windows; a small log takes fewer, so that an epoch has several steps
+    learning_rate: float = 1e-3
+    weight_decay: float = 1e-5
+    patience: int = 10
+    averaging: float = 0.9  # decay of the running average of the weights, each step
+    warm_up: float = 0.0  # if set, the share of the epochs in which the rate rises, before a cosine decay
+    members: int = 1  # copies that train side by side, and whose logits are averaged
+
+
+class Features(nn.Module):
+    """Running features of a student's whole history, made before it is cut into windows. Here, none."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+
+    def of(self, answers: Answers, carry: Carry | None = None) -> np.ndarray:
+        """float16 or float32 [rows, features], from earlier answered rows only.
+
+        With a `carry`, the rows are one student's, and follow those of earlier calls with it.
+        """
+        return np.empty((len(answers), 0), np.float16)
+
+    def learn(self, answers: Answers, new: np.ndarray) -> np.ndarray:
+        """Add the `new` training answers to any statistics that are kept, and give the features to train on."""
+        return self.over(answers)
+
+    def over(self, answers: Answers) -> np.ndarray:
+        """`of`, for a log of any size."""
+        return answers.gather(lambda rows: self.of(answers[rows]))
+
+
+class Embedded(NamedTuple):
+    question: Tensor  # e_t [tokens, d_model], free of the answer
+    answer: Tensor  # x_t [tokens, d_model], GOOD's target; junk on a query
+    keep: Tensor | None = None  # [answered, 1]: a plug-in's gate on what each answer adds to the history
+
+    @property
+    def remembered(self) -> Tensor:
+        """x_t as the history reads it."""
+        return self.answer if self.keep is None else self.answer * self.keep
+
+
+class Backbone(nn.Module):
+    """Embeds the tokens, encodes those that are answered, and reads out a state for each.
+
+    Keyword-only arguments of `__init__` are the model's options. Its docstring's first line lists it.
+    """
+
+    recipe: ClassVar[Recipe] = Recipe()
+    features: ClassVar[type[Features]] = Features
+    neural: ClassVar[bool] = True  # if not, it is fitted by `solve` and takes no plug-in
+
+    d_model: int
+    d_state: int
+    dropout: float
+    head: nn.Module  # [tokens, d_state] -> [tokens]; made only if `own_head`
+
+    def __init__(self, sizes: Sizes, own_head: bool) -> None:
+        super().__init__()
+
+    def embed(self, steps: Steps, history: History) -> Embedded:
+        raise NotImplementedError
+
+    def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
+        """What later tokens may read of each answer. Only answered tokens are passed in."""
+        return (embedded.remembered,)
+
+    def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
+        """[tokens, d_state], from each token's question and the `encoded` history rows before it."""
+        raise NotImplementedError
+
+    def logits(self, state: Tensor, steps: Steps) -> Tensor:
+        return self.head(state)
+
+    def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor | float:
+        """This batch's part of the auxiliary loss. One step may be several batches, which add up."""
+        return 0.0
+
+    def solve(self, batches: Iterable[Batch]) -> None:
+        """Fit a model that is not `neural` to the wanted tokens of every training batch."""
+        raise NotImplementedError
+
+
+class Prediction(NamedTuple):
+    logits: Tensor  # one for each wanted token
+    head_input: Tensor
+    penalty: Tensor | float = 0.0
+
+
+class Plugin(nn.Module):
+    """No plug-in: the backbone's own head predicts."""
+
+    replaces_head: ClassVar[bool] = False
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+
+    def gate(self, batch: Batch, embedded: Embedded) -> tuple[Tensor | None, Tensor | float]:
+        """The gate on each answered token, if any, and its loss. Only answered tokens are passed in."""
+        return None, 0.0
+
+    def predict(self, backbone: Backbone, batch: Batch, embedded: Embedded, state: Tensor) -> Prediction:
+        steps = batch.steps
+        if batch.wanted is not None:
+            state, steps = state.index_select(0, batch.wanted), steps[batch.wanted]
+        return Prediction(backbone.logits(state, steps), state)

@@ -1,0 +1,49 @@
+"""Embeddings that several backbones share."""
+
+import torch
+from torch import Tensor, nn
+
+from goodfast.data.batch import Batch, Steps
+from goodfast.models.base import Embedded, Sizes
+
+
+class Table(nn.Module):
+    """An embedding whose row 0, for an absent or unseen id, starts at zero."""
+
+    def __init__(self, rows: int, width: int, std: float = 1.0, blank_rows: int = 1) -> None:
+        super().__init__()
+        weight = torch.randn(rows, width) * std if std else torch.zeros(rows, width)
+        weight[:blank_rows] = 0
+        self.weight = nn.Parameter(weight)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        # The gradient of index_select is one scatter-add, where nn.Embedding's sorts the codes first.
+        return self.weight.index_select(0, codes.flatten()).view(*codes.shape, -1)
+
+
+def response_table(width: int) -> Table:
+    """g_r: one row for a wrong answer, and one for a right one."""
+    return Table(2, width, blank_rows=0)
+
+
+class Rasch(nn.Module):
+    """e = z_c + μ_q v_c and x = e + g_r. With `varied_response`, x gains μ_q f_r, as in AKT."""
+
+    def __init__(self, sizes: Sizes, width: int, varied_response: bool) -> None:
+        super().__init__()
+        self.concept, self.variation = Table(sizes.concept_sets, width), Table(sizes.concept_sets, width)
+        self.difficulty = Table(sizes.questions, 1, std=0)
+        self.response = response_table(width)
+        self.response_variation = response_table(width) if varied_response else None
+
+    def forward(self, steps: Steps) -> Embedded:
+        mu = self.difficulty(steps.question)
+        e = torch.addcmul(self.concept(steps.concept), mu, self.variation(steps.concept))
+        x = e + self.response(steps.correct)
+        if self.response_variation is not None:
+            x = torch.addcmul(x, mu, self.response_variation(steps.correct))
+        return Embedded(e, x)
+
+    def squared_difficulty(self, batch: Batch) -> Tensor:
+        """μ_q² for each token, and 0 on padding."""
+        return self.difficulty(batch.steps.question)[:, 0].square() * batch.history.real

@@ -1,0 +1,130 @@
+"""A backbone and a plug-in, joined into the one module that is trained, saved and asked."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from goodfast.data.answers import Answers
+from goodfast.data.batch import Batch, Columns, Dataset
+from goodfast.data.times import times
+from goodfast.good.module import GOOD
+from goodfast.models.base import Backbone, Embedded, Plugin, Prediction, Sizes
+from goodfast.profiling import nvtx_range
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that it takes to build a model again."""
+
+    backbone_name: str
+    plugin_name: str
+    backbone: type[Backbone]
+    plugin: type[Plugin]
+    backbone_options: dict[str, Any]
+    plugin_options: dict[str, Any]
+    members: int
+    sizes: Sizes
+
+    @property
+    def label(self) -> str:
+        return (
+            self.backbone_name if self.plugin_name == "none" else f"{self.backbone_name} + {self.plugin_name}"
+        )
+
+
+class Member(nn.Module):
+    def __init__(self, plan: Blueprint) -> None:
+        super().__init__()
+        self.backbone = plan.backbone(plan.sizes, not plan.plugin.replaces_head, **plan.backbone_options)
+        self.plugin = plan.plugin(self.backbone, **plan.plugin_options)
+
+    def forward(self, batch: Batch) -> Prediction:
+        with nvtx_range("backbone", batch.steps.question.device):
+            embedded = self.backbone.embed(batch.steps, batch.history)
+            encoded, keep, gate_loss = self._encode(batch, embedded)
+            embedded = embedded._replace(keep=keep)
+            state = self.backbone.read(batch.steps, embedded, encoded, batch.history)
+        prediction = self.plugin.predict(self.backbone, batch, embedded, state)
+        if batch.share is None:
+            return prediction
+        penalty = prediction.penalty + gate_loss + self.backbone.penalty(batch, embedded, state)
+        return prediction._replace(penalty=penalty)
+
+    def _encode(
+        self, batch: Batch, embedded: Embedded
+    ) -> tuple[tuple[Tensor, ...], Tensor | None, Tensor | float]:
+        history, n = batch.history, batch.history.answered
+        if n == 0 and history.past is not None:
+            return history.past[self], None, 0.0
+        if history.has_queries:
+            batch = Batch(batch.steps[:n], history.answers)
+            embedded = Embedded(embedded.question[:n], embedded.answer[:n])
+        keep, gate_loss = self.plugin.gate(batch, embedded)
+        encoded = self.backbone.encode(batch.steps, embedded._replace(keep=keep), batch.history)
+        return batch.history.rows(self, *encoded), keep, gate_loss
+
+
+class Model(nn.Module):
+    def __init__(self, plan: Blueprint) -> None:
+        super().__init__()
+        self.plan = plan
+        self.features = plan.backbone.features(plan.sizes)
+        self.members = nn.ModuleList(Member(plan) for _ in range(plan.members))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The batch's part of one step's loss. Each member answers for its own logits."""
+        assert batch.share is not None
+        pick = slice(None) if batch.wanted is None else batch.wanted
+        correct, share = batch.steps.correct[pick].float(), batch.share[pick]
+        losses = [
+            F.binary_cross_entropy_with_logits(p.logits.float(), correct, share, reduction="sum") + p.penalty
+            for p in (member(batch) for member in self.members)
+        ]
+        return torch.stack(losses).mean()
+
+    def columns(self, answers: Answers, features: np.ndarray | None = None) -> Columns:
+        """A whole log's rows as this model reads them, on its device."""
+        features = self.features.over(answers) if features is None else features
+        timed = answers.timestamp is not None or answers.elapsed_ms is not None
+        return Columns(
+            answers, features, answers.gather(lambda r: times(answers[r])) if timed else None, self.device
+        )
+
+    def dataset(self, answers: Answers, wanted: np.ndarray) -> Dataset:
+        return Dataset(answers, self.columns(answers), wanted, self.plan.sizes.window)
+
+    def probability(self, batch: Batch) -> Tensor:
+        """The chance of a right answer, for each wanted token."""
+        return torch.stack([member(batch).logits for member in self.members]).float().mean(0).sigmoid()
+
+    def head_input(self, batch: Batch) -> Tensor:
+        return self.members[0](batch).head_input.float()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def sampling_steps(self) -> int | None:
+        """The DDIM steps of a prediction, or None for a model that does not sample."""
+        return next((m.sampling_steps for m in self.modules() if isinstance(m, GOOD)), None)
+
+    def configure(self, **settings: Any) -> "Model":
+        """Set `backend`, `sampler` or `sampling_steps` on each layer that has it."""
+        for module in self.modules():
+            for name, value in settings.items():
+                if module is not self and hasattr(module, name):
+                    setattr(module, name, value)
+        return self
+
+    def grown(self, sizes: Sizes) -> "Model":
+        """A copy with room for more ids. The new rows start as they would in a new model."""
+        larger = Model(replace(self.plan, sizes=sizes)).to(self.device)
+        old = self.state_dict()
+        for name, tensor in larger.state_dict().items():
+            tensor[tuple(np.s_[:size] for size in old[name].shape)] = old[name]
+        return larger

@@ -1,0 +1,1 @@
+"""One file for each plug-in. The file gives the plug-in its name, and calls its class `PLUGIN`."""

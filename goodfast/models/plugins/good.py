@@ -1,0 +1,61 @@
+"""GOOD on a built-in backbone (Zu, Zhao and Qin 2026)."""
+
+import torch
+from torch import Tensor
+
+from goodfast.data.batch import Batch
+from goodfast.good.module import GOOD
+from goodfast.models.base import Backbone, Embedded, Plugin, Prediction
+
+
+class Good(Plugin):
+    """GOOD: generates the coming answer's embedding by diffusion, and predicts from it and the state.
+
+    `detach_target` stops a joint generation loss at the target, so that it reaches the backbone through
+    the state alone. `response_scale` multiplies the answer's part of the target. The rest are `GOOD`'s.
+    """
+
+    replaces_head = True
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        *,
+        heads: int = 4,
+        blocks: int = 4,
+        generation_weight: float = 0.5,
+        token_noise: bool = False,
+        temporal_conv: bool = True,
+        joint: bool = False,
+        noised_head: bool = False,
+        fixed_noise: int = 0,
+        detach_target: bool = False,
+        response_scale: float = 1.0,
+    ) -> None:
+        super().__init__(backbone)
+        self.detach_target, self.response_scale = detach_target, response_scale
+        self.good = GOOD(
+            backbone.d_model,
+            backbone.d_state,
+            heads,
+            blocks,
+            backbone.dropout,
+            generation_weight,
+            token_noise=token_noise,
+            temporal_conv=temporal_conv,
+            joint=joint,
+            noised_head=noised_head,
+            fixed_noise=fixed_noise,
+        )
+
+    def predict(self, backbone: Backbone, batch: Batch, embedded: Embedded, state: Tensor) -> Prediction:
+        target = None
+        if batch.share is not None:
+            target = embedded.question + self.response_scale * (embedded.answer - embedded.question)
+            target = target.detach() if self.detach_target else target
+        out = self.good.forward_packed(state, batch.history, target, batch.share, batch.wanted)
+        head_input = torch.cat([state if batch.wanted is None else state[batch.wanted], out.generated], 1)
+        return Prediction(out.logits, head_input, self.good.generation_weight * out.generation_loss)
+
+
+PLUGIN = Good

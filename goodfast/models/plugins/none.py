@@ -1,0 +1,5 @@
+"""The backbone alone."""
+
+from goodfast.models.base import Plugin
+
+PLUGIN = Plugin

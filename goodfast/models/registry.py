@@ -1,0 +1,54 @@
+"""Finds models and plug-ins by name, and settles their options."""
+
+import inspect
+import pkgutil
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from goodfast.errors import require_choice
+from goodfast.models import backbones, plugins
+from goodfast.models.base import Backbone, Plugin
+
+DEFAULT_BACKBONE = "tally"
+
+
+def _names(package: ModuleType) -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+
+
+def backbone_names() -> list[str]:
+    return _names(backbones)
+
+
+def plugin_names() -> list[str]:
+    return _names(plugins)
+
+
+def name_of(backbone: Any) -> str:
+    """What results and saved models call a backbone."""
+    return DEFAULT_BACKBONE if backbone is None else backbone
+
+
+def backbone_type(backbone: Any) -> type[Backbone]:
+    name = name_of(backbone)
+    require_choice("backbone", name, backbone_names())
+    return import_module(f"{backbones.__name__}.{name}").BACKBONE
+
+
+def plugin_type(name: str) -> type[Plugin]:
+    require_choice("plug-in", name, plugin_names())
+    return import_module(f"{plugins.__name__}.{name}").PLUGIN
+
+
+def settle_options(kind: type, name: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Every option with its value. A saved model keeps them all, so a later change of default cannot move it."""
+    parameters = inspect.signature(kind).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    for option in given:
+        require_choice(f"option of {name}", option, defaults)
+    return defaults | given
+
+
+def summary(kind: type) -> str:
+    return (inspect.getdoc(kind) or "").partition("\n")[0]

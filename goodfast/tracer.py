@@ -1,0 +1,181 @@
+"""`KnowledgeTracer`: train on a log, predict, save and load."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from goodfast.data.log import Log
+from goodfast.data.read import read_log
+from goodfast.data.summary import reading_notes
+from goodfast.data.write import check_output, prediction_table
+from goodfast.errors import ArgumentError, DataError, NotFittedError, require_choice
+from goodfast.student import Student, predict_for_class
+from goodfast.training import checkpoint, distributed, store
+from goodfast.training.evaluate import evaluate, probabilities
+from goodfast.training.fit import Checkpoints, fit, fit_further
+from goodfast.training.fitted import Fitted
+from goodfast.training.hardware import choose_device
+from goodfast.training.settings import Settings
+
+logger = logging.getLogger("goodfast")
+# Reading options that say what the answers mean, and so hold for every log that a model reads.
+_MEANING = ("concept_separator", "timestamps", "merge", "pass_mark")
+
+
+@dataclass(eq=False, repr=False)
+class KnowledgeTracer(Settings):
+    """Predicts whether a student will answer a question correctly, from their earlier answers.
+
+    With no arguments it is `tally`, with no plug-in. A `log` is a DataFrame or a path, and each method
+    that takes one also takes `read_log`'s options. docs/reference.md lists every parameter.
+    """
+
+    def fit(
+        self,
+        log: Any,
+        y: None = None,
+        *,
+        out: str | os.PathLike | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+        **reading: Any,
+    ) -> Self:
+        """Train, stopping on held-out students. With `out`, save there after every epoch."""
+        self.check()
+        choose_device(self.device)
+        if y is not None:
+            raise ArgumentError("fit takes no y: the answers are the log's column `correct`.")
+        if resume and out is None:
+            raise ArgumentError("resume needs out, the folder of the run to go on with.")
+        checkpoints = None
+        if out is not None:
+            check_output(out, [log])
+            has_model = store.claim(out, overwrite, resume)
+            checkpoints = Checkpoints(
+                out, store.read(out, with_training=True) if resume and has_model else None
+            )
+            distributed.wait_for_all()  # no process may find the files that another has begun to write
+        reading = self.reading_options() | reading
+        answers = read_log(log, **reading)
+        for note in reading_notes(answers):
+            logger.info(note)
+        if answers.concept_separator is not None:
+            reading["concept_separator"] = answers.concept_separator
+        return self._adopt(fit(answers, self, reading, checkpoints))
+
+    def partial_fit(self, log: Any, *, epochs: int | None = None, **reading: Any) -> Self:
+        """Go on training with the answers in `log` that are new. It holds each student's whole history."""
+        if not self.__sklearn_is_fitted__():
+            return self.fit(log, **reading)
+        self.check()
+        return self._adopt(fit_further(self.fitted, self.read(log, **reading), self, epochs))
+
+    def predict_proba(self, log: Any, **reading: Any) -> np.ndarray:
+        """The chance of a right answer for each row of the log, in its order. NaN for a row that was skipped."""
+        answers = self.read(log, **reading)
+        probability = np.append(probabilities(self.fitted, answers).numpy(), np.nan)
+        return probability[answers.answer_of_row]
+
+    def predict_table(self, log: Any, **reading: Any) -> pd.DataFrame:
+        """`predict_proba`, beside each row's user_id, question_id and correct."""
+        answers = self.read(log, **reading)
+        return prediction_table(answers, probabilities(self.fitted, answers).numpy())
+
+    def evaluate(self, log: Any, *, all: bool = False, **reading: Any) -> dict[str, Any]:
+        """Metrics over the answers that the model was not trained on, or over `all` of them."""
+        return evaluate(self.fitted, self.read(log, **reading), all)
+
+    def student(self, history: Any = None, **reading: Any) -> Student:
+        """A live student, who starts from one student's rows, or from nothing."""
+        empty = history is None or (isinstance(history, pd.DataFrame | Log | list) and len(history) == 0)
+        return Student(self.fitted, None if empty else self.read(history, **reading))
+
+    def load_student(self, saved: dict[str, Any] | str | os.PathLike) -> Student:
+        """A student from `Student.state`, or from the file that `Student.save` wrote."""
+        return Student.restore(self.fitted, saved)
+
+    def predict_class(
+        self,
+        students: Sequence[Student],
+        questions: Iterable[Any],
+        concepts: Any = None,
+        timestamp: Any = None,
+    ) -> np.ndarray:
+        """[students, questions]: `Student.predict` for a whole class, in few passes."""
+        return predict_for_class(self.fitted, students, questions, concepts, timestamp)
+
+    def read(self, log: Any, **reading: Any) -> Log:
+        """Read a log as the training log was read. Options that fitted only that file are let go."""
+        remembered = self.fitted.reading | self.reading_options()
+        meaning = {name: value for name, value in remembered.items() if name in _MEANING}
+        try:
+            return read_log(log, **remembered | reading)
+        except DataError as error:
+            if meaning | reading == remembered | reading:
+                raise
+            try:
+                return read_log(log, **meaning | reading)
+            except DataError:
+                raise error from None
+
+    def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
+        """Write a folder of safetensors and JSON. A model or other files there are kept unless `overwrite`."""
+        stored = checkpoint.pack(self.fitted, self)
+        if distributed.rank() == 0:
+            store.claim(path, overwrite)
+            store.write(path, stored)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike, *, backbone: Any = None, **params: Any) -> Self:
+        """Open a saved model, running no code from it. `params` override the saved ones, as `device` may."""
+        stored = store.read(path)
+        tracer = cls(**stored.description["settings"])
+        fitted = checkpoint.unpack(stored, backbone)
+        return tracer.set_params(backbone=backbone or tracer.backbone, **params)._adopt(fitted)
+
+    @property
+    def fitted(self) -> Fitted:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("This KnowledgeTracer is not fitted yet. Call fit, or KnowledgeTracer.load.")
+        return self.fitted_
+
+    @property
+    def sampling_steps_(self) -> int | None:
+        """The DDIM steps in use, or None without GOOD."""
+        return self.fitted.model.sampling_steps
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """Each epoch's loss, validation AUC, validation loss and seconds."""
+        return pd.DataFrame(self.fitted.curve)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        """`device`, `backend`, `sampler` and `sampling_steps` apply at once; the rest at the next `fit`."""
+        for name in params:
+            require_choice("parameter", name, self.get_params())
+        for name, value in params.items():
+            setattr(self, name, value)
+        return self._adopt(self.fitted_) if self.__sklearn_is_fitted__() else self
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self.check_machine()
+        fitted.model.to(choose_device(self.device)).configure(backend=self.backend, sampler=self.sampler)
+        if self.sampling_steps != "auto":
+            fitted.model.configure(sampling_steps=int(self.sampling_steps))
+        self.fitted_ = fitted
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "fitted_" in vars(self)
+
+    def __repr__(self) -> str:
+        changed = (f for f in fields(self) if getattr(self, f.name) != f.default)
+        return f"KnowledgeTracer({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in changed)})"

@@ -1,0 +1,48 @@
+"""Training as one of several processes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+
+
+def _joined() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def rank() -> int:
+    return dist.get_rank() if _joined() else 0
+
+
+def processes() -> int:
+    return dist.get_world_size() if _joined() else 1
+
+
+def mean_over_processes(value: torch.Tensor) -> torch.Tensor:
+    """The same figure in every process, so that all of them decide alike."""
+    if processes() > 1:
+        value = value.clone()
+        dist.all_reduce(value)
+    return value / processes()
+
+
+def wait_for_all() -> None:
+    if processes() > 1:
+        dist.barrier()
+
+
+@contextmanager
+def torchrun_group(device: torch.device) -> Iterator[None]:
+    """Join the other processes, if torchrun started several."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()

@@ -1,0 +1,49 @@
+"""Scores a fitted model on a log."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goodfast.data.log import Log
+from goodfast.errors import DataError
+from goodfast.training import metrics
+from goodfast.training.fitted import Fitted
+from goodfast.training.predict import predict
+
+
+def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None) -> Tensor:
+    """One for each of the log's answers, or for each `wanted` one, on the CPU."""
+    wanted = np.ones(len(log), bool) if wanted is None else wanted
+    data = fitted.model.dataset(fitted.encode(log), wanted)
+    return predict(fitted.model.probability, data).cpu()[torch.from_numpy(wanted)]
+
+
+def untrained(fitted: Fitted, log: Log) -> np.ndarray:
+    """For each of the log's answers, whether it is answered and the model was not trained on it."""
+    answered = log.answered
+    earlier = np.cumsum(answered) - answered
+    position = earlier - earlier[log.offsets[log.student]]
+    return answered & (position >= fitted.ledger.trained(log)[log.student])
+
+
+def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:
+    """What every result says of itself."""
+    plan = fitted.model.plan
+    names = {"backbone": plan.backbone_name, "plugin": plan.plugin_name}
+    return {**names, "protocol": protocol, "sampling_steps": fitted.model.sampling_steps}
+
+
+def evaluate(fitted: Fitted, log: Log, include_trained: bool) -> dict[str, Any]:
+    wanted = log.answered if include_trained else untrained(fitted, log)
+    left_out = int(log.answered.sum() - wanted.sum())
+    if not wanted.any():
+        raise DataError(
+            f"The model was trained on all {left_out:,} answers in this log. To score them anyway, pass "
+            "--all (all=True in Python)."
+            if left_out
+            else "The log has no answered rows to score."
+        )
+    scores = metrics.score(probabilities(fitted, log, wanted), torch.from_numpy(log.correct[wanted]))
+    return {**scores, "left_out": left_out, **describe(fitted, "full")}

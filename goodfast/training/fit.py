@@ -1,0 +1,201 @@
+"""From a log to a fitted model: the split, the vocabulary, the loop and its checkpoints."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from goodfast.data.answers import Answers
+from goodfast.data.batch import Dataset
+from goodfast.data.log import Log
+from goodfast.data.splits import hold_out
+from goodfast.data.vocabulary import Vocabulary
+from goodfast.errors import ArgumentError, DataError
+from goodfast.models.base import Sizes
+from goodfast.models.model import Model
+from goodfast.training import checkpoint, distributed, store
+from goodfast.training.evaluate import untrained
+from goodfast.training.fitted import Fitted
+from goodfast.training.hardware import choose_device
+from goodfast.training.ledger import Ledger, fingerprint
+from goodfast.training.loop import FEWEST_STEPS, PAPER_STEPS, Loop, Validation
+from goodfast.training.predict import TOKENS_AT_ONCE, batches
+from goodfast.training.progress import with_progress
+from goodfast.training.settings import Settings
+
+# `partial_fit` holds students out only if it has this many with new answers. Otherwise it makes few passes.
+FEWEST_TO_VALIDATE = 20
+BLIND_EPOCHS = 3
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Where a run saves each epoch, and what it resumes from."""
+
+    folder: str | os.PathLike
+    earlier: store.Stored | None = None
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Work on this device from this seed, and leave the caller's random numbers as they were."""
+    on_gpu = device.type == "cuda"
+    gpus = range(torch.cuda.device_count()) if on_gpu else []
+    with (
+        torch.random.fork_rng(gpus),
+        torch.cuda.device(device) if on_gpu else nullcontext(),
+        torch.enable_grad(),
+    ):
+        torch.manual_seed(seed)
+        yield
+
+
+def fit(
+    log: Log, settings: Settings, reading: dict[str, Any], checkpoints: Checkpoints | None = None
+) -> Fitted:
+    """Train a new model on nine tenths of the students, and stop on the rest."""
+    device = choose_device(settings.device)
+    with seeded(settings.seed, device):
+        start, data, validation = prepare(log, settings, reading)
+        saver = _Saver(checkpoints, settings, fingerprint(log)) if checkpoints else None
+        if saver and saver.finished:
+            return checkpoint.unpack(saver.finished, settings.backbone)
+        fitted = _train(start, data, validation, settings, settings.epochs, saver)
+        if saver:
+            saver.save(fitted)
+        return fitted
+
+
+def prepare(log: Log, settings: Settings, reading: dict[str, Any]) -> tuple[Fitted, Dataset, Validation]:
+    """An untrained model, its training data and its validation data."""
+    held = hold_out(log, settings.validation_share, settings.seed)
+    train, rest = log.select(~held & log.answered), log.select(held & log.answered)
+    if np.ptp(log.correct[log.answered]) == 0:
+        raise DataError(
+            f"Every answer in the log is {'right' if train.correct[0] else 'wrong'}: training needs both."
+        )
+    # The model gets rows for the training students' ids only. The rest stay known by name.
+    vocabulary = Vocabulary.of(train).learn(train).all_modelled().learn(log)
+    has_times = (
+        column is not None and not np.isnan(column).all() for column in (train.timestamp, train.elapsed_ms)
+    )
+    sizes = Sizes(*vocabulary.modelled, settings.window, log.has_questions, *has_times)
+    model = Model(settings.blueprint(sizes)).to(choose_device(settings.device))
+    model.configure(backend=settings.backend, sampler=settings.sampler)
+    start = Fitted(model, vocabulary, Ledger().plus(train), log.timestamps_mark_start, reading, [], 0)
+    data = _training_data(model, start.encode(train), np.ones(len(train), bool))
+    return start, data, _validation(model, start.encode(rest), np.ones(len(rest), bool))
+
+
+def fit_further(fitted: Fitted, log: Log, settings: Settings, epochs: int | None) -> Fitted:
+    """Train a copy on the answers that it has not been trained on. The rest of the log is their history."""
+    log = log.select(log.answered)
+    new = untrained(fitted, log)
+    if not new.any():
+        return fitted
+    active = np.isin(log.student, log.student[new])
+    log, new = log.select(active), new[active]
+    enough = np.count_nonzero(np.diff(log.offsets)) >= FEWEST_TO_VALIDATE
+    held = hold_out(log, settings.validation_share, settings.seed) if enough else np.zeros(len(log), bool)
+    train = log.select(~held)
+    vocabulary = fitted.vocabulary.learn(train).all_modelled().learn(log)
+    questions, sets, concepts = vocabulary.modelled
+    with seeded(settings.seed, fitted.model.device):
+        model = fitted.model.grown(
+            replace(fitted.model.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
+        )
+        model.configure(
+            backend=settings.backend, sampler=settings.sampler, sampling_steps=fitted.model.sampling_steps
+        )
+        start = replace(fitted, model=model, vocabulary=vocabulary, ledger=fitted.ledger.plus(train))
+        data = _training_data(model, start.encode(train), new[~held])
+        validation = _validation(model, start.encode(log.select(held)), new[held]) if enough else None
+        epochs = epochs or (settings.epochs if enough else min(BLIND_EPOCHS, settings.epochs))
+        return _train(start, data, validation, settings, epochs, None)
+
+
+def make_loop(
+    model: Model, data: Dataset, validation: Validation | None, settings: Settings, fewest_steps: int
+) -> Loop:
+    recipe = settings.recipe()
+    if settings.batch_size is None:
+        recipe = replace(recipe, batch_size=min(recipe.batch_size, -(-len(data.windows) // fewest_steps)))
+    return Loop(model, data, validation, recipe, settings.seed, settings.precision)
+
+
+def _training_data(model: Model, answers: Answers, new: np.ndarray) -> Dataset:
+    columns = model.columns(answers, model.features.learn(answers, new))
+    return Dataset(answers, columns, new, model.plan.sizes.window)
+
+
+def _validation(model: Model, answers: Answers, wanted: np.ndarray) -> Validation:
+    data = model.dataset(answers, wanted)
+    return Validation(data, data.place(np.flatnonzero(wanted)), data.place(answers.correct[wanted]))
+
+
+def _train(
+    start: Fitted,
+    data: Dataset,
+    validation: Validation | None,
+    settings: Settings,
+    epochs: int,
+    saver: "_Saver | None",
+) -> Fitted:
+    model = start.model
+    if not model.plan.backbone.neural:
+        model.members[0].backbone.solve(batch for batch, _ in batches(data, TOKENS_AT_ONCE["cuda"]))
+        return replace(start, model=model.eval().requires_grad_(False))
+
+    # A trained model takes whole batches: many small steps on a few answers would wear away what it knows.
+    further = bool(start.curve)
+    loop = make_loop(model, data, validation, settings, 1 if further else FEWEST_STEPS)
+    if further:
+        loop.start_from_here()
+    if saver:
+        saver.resume(loop)
+    steps = settings.sampling_steps
+    loop.best.configure(
+        sampling_steps=(further and model.sampling_steps or PAPER_STEPS) if steps == "auto" else steps
+    )
+
+    def so_far() -> Fitted:
+        done = len(start.curve)
+        curve = start.curve + [figures | {"epoch": figures["epoch"] + done} for figures in loop.curve]
+        best = loop.best_epoch + done if loop.best_epoch else start.best_epoch
+        return replace(start, model=loop.best, curve=curve, best_epoch=best)
+
+    show = settings.progress and distributed.rank() == 0
+    for _ in with_progress(loop.run(epochs), model.plan.label, epochs, show):
+        if saver:
+            saver.save(so_far(), loop.state())
+    if steps == "auto" and model.sampling_steps is not None and validation is not None:
+        loop.best.configure(sampling_steps=validation.fewest_sampling_steps(loop.best))
+    return so_far()
+
+
+class _Saver:
+    def __init__(self, checkpoints: Checkpoints, settings: Settings, log_hash: str) -> None:
+        self.folder, self.earlier = checkpoints.folder, checkpoints.earlier
+        self.settings, self.log_hash = settings, log_hash
+        self.finished = self.earlier if self.earlier and self.earlier.training is None else None
+        if self.earlier is None:
+            return
+        before, now = self.earlier.description["settings"], checkpoint.saved_settings(settings)
+        changed = [f"{name} was {before[name]!r}" for name in before if before[name] != now[name]]
+        if self.earlier.description["log"] != log_hash:
+            changed.append("it read another log")
+        if changed:
+            raise ArgumentError(f"Cannot resume the run in {self.folder}: {', '.join(changed)}.")
+
+    def resume(self, loop: Loop) -> None:
+        if self.earlier and self.earlier.training:
+            best, curve = checkpoint.model_weights(self.earlier), self.earlier.description["curve"]
+            loop.restore(self.earlier.training, best, curve)
+
+    def save(self, fitted: Fitted, training: store.Tensors | None = None) -> None:
+        if distributed.rank() == 0:
+            store.write(self.folder, checkpoint.pack(fitted, self.settings, self.log_hash, training))

@@ -1,0 +1,156 @@
+"""The one training loop: epochs, validation, early stopping, and the state that resumes it."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goodfast.data.batch import Dataset
+from goodfast.errors import TrainingError
+from goodfast.good.module import ROLLOUT_STEPS
+from goodfast.models.base import Recipe
+from goodfast.models.model import Model
+from goodfast.training import distributed, metrics
+from goodfast.training.graphed import GraphedSteps, why_not_graphed
+from goodfast.training.hardware import training_precision
+from goodfast.training.predict import predict
+from goodfast.training.step import Step
+
+logger = logging.getLogger("goodfast")
+FEWEST_STEPS = 10  # in an epoch, unless the user sets the batch size
+STEP_CHOICES = (1, 2, 3, 5, 10, 20)
+PAPER_STEPS = 50
+AUC_ALLOWANCE = 0.0005
+
+
+@dataclass(frozen=True)
+class Validation:
+    data: Dataset
+    rows: Tensor
+    correct: Tensor
+
+    def measure(self, model: Model) -> tuple[float, float]:
+        """The AUC and the log loss."""
+        probability = predict(model.probability, self.data)[self.rows]
+        pair = torch.stack(
+            [metrics.auc(probability, self.correct), metrics.log_loss(probability, self.correct)]
+        )
+        auc, loss = distributed.mean_over_processes(pair).tolist()
+        return auc, loss
+
+    def fewest_sampling_steps(self, model: Model) -> int:
+        """The fewest DDIM steps that give up no more than 0.0005 against the paper's 50."""
+        goal = merit(*self.measure(model.configure(sampling_steps=PAPER_STEPS))) - AUC_ALLOWANCE
+        enough = (n for n in STEP_CHOICES if merit(*self.measure(model.configure(sampling_steps=n))) >= goal)
+        return next(enough, PAPER_STEPS)
+
+
+def merit(auc: float, loss: float) -> float:
+    """What early stopping raises. Validation answers that are all alike have no AUC."""
+    return -loss if math.isnan(auc) else auc
+
+
+class Loop:
+    """Trains a model. `best` holds the averaged weights that did best on validation."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: Dataset,
+        validation: Validation | None,
+        recipe: Recipe,
+        seed: int,
+        precision: str,
+    ) -> None:
+        self.validation, self.recipe, self.seed = validation, recipe, seed
+        self.step = Step(model, data, recipe, precision)
+        self.step.averaged.configure(sampling_steps=ROLLOUT_STEPS)
+        self.best = deepcopy(self.step.averaged).to(data.device)
+        self.curve: list[dict[str, Any]] = []
+        self.best_epoch, self.best_merit = 0, -math.inf
+        self._steps = -(-len(data.windows) // recipe.batch_size)
+        reason = why_not_graphed(data.device)
+        if reason is not None and data.device.type == "cuda":
+            logger.info("Training eagerly: %s.", reason)
+        self._graphed = None if reason else GraphedSteps(self.step, -(-len(data.windows) // self._steps))
+
+    def start_from_here(self) -> None:
+        """Make the weights as they are the ones to beat."""
+        self.best_merit = merit(*self._validate()) if self.validation else -math.inf
+
+    def run(self, epochs: int) -> Iterator[dict[str, Any]]:
+        """Yields each epoch's figures, at a point from which `state` can resume."""
+        while len(self.curve) < epochs and len(self.curve) - self.best_epoch < self.recipe.patience:
+            epoch, began = len(self.curve) + 1, time.perf_counter()
+            loss = self.train_epoch(epoch, epochs)
+            auc, validation_loss = self._validate()
+            if not math.isfinite(loss) or (self.validation and math.isnan(validation_loss)):
+                if self.best_merit == -math.inf and not self.best_epoch:
+                    raise TrainingError("The loss turned NaN in the first epoch. Try a lower learning rate.")
+                logger.warning("The loss turned NaN in epoch %d. Keeping epoch %d.", epoch, self.best_epoch)
+                return
+            if self.validation is None or merit(auc, validation_loss) > self.best_merit:
+                self.best.load_state_dict(self.step.averaged.state_dict())
+                self.best_epoch = epoch
+                self.best_merit = merit(auc, validation_loss) if self.validation else -math.inf
+            figures = {"loss": loss, "validation_auc": auc, "validation_loss": validation_loss}
+            self.curve.append({"epoch": epoch, **figures, "seconds": time.perf_counter() - began})
+            yield self.curve[-1]
+
+    def train_epoch(self, epoch: int, epochs: int) -> float:
+        """The mean loss. All that is random follows from the seed and the epoch, so a resumed run agrees."""
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.step.data.windows))
+        torch.manual_seed(np.random.SeedSequence([self.seed, epoch, distributed.rank()]).generate_state(1)[0])
+        self.step.rate.fill_(self.recipe.learning_rate * self._schedule(epoch, epochs))
+        self.step.loss.zero_()
+        steps = np.array_split(order, self._steps)
+        if self._graphed is not None:
+            self._graphed(steps)
+        else:
+            for windows in steps:
+                self.step(windows)
+        return distributed.mean_over_processes(self.step.loss).item() / len(steps)
+
+    def _schedule(self, epoch: int, epochs: int) -> float:
+        if not self.recipe.warm_up:
+            return 1.0
+        rising = max(self.recipe.warm_up * epochs, 1)
+        return min(
+            epoch / rising, 0.5 + 0.5 * math.cos(math.pi * max(epoch - rising, 0) / (epochs + 1 - rising))
+        )
+
+    def _validate(self) -> tuple[float, float]:
+        if self.validation is None:
+            return math.nan, math.nan
+        with training_precision(self.step.data.device, self.step.precision):
+            return self.validation.measure(self.step.averaged)
+
+    def state(self) -> dict[str, Tensor]:
+        """With `best` and `curve`, all that it takes to go on."""
+        moments = self.step.optimiser.state_dict()["state"]
+        return {
+            "best": torch.tensor([self.best_epoch, self.best_merit], dtype=torch.float64),
+            **self.step.model.state_dict(prefix="live."),
+            **self.step.averaged.state_dict(prefix="averaged."),
+            **{f"moments.{i}.{name}": t for i, named in moments.items() for name, t in named.items()},
+        }
+
+    def restore(self, state: dict[str, Tensor], best: dict[str, Tensor], curve: list[dict[str, Any]]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): t for name, t in state.items() if name.startswith(prefix)}
+
+        self.best.load_state_dict(best)
+        self.step.model.load_state_dict(under("live."))
+        self.step.averaged.load_state_dict(under("averaged."))
+        for i, weight in enumerate(self.step.model.parameters()):
+            moments = {name: t.to(weight.device) for name, t in under(f"moments.{i}.").items()}
+            self.step.optimiser.state[weight].update(moments)
+        self.curve = list(curve)
+        self.best_epoch, self.best_merit = int(state["best"][0]), float(state["best"][1])

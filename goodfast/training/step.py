@@ -1,0 +1,78 @@
+"""One optimiser step: batch assembly, forward, backward, clipping, AdamW and the weight average."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from goodfast.data.batch import Batch, Dataset
+from goodfast.data.windows import in_pieces
+from goodfast.models.base import Recipe
+from goodfast.models.model import Model
+from goodfast.training import distributed
+from goodfast.training.hardware import training_precision
+
+CLIP_NORM = 1.0
+CPU_TOKENS = 3072  # a step runs as pieces of this size, whose activations stay in the cache
+
+
+class Step:
+    def __init__(self, model: Model, data: Dataset, recipe: Recipe, precision: str) -> None:
+        self.model, self.data, self.recipe, self.precision = model.train(), data, recipe, precision
+        self.averaged = deepcopy(model).eval().requires_grad_(False).to(data.device)
+        self._weights, self._averages = list(model.parameters()), list(self.averaged.parameters())
+        # Tensors, so that a CUDA graph sees them change.
+        self.rate = torch.tensor(recipe.learning_rate, device=data.device)
+        self.loss = torch.zeros((), device=data.device)  # summed over steps
+        on_gpu = data.device.type == "cuda"
+        self.optimiser = torch.optim.AdamW(
+            self._weights, self.rate, weight_decay=recipe.weight_decay, fused=True, capturable=on_gpu
+        )
+        self._forward: nn.Module = model
+        if distributed.processes() > 1:
+            self._forward = nn.parallel.DistributedDataParallel(
+                model, broadcast_buffers=False, find_unused_parameters=True
+            )
+
+    def __call__(self, windows: np.ndarray) -> None:
+        """A step on these windows, of which this process takes its share."""
+        pieces = list(self._pieces(windows))
+        self.optimiser.zero_grad()
+        for piece in pieces:
+            last = piece is pieces[-1] or self._forward is self.model
+            with nullcontext() if last else self._forward.no_sync():  # type: ignore[operator]
+                self._backward(piece)
+        self._update()
+
+    def of_fixed_size(self, windows: Tensor, capacity: int) -> None:
+        """The same step with shapes that do not depend on the data, and nothing read on the host."""
+        history, rows, scored = self.data.assemble(windows, capacity, self.data.window)
+        self.optimiser.zero_grad()
+        self._backward(Batch(self.data.columns[rows], history, None, scored / scored.sum()))
+        self._update()
+
+    def _pieces(self, windows: np.ndarray) -> Iterator[Batch]:
+        sizes, processes = self.data.windows, distributed.processes()
+        mine = windows[distributed.rank() :: processes]
+        # DistributedDataParallel averages the gradients, and every process must bring one.
+        each = processes / sizes.scored[windows].sum() if len(mine) else 0.0
+        tokens = CPU_TOKENS if self.data.device.type == "cpu" else len(windows) * self.data.window
+        for piece in in_pieces(mine if len(mine) else windows[:1], sizes.length, tokens):
+            history, rows, scored = self.data.assemble_exactly(piece)
+            share = torch.zeros(len(rows), device=rows.device).index_fill_(0, scored, each)
+            yield Batch(self.data.columns[rows], history, None if len(scored) == len(rows) else scored, share)
+
+    def _backward(self, batch: Batch) -> None:
+        with training_precision(self.data.device, self.precision):
+            loss = self._forward(batch)
+        loss.backward()
+        self.loss += loss.detach()
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        nn.utils.clip_grad_norm_(self._weights, CLIP_NORM, foreach=True)
+        self.optimiser.step()
+        torch._foreach_lerp_(self._averages, self._weights, 1 - self.recipe.averaging)
