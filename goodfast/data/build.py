@@ -40,7 +40,10 @@ def build_log(rows: Rows, format: str) -> Log:
     )
     blank = (student < 0) & (question < 0) & (concept_set == 0) & rows.spaced
     blank[blank] = columns["correct"].take(np.flatnonzero(blank)).ids()[0] < 0
-    usable, skipped = _usable(blank, {"had no student": student < 0, **asked, **rows.skip})
+    # Files that were joined end to end bring their headers along.
+    header = columns["correct"].equals_its_name(student == students.index(names["user_id"]).as_py())
+    reasons = {"had no student": student < 0, "repeated the header": header, **asked, **rows.skip}
+    usable, skipped = _usable(blank, reasons)
     unused = np.flatnonzero(~usable & ~blank)
     skipped_rows = _as_written(
         unused, (student, students), (question, questions), columns["correct"], options
@@ -52,7 +55,8 @@ def build_log(rows: Rows, format: str) -> Log:
     del student, question, concept_set
     if not usable.all():
         answers.keep(usable)
-        columns.update({role: column.take(answers.row) for role, column in columns.items()})
+        for role in columns:
+            columns[role] = columns[role].take(answers.row)
     _put_in_order(answers, _parse_values(answers, columns, options))
 
     source_rows = answers.row

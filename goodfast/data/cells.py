@@ -42,7 +42,10 @@ def id_text(value: Any) -> str:
 
 
 def text_array(values: Iterable[Any]) -> pa.Array:
-    return pa.array([id_text(value) for value in values], pa.string())
+    cells = list(values)
+    if not set(map(type, cells)) <= {str, type(None)}:
+        cells = [id_text(cell) for cell in cells]
+    return pa.array(cells, pa.string())
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -65,7 +68,10 @@ class Column:
         return replace(self, values=values)
 
     def take(self, rows: np.ndarray) -> "Column":
-        return replace(self, values=self.values.take(rows), rows=row_numbers(self.rows, rows))
+        # Taking joins the chunks, and plain strings hold 2 GB at most.
+        large = is_text(self.values.type) and self.values.nbytes > 1 << 30
+        values = self.values.cast(pa.large_string()) if large else self.values
+        return replace(self, values=values.take(rows), rows=row_numbers(self.rows, rows))
 
     def refuse(self, bad: np.ndarray, problem: str) -> NoReturn:
         """Stop at the first row where `bad` is true."""
@@ -106,6 +112,13 @@ class Column:
             self.refuse(long[codes], f"which is longer than the limit of {MAX_ID_LENGTH:,} characters.")
         names = texts.unique().sort()[1:]  # "" sorts first
         return pc.index_in(texts, names).fill_null(-1).to_numpy()[codes], names
+
+    def equals_its_name(self, among: np.ndarray) -> np.ndarray:
+        """Which of the rows where `among` is true hold the column's own name, as a header does."""
+        found = among.copy()
+        if among.any():
+            found[among] = mask(pc.equal(self.take(np.flatnonzero(among)).text(), self.name))
+        return found
 
     def records(self) -> np.ndarray:
         """A code for each distinct cell, -1 where there is no value. Spares millions of ids a sort."""

@@ -45,7 +45,7 @@ _RANKS = {
         "time",
     ],
     "elapsed_ms": ["elapsedms", " ".join(MILLISECONDS_NAMES | SECONDS_NAMES), " ".join(_DURATIONS)],
-    "record_id": ["recordid", "orderid logid interactionid eventid responseid submissionid attemptid"],
+    "record_id": ["recordid", "orderid logid interactionid eventid responseid"],
     "order": ["orderid"],
 }
 RANKS = {role: [set(rank.split()) for rank in ranks] for role, ranks in _RANKS.items()}

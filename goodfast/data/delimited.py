@@ -12,10 +12,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from goodfast.data.files import head_of, open_bytes
+from goodfast.data.cells import id_text
+from goodfast.data.files import head_of, open_bytes, open_text
 from goodfast.data.tables import HEADER_ROWS, Table, best_header, header_score
 from goodfast.errors import DataError
 
+Types = dict[str, pa.DataType]
+_CODED = pa.dictionary(pa.int32(), pa.string())
 SEPARATORS = ",\t;| "
 _BLOCK_BYTES = 1 << 23  # also the longest row that is sure to be read
 
@@ -28,44 +31,64 @@ class Delimited:
     width: int
     skip: int  # lines before the first row of values
 
-    def fetch(self, wanted: list[int]) -> list[pa.ChunkedArray]:
+    def fetch(self, wanted: list[int], repetitive: set[int]) -> list[pa.ChunkedArray]:
         """The columns at these positions, as text, with one value for every row, empty ones too."""
-        ragged: dict[int, str] = {}
-        problem: list[str] = []
-
-        def on_ragged(row: arrow_csv.InvalidRow) -> str:
-            try:
-                ragged[row.number - self.skip - 1] = self._evened(row)
-            except DataError as error:
-                problem.append(str(error))
-                return "error"
-            return "skip"
-
+        # The last column comes too, as bytes: an unclosed quote there would swallow the remaining rows.
+        types = {str(self.width - 1): pa.binary()}
+        types |= {str(i): _CODED if i in repetitive else pa.string() for i in wanted}
         try:
-            with open_bytes(self.path) as file:
-                table = self._parse(file, wanted, self.skip, self.encoding, on_ragged)
+            table = self._read(types)
         except pa.ArrowInvalid as error:
-            raise (DataError(problem[0]) if problem else self._explained(error)) from None
-        if ragged:
-            evened = self._parse(io.BytesIO("\n".join([*ragged.values(), ""]).encode()), wanted, 0, "utf-8")
-            is_ragged = np.zeros(len(table) + len(ragged), bool)
-            is_ragged[list(ragged)] = True
-            place = np.where(is_ragged, len(table) + is_ragged.cumsum(), (~is_ragged).cumsum()) - 1
-            table = pa.concat_tables([table, evened]).take(place)
-        if len(table) and self._holds_rows(table.column(0)[-1].cast(pa.binary()).as_py() or b""):
+            raise self._explained(error) from None
+        if len(table) and self._holds_rows(id_text(table.column(0)[-1].as_py())):
             raise DataError(f"Row {self.skip + len(table)} opens a quote that is never closed.")
         return [table[str(i)] for i in wanted]
 
-    def _holds_rows(self, cell: bytes) -> bool:
+    def _read(self, types: Types) -> pa.Table:
+        try:
+            with open_bytes(self.path) as file:
+                return self._parse(file, types, self.skip, self.encoding)
+        except pa.ArrowInvalid as error:
+            if "columns, got" not in str(error):
+                raise
+        return self._read_ragged(types)
+
+    def _read_ragged(self, types: Types) -> pa.Table:
+        """Arrow only skips rows with too few or too many cells, so even them and put them back."""
+        with open_text(self.path, self.encoding) as text:  # Arrow would print a traceback for bad bytes
+            while text.read(_BLOCK_BYTES):
+                pass
+        ragged: dict[int, str] = {}
+        problems: list[DataError] = []
+
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
+            try:
+                ragged[row.number - self.skip - 1] = self._evened(row)
+            except DataError as error:
+                problems.append(error)
+            return "error" if problems else "skip"
+
+        try:
+            with open_bytes(self.path) as file:
+                table = self._parse(file, types, self.skip, self.encoding, set_aside)
+        except pa.ArrowInvalid as error:
+            raise (problems[0] if problems else error) from None
+        evened = self._parse(pa.BufferReader("\n".join([*ragged.values(), ""]).encode()), types, 0, "utf-8")
+        is_ragged = np.zeros(len(table) + len(ragged), bool)
+        is_ragged[list(ragged)] = True
+        if not is_ragged[: len(table)].any():  # a footer, which needs no copy
+            return pa.concat_tables([table, evened])
+        place = np.where(is_ragged, len(table) + is_ragged.cumsum(), (~is_ragged).cumsum()) - 1
+        return pa.concat_tables([table, evened]).take(place)
+
+    def _holds_rows(self, cell: str) -> bool:
         """Whether one cell has later lines that all look like rows of the table."""
         lines = [line for line in cell.splitlines()[1:] if line.strip()]
-        return bool(lines) and all(line.count(self.separator.encode()) >= self.width - 1 for line in lines)
+        return bool(lines) and all(line.count(self.separator) >= self.width - 1 for line in lines)
 
     def _parse(
-        self, file: object, wanted: list[int], skip: int, encoding: str, on_ragged: object = None
+        self, file: object, types: Types, skip: int, encoding: str, on_ragged: object = None
     ) -> pa.Table:
-        # The last column comes too, as bytes: an unclosed quote there would swallow the remaining rows.
-        types = {str(self.width - 1): pa.binary()} | {str(i): pa.string() for i in wanted}
         return arrow_csv.read_csv(
             file,
             arrow_csv.ReadOptions(

@@ -1,6 +1,7 @@
 """Tables in files that are not delimited text: Parquet, Arrow, workbooks and JSON."""
 
 import json
+import warnings
 from collections.abc import Iterator, Set
 from itertools import chain, islice
 from pathlib import Path
@@ -25,7 +26,7 @@ def parquet_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
     packed = path.is_file() and path.suffix.lower() not in (".parquet", ".pq")
     parts = pq.ParquetDataset(_unpacked(path) if packed else path, partitioning=None)
     names = parts.schema.names
-    return Table(names, lambda wanted: parts.read([names[i] for i in wanted]).columns)
+    return Table(names, lambda wanted, _: parts.read([names[i] for i in wanted]).columns)
 
 
 def feather_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
@@ -43,7 +44,7 @@ def workbook_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
         sheet = options.sheet or _only_log_sheet(book, known)
         if sheet not in book.sheet_names:
             raise DataError(f"There is no sheet {sheet!r}. The sheets are: {', '.join(book.sheet_names)}.")
-        rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+        rows = _cells(book, sheet)
     except CalamineError as error:
         raise DataError(f"It cannot be opened as a workbook ({error}).") from None
     if not rows:
@@ -57,8 +58,17 @@ def workbook_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
         return pa.array(cells, pa.float64()) if numeric else text_array(cells)
 
     return Table(
-        [id_text(name) for name in rows[at]], lambda wanted: [array(i) for i in wanted], at + 2, spaced=True
+        [id_text(name) for name in rows[at]],
+        lambda wanted, _: [array(i) for i in wanted],
+        at + 2,
+        spaced=True,
     )
+
+
+def _cells(book: CalamineWorkbook, sheet: str, rows: int | None = None) -> list[list[Any]]:
+    # Newer releases warn of a changing default about merged cells, with an argument that older ones lack.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return book.get_sheet_by_name(sheet).to_python(skip_empty_area=False, nrows=rows)
 
 
 def _only_log_sheet(book: CalamineWorkbook, known: Set[str]) -> str:
@@ -66,7 +76,7 @@ def _only_log_sheet(book: CalamineWorkbook, known: Set[str]) -> str:
         return book.sheet_names[0]
     scores = {}
     for name in book.sheet_names:
-        rows = book.get_sheet_by_name(name).to_python(nrows=HEADER_ROWS)
+        rows = _cells(book, name, HEADER_ROWS)
         scores[name] = min(3, max((header_score(row, known)[0] for row in rows), default=-1))
     best = [name for name, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
@@ -88,7 +98,7 @@ def json_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
     if not names:
         raise DataError("The file is empty.")
     table, listed = pa.concat_tables(parts, promote_options="default"), list(names)
-    return Table(listed, lambda wanted: [table[listed[i]] for i in wanted], row_word="record")
+    return Table(listed, lambda wanted, _: [table[listed[i]] for i in wanted], row_word="record")
 
 
 def _json_batches(path: Path, encoding: str) -> Iterator[list[dict[str, Any]]]:

@@ -12,12 +12,14 @@ from goodfast.data.cells import Column, id_text, text_array
 from goodfast.data.columns import find, key
 
 HEADER_ROWS = 50  # how far down a header is looked for
+_REPETITIVE = ("user_id", "question_id", "concept_id", "correct")
 
 
 @dataclass(frozen=True)
 class Table:
     names: list[str]
-    fetch: Callable[[list[int]], Sequence[pa.Array | pa.ChunkedArray]]  # the columns at these positions
+    # Gives the columns at some positions. It may store those in the second set, which hold ids, as codes.
+    fetch: Callable[[list[int], set[int]], Sequence[pa.Array | pa.ChunkedArray]]
     first_row: int = 1  # what the user calls the first row of values
     row_word: str = "row"
     spaced: bool = False  # typed or exported by people, so that an empty row is only spacing
@@ -27,7 +29,8 @@ class Table:
 
     def load(self, positions: Mapping[str, int]) -> dict[str, Column]:
         wanted = sorted(set(positions.values()))
-        arrays = dict(zip(wanted, self.fetch(wanted), strict=True))
+        repetitive = set(wanted) - {i for role, i in positions.items() if role not in _REPETITIVE}
+        arrays = dict(zip(wanted, self.fetch(wanted, repetitive), strict=True))
         rows = range(self.first_row, self.first_row + len(arrays[wanted[0]]))
         return {role: Column(arrays[i], self.names[i], rows, self.row_word) for role, i in positions.items()}
 
@@ -47,7 +50,7 @@ def best_header(rows: Sequence[Sequence[Any]], known: Set[str]) -> int:
 
 
 def arrow_table(table: pa.Table) -> Table:
-    return Table(table.column_names, lambda wanted: table.select(wanted).columns)
+    return Table(table.column_names, lambda wanted, _: table.select(wanted).columns)
 
 
 def frame_table(frame: pd.DataFrame) -> Table:
@@ -64,7 +67,7 @@ def frame_table(frame: pd.DataFrame) -> Table:
 
     names = [id_text(name) for name in (*frame.columns, *levels)]
     return Table(
-        names, lambda wanted: [array(i) for i in wanted], first_row=0, row_word="the row at position"
+        names, lambda wanted, _: [array(i) for i in wanted], first_row=0, row_word="the row at position"
     )
 
 

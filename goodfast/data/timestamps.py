@@ -64,6 +64,8 @@ def timestamps(column: Column, options: ReadOptions) -> tuple[np.ndarray, np.nda
 
 def _finer_than_dates(times: np.ndarray) -> np.ndarray:
     """Midnight in some time zone may be a date alone, unless the log has a finer time on the same day."""
+    if len(times) > 2 and times.min() == times.max():  # one value throughout dates the export
+        return np.zeros(len(times), bool)
     finer = np.abs(times - np.rint(times / QUARTER_HOUR) * QUARTER_HOUR) > 0
     doubtful = np.flatnonzero(~finer & (np.abs(times) > 0))
     finer_days = pd.unique(np.floor(times[finer] / DAY)) if len(doubtful) else []
@@ -132,19 +134,20 @@ def _from_text(column: Column, date_order: str | None) -> np.ndarray:
     texts = _year_first(column, date_order)
     if (times := _iso(texts)) is not None:
         return times
-    # The general parser fills in a missing date from today's, so a text must show its own.
+    # The general parser would fill in a missing date from today's, and guess whether a day comes first.
     dated = pc.match_substring_regex(texts, r"\d{4}|\d[ -][A-Za-z]{3,}[ -]\d\d")
-    written = pc.if_else(dated, texts, None).to_pandas()
-    parsed = pd.to_datetime(written, format="ISO8601", utc=True, errors="coerce")
-    times = _since_epoch(pa.array(parsed))
+    unordered = pc.match_substring_regex(texts, r"(^|\s)\d\d?[./-]\d\d?[./-]\d\d")
+    written = pc.if_else(pc.and_not(dated, unordered), texts, None).to_pandas()
+    times = np.full(len(written), np.nan)
+    for layout in ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p"):
+        if (unread := np.isnan(times)).any():
+            times[unread] = _parse(written[unread], layout)
     rest = np.flatnonzero(np.isnan(times))
     # Stop early on a column of something else, as this parser takes a value at a time.
     for chunk in np.array_split(rest, 1 + len(rest) // 10_000):
         # dateutil reads "GMT+2" the POSIX way, as two hours behind.
         offsets = written.iloc[chunk].str.replace(r"(?:GMT|UTC)([+-][\d:]+).*", r"\1", regex=True)
-        times[chunk] = _since_epoch(
-            pa.array(pd.to_datetime(offsets, format="mixed", utc=True, errors="coerce"))
-        )
+        times[chunk] = _parse(offsets, "mixed")
         if (bad := np.isnan(times[chunk])).any():
             column.take(chunk[bad][:1]).refuse(
                 np.array([True]),
@@ -152,6 +155,10 @@ def _from_text(column: Column, date_order: str | None) -> np.ndarray:
                 f"with {flag('columns', 'timestamp=')}.",
             )
     return times
+
+
+def _parse(texts: pd.Series, layout: str) -> np.ndarray:
+    return _since_epoch(pa.array(pd.to_datetime(texts, format=layout, utc=True, errors="coerce")))
 
 
 def _year_first(column: Column, date_order: str | None) -> pa.Array | pa.ChunkedArray:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from goodfast.data.cells import Column, mask
+from goodfast.data.cells import Column, mask, text_array
 from goodfast.data.columns import find, key
 from goodfast.data.delimited import delimited_table
 from goodfast.data.files import first_lines
@@ -73,7 +73,7 @@ def _answer_key(folder: Path, options: ReadOptions) -> list[pa.Array]:
         raise DataError("EdNet's right answers are in contents/questions.csv. Put that folder beside KT1.")
     table = delimited_table(found, options.encoding, set(map(key, _KEY_COLUMNS)))
     question, right, tags = table.load_named(*_KEY_COLUMNS)
-    return [column.text().combine_chunks() for column in (question, right, tags.without("-1"))]
+    return [text_array(column.text().to_pylist()) for column in (question, right, tags.without("-1"))]
 
 
 def _parse(files: list[Path], encoding: str) -> Iterator[pa.Table]:

@@ -15,8 +15,8 @@ def recognises(lines: list[str]) -> bool:
     return bool(blocks) and all(
         heading[1:] == [str(len(answers))]
         and are_answers(answers)
-        and (times == ["NA"] or len(times) == len(answers))
-        for heading, _, _, answers, times, _ in blocks
+        and all(line == ["NA"] or len(line) == len(answers) for line in times)
+        for heading, _, _, answers, *times in blocks
     )
 
 
