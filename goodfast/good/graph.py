@@ -21,7 +21,7 @@ from goodfast.reference.dense import eager_cpu
 __all__ = ["clear", "runner_status", "sample", "why_not"]
 
 MOST_GRAPHS = 16
-MOST_BYTES = 2**30  # of all graphs' buffers; the newest graph stays whatever its size
+MOST_BYTES = 2**31  # of all graphs' buffers; the newest graph stays whatever its size
 CHECKED_QUERIES = 1024
 TOLERANCE = 5e-3  # relative; half precision alone gives under 2e-3
 
