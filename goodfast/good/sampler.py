@@ -29,10 +29,20 @@ def loop(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str
     size = max(CPU_PIECE // x.shape[1], 256)
     if x.device.type == "cpu" and len(x) > size:
         pieces = (slice(first, first + size) for first in range(0, len(x), size))
-        return torch.cat([loop(w, given.select(piece), x[piece], table, backend) for piece in pieces])
+        return torch.cat([loop(w, _own_rows(given.select(p)), x[p], table, backend) for p in pieces])
     for row in table:
         x = ddim_step(w, given, x, row, backend)
     return x
+
+
+def _own_rows(given: Conditioning) -> Conditioning:
+    """Drop the history that these queries do not reach, and lay out each block's rest in one run."""
+    spans = given.spans
+    first = min(int(spans.start.min()), len(given.keys) - 1)
+    rows = slice(first, max(int(spans.stop.max()), first + 1))
+    keys, values = (t[rows].transpose(0, 1).contiguous().transpose(0, 1) for t in (given.keys, given.values))
+    moved = Spans(spans.start - first, spans.stop - first, spans.at - first, spans.longest)
+    return given._replace(keys=keys, values=values, spans=moved)
 
 
 def _sample(

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from goodfast.reference.dense import eager_cpu
 from goodfast.reference.spans import Spans
 from goodfast.reference.tiles import Tiles, plan
 
@@ -25,25 +26,32 @@ def attend(
 
     `weigh` must give weight 0 to hidden keys. A query with no key gets zeros, whatever its weights.
     """
+
+    def mix(tiles: Tiles, q: Tensor, k: Tensor, v: Tensor, *own: Tensor) -> Tensor:
+        q = q / math.sqrt(q.shape[-1])
+        scores = q @ k.contiguous().mT
+        if not own:
+            return weigh(scores, tiles) @ v
+        alpha = weigh(torch.cat([(q * own[0]).sum(-1, keepdim=True), scores], -1), tiles)
+        return torch.addcmul(alpha[..., 1:] @ v, alpha[..., :1], own[1])
+
+    return _tile_by_tile(mix, q, k, v, spans, own)
+
+
+def _tile_by_tile(
+    mix: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, spans: Spans, own: Own
+) -> Tensor:
+    if len(spans) == 0:
+        return v.new_zeros(0, *v.shape[1:])
     tiling = plan(spans, own is not None)
     # Scores are always at least float32: half precision is too coarse for a softmax over them.
-    out, exact = v.dtype, torch.promote_types(q.dtype, torch.float32)
-    q, k, v = q.to(exact) / math.sqrt(q.shape[-1]), k.to(exact), v.to(exact)
-    parts = []
+    exact = torch.promote_types(q.dtype, torch.float32)
     with torch.autocast(q.device.type, enabled=False):
-        for tiles in tiling.groups:
-            queries = tiles.of_queries(q)
-            scores = queries @ tiles.of_keys(k).mT
-            if own is None:
-                mixed = weigh(scores, tiles) @ tiles.of_keys(v)
-            else:
-                own_score = (queries * tiles.of_queries(own[0])).sum(-1, keepdim=True)
-                alpha = weigh(torch.cat([own_score, scores], -1), tiles)
-                mixed = alpha[..., 1:] @ tiles.of_keys(v) + alpha[..., :1] * tiles.of_queries(own[1])
-            parts.append(mixed.transpose(1, 2).flatten(0, 1))
-    if not parts:
-        return v.new_zeros(0, *v.shape[1:], dtype=out)
-    return (torch.cat(parts).index_select(0, tiling.slot) * tiling.attends).to(out)
+        inputs = [tiling.of_queries(q.to(exact)), tiling.of_keys(k.to(exact)), tiling.of_keys(v.to(exact))]
+        inputs += [tiling.of_queries(t.to(exact)) for t in own or ()]
+        return tiling.to_queries([mix(*group) for group in zip(tiling.groups, *inputs, strict=True)]).to(
+            v.dtype
+        )
 
 
 def recency(scores: Tensor, tiles: Tiles, slopes: Tensor | None) -> Tensor:
@@ -55,7 +63,14 @@ def cross_attention(
     q: Tensor, k: Tensor, v: Tensor, spans: Spans, own: Own = None, slopes: Tensor | None = None
 ) -> Tensor:
     """Equations 20 and 21: softmax over the visible keys."""
-    return attend(q, k, v, spans, own, lambda s, tiles: (recency(s, tiles, slopes) + tiles.mask).softmax(-1))
+    if own is not None or not eager_cpu(q):
+        return attend(q, k, v, spans, own, lambda s, t: (recency(s, t, slopes) + t.mask).softmax(-1))
+
+    def mix(tiles: Tiles, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """The same in one call, which is a third faster on a CPU."""
+        return F.scaled_dot_product_attention(q, k, v, recency(tiles.mask, tiles, slopes).to(q.dtype))
+
+    return _tile_by_tile(mix, q, k, v, spans, None)
 
 
 def monotonic_weights(scores: Tensor, tiles: Tiles, decay: Tensor) -> Tensor:

@@ -2,11 +2,13 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 _ROOT = 2 * math.sqrt(2 / math.pi)
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def eager_cpu(x: Tensor) -> bool:
@@ -16,6 +18,16 @@ def eager_cpu(x: Tensor) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x Wᵀ + b."""
+    plain = not torch.is_grad_enabled() and x.dtype == weight.dtype == torch.float32
+    if (
+        _ONEDNN
+        and plain
+        and eager_cpu(x)
+        and x.numel() * len(weight) > 2**21
+        and not torch.is_autocast_enabled("cpu")
+    ):
+        # F.linear calls MKL, which runs at half of oneDNN's speed on AMD's processors.
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
 
@@ -33,11 +45,14 @@ def dropout(x: Tensor, rate: float) -> Tensor:
         return x
     if not eager_cpu(x):
         return F.dropout(x, rate)
-    # Drawing random numbers is most of a CPU's cost, so one 64-bit draw serves four entries.
-    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-    bits = draws.view(torch.int16)[: x.numel()].view(x.shape)
+    # Drawing random numbers is most of a CPU's cost. NumPy's are quicker, and each serves four entries.
+    draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))
+    bits = torch.from_numpy(draws.view(np.int16))[: x.numel()].view(x.shape)
     floor = min(round(rate * 2**16), 2**16 - 2) - 2**15
-    return x * bits.clamp_(floor, floor + 1).sub_(floor).to(x.dtype).div_(1 - rate)
+    kept, scale = bits.clamp_(floor, floor + 1).sub_(floor), x.new_tensor(1 / (1 - rate))
+    if x.element_size() == 2:  # the scale's own bits, with no conversion
+        return x * kept.mul_(scale.view(torch.int16)).view(x.dtype)
+    return x * kept.to(x.dtype).mul_(scale)
 
 
 def relu_dropout(x: Tensor, rate: float) -> Tensor:

@@ -1,7 +1,5 @@
 """Cuts packed attention into dense tiles, so that little work goes to scores that are masked."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,8 +21,9 @@ class Tiles:
         self._distance: Tensor | None = None
         rows = keys[:, None, None, :]
         start, stop, at = (t[queries][:, None, :, None] for t in (spans.start, spans.stop, spans.at))
-        self._queries = queries
-        self._rows = torch.maximum(keys, torch.minimum(start.amin(2)[:, 0], keys[:, :1]).clamp(min=0))
+        self.queries = queries
+        # A hidden slot repeats a row of its tile, so that no other student's NaN can meet a weight of 0.
+        self.keys = torch.maximum(keys, torch.minimum(start.amin(2)[:, 0], keys[:, :1]).clamp(min=0))
         self._behind = at - rows
         self.visible = self._with_own((rows >= start) & (rows < stop), True)  # [tiles, 1, q, k]
         self.mask = torch.where(self.visible, 0.0, HIDDEN)
@@ -39,24 +38,35 @@ class Tiles:
             self._distance = self._with_own(self._behind.clamp(min=0), 0).float()
         return self._distance
 
-    def of_queries(self, x: Tensor) -> Tensor:
-        """[queries, heads, width] -> [tiles, heads, q, width]."""
-        return _gather(x, self._queries)
 
-    def of_keys(self, x: Tensor) -> Tensor:
-        """[rows, heads, width] -> [tiles, heads, k, width]. Hidden slots repeat a row of the tile."""
-        return _gather(x, self._rows)
-
-
-def _gather(x: Tensor, rows: Tensor) -> Tensor:
-    return x.index_select(0, rows.flatten()).unflatten(0, rows.shape).transpose(1, 2)
-
-
-@dataclass(frozen=True)
 class Plan:
-    groups: list[Tiles]
-    slot: Tensor  # each query's place among the tiles' rows, laid end to end
-    attends: Tensor  # [queries, 1, 1]: false for a query with no key at all
+    """Groups of tiles, and the moves between packed rows and [tiles, heads, rows, width] for each group."""
+
+    def __init__(self, groups: list[Tiles], slot: Tensor, attends: Tensor) -> None:
+        self.groups = groups
+        self._slot = slot  # each query's place among the tiles' rows, laid end to end
+        self._attends = attends[:, None, None]  # false for a query with no key at all
+        self._queries = torch.cat([tiles.queries.flatten() for tiles in groups])
+        self._keys = torch.cat([tiles.keys.flatten() for tiles in groups])
+
+    def of_queries(self, x: Tensor) -> list[Tensor]:
+        return _gather(x, self._queries, [tiles.queries for tiles in self.groups])
+
+    def of_keys(self, x: Tensor) -> list[Tensor]:
+        return _gather(x, self._keys, [tiles.keys for tiles in self.groups])
+
+    def to_queries(self, parts: list[Tensor]) -> Tensor:
+        rows = torch.cat([part.transpose(1, 2).flatten(0, 1) for part in parts])
+        return rows.index_select(0, self._slot) * self._attends
+
+
+def _gather(x: Tensor, rows: Tensor, groups: list[Tensor]) -> list[Tensor]:
+    """One gather serves every group, so that the gradient is one scatter."""
+    parts = x.index_select(0, rows).split([group.numel() for group in groups])
+    return [
+        part.view(*group.shape, *x.shape[1:]).transpose(1, 2)
+        for part, group in zip(parts, groups, strict=True)
+    ]
 
 
 def plan(spans: Spans, own: bool) -> Plan:
@@ -71,7 +81,7 @@ def plan(spans: Spans, own: bool) -> Plan:
 def _plan(spans: Spans, own: bool) -> Plan:
     fixed = spans.aligned and not eager_cpu(spans.start)
     groups, slot = _band(spans, own) if fixed else _fitted(spans, own)
-    return Plan(groups, slot, ((spans.stop > spans.start) | own)[:, None, None])
+    return Plan(groups, slot, (spans.stop > spans.start) | own)
 
 
 def _band(spans: Spans, own: bool) -> tuple[list[Tiles], Tensor]:
