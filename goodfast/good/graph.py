@@ -40,6 +40,7 @@ class LoopGraph:
     def __init__(self, batches: MicroBatches, backend: str) -> None:
         self.device = batches.parts["x"].device
         self.checked = False
+        self.precisions: set[Hashable] = set()  # of its callers so far
         self.step = Step(batches, backend)
         self.step()  # compiles the kernels and runs their first-use checks, which a capture could not
         if self.step.tiled and not eager_cpu(self.step.row):
@@ -93,6 +94,11 @@ def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: s
         result = graph.run(batches)[: len(x)]
         if not graph.checked:
             graph.checked = _check(result, w, given, x, table, backend)
+        if (precision := _precision(w, given)) not in graph.precisions:
+            # Should the caller go on to capture this call, it will run the plain loop, in the caller's
+            # precision. Those kernels too must have had their first use by then.
+            ddim_step(w, given.select(slice(1)), x[:1], table[0], backend)
+            graph.precisions.add(precision)
         return result
     except GraphFault as fault:
         reason = _faults[_model(given)] = str(fault)
@@ -113,6 +119,15 @@ def clear() -> None:
 
 def _model(given: Conditioning) -> Hashable:
     return given.keys.device, given.keys.shape[1:], given.modulation.shape[-1]
+
+
+def _precision(w: Weights, given: Conditioning) -> Hashable:
+    kind = given.keys.device.type
+    return (
+        w.in_weight.dtype,
+        given.keys.dtype,
+        torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
+    )
 
 
 def _graph_for(batches: MicroBatches, backend: str) -> LoopGraph:

@@ -9,9 +9,10 @@ import torch
 from goodfast import GOOD
 from goodfast.data.history import History
 from goodfast.errors import BackendError
-from goodfast.good import capture, graph, micro_batches, sampler
+from goodfast.good import capture, denoiser, graph, micro_batches, sampler
 from goodfast.good.denoiser import Denoiser
 from goodfast.good.schedule import ddim_table
+from goodfast.ops.attention import cross_attention
 from tests.csrc.fake_driver import FakeCapture, driver_fixture  # noqa: F401
 
 WIDTH, STEPS = 24, 3
@@ -111,6 +112,16 @@ def test_width_256_stays_near_float64(device):
     )
 
 
+@pytest.mark.parametrize("queries", [0, 20])
+def test_the_step_on_the_kernels_plans_nothing_on_the_host(device, monkeypatch, queries):
+    if device.type == "cpu" and torch.cuda.is_available():
+        pytest.skip("Triton's interpreter is off when there is a GPU")
+    monkeypatch.setattr(micro_batches, "MOST_ENTRIES", 1)
+    monkeypatch.setattr(graph, "eager_cpu", lambda x: False)
+    *arguments, _ = problem([70, 65], queries=queries, device=device, steps=1)
+    assert_matches_loop(*arguments, "fused")
+
+
 def test_a_reused_graph_sees_new_spans_conditioning_weights_and_table(device):
     assert_matches_loop(*problem([100, 100, 100], device=device))
     w, given, x, table, backend = problem([20, 110, 7, 120, 60], device=device)
@@ -145,6 +156,25 @@ def test_a_graph_built_in_inference_mode_under_autocast_serves_plain_calls(devic
     assert_matches_float64(good, state)
     torch.testing.assert_close(coarse, good.sample(state), atol=2e-2, rtol=0)
     assert len(graph._graphs) == 1
+
+
+def test_a_call_warms_up_the_plain_loop_that_an_outer_capture_would_record(device, monkeypatch):
+    seen = set()
+
+    def attention(q, k, *rest, **options):
+        seen.add((q.dtype, k.dtype))
+        return cross_attention(q, k, *rest, **options)
+
+    monkeypatch.setattr(denoiser, "cross_attention", attention)
+    good, state = small_good(device), torch.randn(2, 9, WIDTH, device=device)
+    good.sample(state)
+    seen.clear()
+    with torch.autocast(device.type, torch.bfloat16):
+        good.sample(state)
+        assert seen == {(torch.bfloat16, torch.bfloat16)}
+        seen.clear()
+        good.sample(state)
+    assert not seen
 
 
 def test_threads_get_their_own_results(device):
@@ -306,6 +336,18 @@ def test_gpu_declines_during_a_capture():
         x.add_(1)
         reason = graph.why_not(w, given)
     assert "being captured" in reason
+
+
+@needs_gpu
+def test_gpu_a_warm_call_can_be_captured_by_the_caller():
+    good = GOOD(256, heads=8, sampling_steps=STEPS, backend="fused").cuda().eval()
+    state, outer = torch.randn(2, 30, 256, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
+        warm = good.sample(state)
+        with torch.cuda.graph(outer):
+            replayed = good.sample(state)
+    outer.replay()
+    torch.testing.assert_close(replayed, warm, atol=3e-2, rtol=0)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
