@@ -89,6 +89,11 @@ class Backbone(nn.Module):
     def __init__(self, sizes: Sizes, own_head: bool) -> None:
         super().__init__()
 
+    @classmethod
+    def caveat(cls, sizes: Sizes) -> str:
+        """What a result must say if data like this leaves the model less than its paper describes."""
+        return ""
+
     def embed(self, steps: Steps, history: History) -> Embedded:
         raise NotImplementedError
 

@@ -1,0 +1,21 @@
+"""Performance factors analysis (Pavlik, Cen and Koedinger 2009), with the logarithms of Gervet et al. 2020."""
+
+from goodfast.data.batch import Steps
+from goodfast.models.base import Sizes
+from goodfast.models.logistic import ConceptCounts, Logistic, Term, Weights, concept_term
+
+
+class PFA(Logistic):
+    """Logistic: each concept's easiness, and the student's wins and attempts on it."""
+
+    features = ConceptCounts
+
+    def __init__(self, sizes: Sizes, own_head: bool) -> None:
+        super().__init__(sizes, own_head)
+        self.concept = Weights(sizes.concepts, 3)
+
+    def terms(self, steps: Steps) -> list[Term]:
+        return [concept_term(self.concept, steps, steps.features)]
+
+
+BACKBONE = PFA
