@@ -29,6 +29,7 @@ class History:
     depth: int  # a bound on one window's answered tokens in this pass
     past: Memory | None = None  # only with a single window
     kept: Memory | None = None  # if given, receives the `past` for the next pass
+    scratch: Memory = field(default_factory=dict, init=False, repr=False)  # from a model to its own penalty
     _cache: dict[str, Spans] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
@@ -68,6 +69,15 @@ class History:
     def position(self) -> Tensor:
         """Each token's place in its window, from 0."""
         return self.spans.at - self.spans.start
+
+    def window_sums(self, x: Tensor) -> Tensor:
+        """[tokens] -> [windows], leaving out padding."""
+        return x.new_zeros(len(self.first)).index_add(0, self.window, x * self.real)
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        """Each window's answered tokens in this pass."""
+        return self.answers.window_sums(self.answers.real.long())
 
     @cached_property
     def answers(self) -> "History":

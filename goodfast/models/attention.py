@@ -9,6 +9,7 @@ from goodfast.good.head import MLP, Linear
 from goodfast.ops.attention import cross_attention, monotonic_attention
 from goodfast.ops.dense import add_norm
 from goodfast.reference.attention import Own
+from goodfast.reference.dense import dropout, gelu
 from goodfast.reference.spans import Spans
 
 
@@ -35,19 +36,29 @@ class Attention(nn.Module):
                 nn.init.zeros_(layer.bias)
         self.register_buffer("slopes", recency_slopes(heads) if recency else None, persistent=False)
 
-    def forward(self, x: Tensor, history: History, values: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, history: History, values: Tensor | None = None, keys: Tensor | None = None
+    ) -> Tensor:
         """Self-attention over x [tokens, width], which sees each token too.
 
         Given `values` [history rows, width], it reads those instead, and sees earlier rows only.
+        Their `keys` are x's own unless given.
         """
-        k = self.split(self.key(x))
-        q = k if self.query is None else self.split(self.query(x))
         if values is None:
-            v = self.split(self.value(x))
-            keys, rows = history.rows(self, k, v)
-            return self.join(self.attend(q, keys, rows, *history.inclusive(k, v)))
-        (keys,) = history.rows(self, k)
-        return self.join(self.attend(q, keys, self.split(self.value(values)), history.spans, None))
+            return self.inclusive(x, x, x, history)
+        q, k = self.project(x, x if keys is None else keys)
+        k = history.rows(self, k)[0] if keys is None else k
+        return self.join(self.attend(q, k, self.split(self.value(values)), history.spans, None))
+
+    def inclusive(self, x: Tensor, keys: Tensor, values: Tensor, history: History) -> Tensor:
+        """Each token sees its history and itself. All three inputs are [tokens, width]."""
+        (q, k), v = self.project(x, keys), self.split(self.value(values))
+        history_k, history_v = history.rows(self, k, v)
+        return self.join(self.attend(q, history_k, history_v, *history.inclusive(k, v)))
+
+    def project(self, x: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        k = self.split(self.key(keys))
+        return k if self.query is None and keys is x else self.split((self.query or self.key)(x)), k
 
     def split(self, x: Tensor) -> Tensor:
         return x.unflatten(1, (self.heads, -1))
@@ -95,8 +106,34 @@ class Block(nn.Module):
         self.feed_forward = MLP(width, inner, width, dropout=dropout) if inner else None
         self.after_feed_forward = AddNorm(width, dropout) if inner else None
 
-    def forward(self, x: Tensor, history: History, values: Tensor | None = None) -> Tensor:
-        x = self.after_attention(x, self.attention(x, history, values))
+    def forward(
+        self, x: Tensor, history: History, values: Tensor | None = None, keys: Tensor | None = None
+    ) -> Tensor:
+        x = self.after_attention(x, self.attention(x, history, values, keys))
         if self.feed_forward is None or self.after_feed_forward is None:
             return x
         return self.after_feed_forward(x, self.feed_forward(x))
+
+
+class GeluMLP(MLP):
+    """An `MLP` with GELU in place of ReLU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        *inner, last = self.layers
+        for layer in inner:
+            x = dropout(gelu(layer(x)), self.dropout * self.training)
+        return last(x)
+
+
+class PreNorm(nn.Module):
+    """x + dropout(layer(LayerNorm(x), ...))."""
+
+    def __init__(self, layer: nn.Module, width: int, dropout: float) -> None:
+        super().__init__()
+        self.norm, self.layer, self.dropout = nn.LayerNorm(width), layer, dropout
+
+    def forward(self, x: Tensor, *rest: object) -> Tensor:
+        return self.add(x, self.layer(self.norm(x), *rest))
+
+    def add(self, x: Tensor, branch: Tensor) -> Tensor:
+        return x + dropout(branch, self.dropout * self.training)

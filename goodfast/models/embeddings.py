@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from goodfast.data.batch import Batch, Steps
+from goodfast.data.history import History
+from goodfast.good.schedule import time_embedding
 from goodfast.models.base import Embedded, Sizes
 
 
@@ -26,20 +28,39 @@ def response_table(width: int) -> Table:
     return Table(2, width, blank_rows=0)
 
 
-class Rasch(nn.Module):
-    """e = z_c + μ_q v_c and x = e + g_r. With `varied_response`, x gains μ_q f_r, as in AKT."""
+class Sinusoids(nn.Module):
+    """Fixed embeddings of each token's place in its window."""
 
-    def __init__(self, sizes: Sizes, width: int, varied_response: bool) -> None:
+    table: Tensor
+
+    def __init__(self, window: int, width: int) -> None:
         super().__init__()
+        self.register_buffer("table", time_embedding(torch.arange(window), width).float(), persistent=False)
+
+    def forward(self, history: History) -> Tensor:
+        return self.table.index_select(0, history.position)
+
+
+class Rasch(nn.Module):
+    """e = z_c + μ_q v_c and x = e + g_r. With `varied_response`, x gains μ_q f_r, as in AKT.
+
+    With `vector`, μ_q has an entry for each component. With `bare_answer`, x starts from z_c, not from e.
+    """
+
+    def __init__(
+        self, sizes: Sizes, width: int, varied_response: bool, vector: bool = False, bare_answer: bool = False
+    ) -> None:
+        super().__init__()
+        self.bare_answer = bare_answer
         self.concept, self.variation = Table(sizes.concept_sets, width), Table(sizes.concept_sets, width)
-        self.difficulty = Table(sizes.questions, 1, std=0)
+        self.difficulty = Table(sizes.questions, width if vector else 1, std=0)
         self.response = response_table(width)
         self.response_variation = response_table(width) if varied_response else None
 
     def forward(self, steps: Steps) -> Embedded:
-        mu = self.difficulty(steps.question)
-        e = torch.addcmul(self.concept(steps.concept), mu, self.variation(steps.concept))
-        x = e + self.response(steps.correct)
+        mu, z = self.difficulty(steps.question), self.concept(steps.concept)
+        e = torch.addcmul(z, mu, self.variation(steps.concept))
+        x = (z if self.bare_answer else e) + self.response(steps.correct)
         if self.response_variation is not None:
             x = torch.addcmul(x, mu, self.response_variation(steps.correct))
         return Embedded(e, x)

@@ -1,0 +1,102 @@
+"""SAINT+ (Shin et al. 2021)."""
+
+import torch
+from torch import Tensor, nn
+
+from goodfast.data.batch import Steps
+from goodfast.data.history import History
+from goodfast.good.head import MLP, Head
+from goodfast.models.attention import Attention, PreNorm
+from goodfast.models.base import Backbone, Embedded, Sizes
+from goodfast.models.embeddings import Table, response_table
+
+LONGEST_ELAPSED = 300  # seconds
+LONGEST_LAG = 1440  # minutes
+LAG_BUCKETS = 7 + LONGEST_LAG // 10
+
+
+def lag_bucket(seconds: Tensor) -> Tensor:
+    """0 if unknown, then one bucket each from 0, 1, …, 5, 10, 20, …, 1440 minutes."""
+    minutes = (seconds / 60).clamp(0, LONGEST_LAG).long()
+    return (1 + minutes.clamp(max=5) + minutes // 10) * (seconds >= 0)
+
+
+class EncoderAttention(Attention):
+    def forward(self, x: Tensor, history: History, questions: Tensor) -> Tensor:  # type: ignore[override]
+        return self.inclusive(x, questions, questions, history)
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int, heads: int, inner: int, dropout: float, decodes: bool) -> None:
+        super().__init__()
+        self.own = PreNorm(Attention(width, heads, distinct=True), width, dropout)
+        self.across = (
+            PreNorm(EncoderAttention(width, heads, distinct=True), width, dropout) if decodes else None
+        )
+        self.feed_forward = PreNorm(MLP(width, inner, width, dropout=dropout), width, dropout)
+
+    def forward(self, x: Tensor, history: History, questions: Tensor | None = None) -> Tensor:
+        x = self.own(x, history)
+        return self.feed_forward(x if self.across is None else self.across(x, history, questions))
+
+
+class SAINTPlus(Backbone):
+    """SAINT+: a transformer whose encoder reads questions, and whose decoder reads answers and times."""
+
+    def __init__(
+        self,
+        sizes: Sizes,
+        own_head: bool,
+        *,
+        d_model: int = 64,
+        heads: int = 8,
+        blocks: int = 2,
+        d_ff: int = 256,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__(sizes, own_head)
+        self.d_model, self.d_state, self.dropout = d_model, 2 * d_model, dropout
+        # From zero, so that a question seen a few times is its concept, and not noise.
+        self.question = Table(sizes.questions, d_model, std=0)
+        self.concept, self.response = Table(sizes.concept_sets, d_model), response_table(d_model)
+        self.position = Table(sizes.window, d_model, blank_rows=0)
+        self.start = nn.Parameter(torch.randn(d_model))
+        self.elapsed = nn.Parameter(torch.randn(d_model)) if sizes.has_elapsed else None
+        self.lag = Table(LAG_BUCKETS, d_model, std=0) if sizes.has_timestamps else None
+        self.encoder, self.decoder = (
+            nn.ModuleList(Layer(d_model, heads, d_ff, dropout, decodes) for _ in range(blocks))
+            for decodes in (False, True)
+        )
+        self.after_encoder, self.after_decoder = nn.LayerNorm(d_model), nn.LayerNorm(d_model)
+        if own_head:
+            self.head = Head(d_model, dropout, hidden=())
+
+    def embed(self, steps: Steps, history: History) -> Embedded:
+        e = self.question(steps.question) + self.concept(steps.concept)
+        return Embedded(e, e + self.response(steps.correct))
+
+    def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
+        y = self.response(steps.correct)
+        if self.elapsed is not None:
+            y = torch.addcmul(y, (steps.elapsed[:, None] / LONGEST_ELAPSED).clamp(0, 1), self.elapsed)
+        return (y if embedded.keep is None else y * embedded.keep,)
+
+    def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
+        position = self.position(history.position)
+        questions = embedded.question + position
+        for layer in self.encoder:
+            questions = layer(questions, history)
+        questions = self.after_encoder(questions)
+
+        h = torch.where(history.position[:, None] > 0, history.previous(encoded[0]), self.start) + position
+        if self.lag is not None:
+            h = h + self.lag(lag_bucket(steps.lag))
+        for layer in self.decoder:
+            h = layer(h, history, questions)
+        return torch.cat([self.after_decoder(h), embedded.question], 1)
+
+    def logits(self, state: Tensor, steps: Steps) -> Tensor:
+        return self.head(state[:, : self.d_model])
+
+
+BACKBONE = SAINTPlus
