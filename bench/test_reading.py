@@ -51,6 +51,13 @@ def with_a_row_per_concept(frame):
     return pd.concat([answers, repeats]).sample(frac=1, random_state=0)
 
 
+def save(frame, path):
+    if path.suffix != ".jsonl":
+        return write_table(frame, path)
+    for start in range(0, len(frame), 500_000):
+        frame[start : start + 500_000].to_json(path, orient="records", lines=True, mode="a")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 @pytest.mark.parametrize(
     ("name", "change"),
@@ -59,10 +66,11 @@ def with_a_row_per_concept(frame):
         pytest.param("log.csv", with_iso_times, id="csv-iso-times"),
         pytest.param("log.csv", with_a_row_per_concept, id="csv-row-per-concept"),
         pytest.param("log.parquet", pd.DataFrame.copy, id="parquet"),
+        pytest.param("log.jsonl", pd.DataFrame.copy, id="json-lines"),
     ],
 )
 def test_read_file(benchmark, tmp_path, name, change):
-    write_table(change(platform_log(ROWS)), tmp_path / name)
+    save(change(platform_log(ROWS)), tmp_path / name)
     command = [sys.executable, "-c", MEASURE, tmp_path / name]
     rows, cpu_s, peak_gb = benchmark.pedantic(subprocess.check_output, (command,), rounds=1).split()
     (tmp_path / name).unlink()

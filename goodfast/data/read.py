@@ -2,6 +2,7 @@
 
 import lzma
 import os
+import reprlib
 import zipfile
 import zlib
 from pathlib import Path
@@ -41,8 +42,8 @@ def read_log(source: Any, **options: Any) -> Log:
         return build_log(*_table_rows(frame_table(source), chosen))
     if isinstance(source, pa.Table):
         return build_log(*_table_rows(arrow_table(source), chosen))
-    if not isinstance(source, str | os.PathLike):
-        raise ArgumentError(f"A log is a path or a DataFrame, not {type(source).__name__}.")
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise ArgumentError(f"A log is a path or a DataFrame, not {reprlib.repr(source)}.")
     try:
         return build_log(*_path_rows(Path(source).expanduser(), chosen))
     except DataError as error:

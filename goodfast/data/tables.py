@@ -39,14 +39,16 @@ class Table:
 
 
 def header_score(cells: Sequence[Any], known: Set[str]) -> tuple[int, int]:
-    """The header is the first row with the most known names or, if none has any, the most cells."""
+    """How many known names a row has, and how many cells. A single name may be chance, like "correct"."""
     names = [key(cell) for cell in cells[:2000]]
-    return len(known & set(names)), sum(map(bool, names))
+    named = len(known & set(names))
+    return named if named > 1 else 0, sum(map(bool, names))
 
 
 def best_header(rows: Sequence[Sequence[Any]], known: Set[str]) -> int:
+    """The first row with the most known names or, if none has any, the first that is wide enough."""
     scores = [header_score(row, known) for row in rows[:HEADER_ROWS]]
-    return max(range(len(scores)), key=lambda i: (scores[i][0], 0 if scores[i][0] else min(scores[i][1], 3)))
+    return max(range(len(scores)), key=lambda i: (scores[i][0], min(scores[i][1], 3)))
 
 
 def arrow_table(table: pa.Table) -> Table:

@@ -93,9 +93,23 @@ def durations(column: Column, unit: str, decimal: str | None) -> np.ndarray:
     else:
         values, other_text = numbers(column, decimal)
         values = values * MILLISECONDS[unit]
+        if decimal is None and is_text(column.values.type) and np.fmax.reduce(values, initial=0) < 1000:
+            _refuse_grouped(column)
         if other_text.any():
             texts = column.take(np.flatnonzero(other_text)).text().to_pandas()
             values[other_text] = pd.to_timedelta(texts, errors="coerce") / pd.Timedelta(milliseconds=1)
             if (bad := other_text & ~np.isfinite(values)).any():
                 column.refuse(bad, "which is neither a number nor a duration like 0:01:30.")
     return np.where((values >= 0) & (values < 1e30), values, np.nan).astype(np.float32)
+
+
+def _refuse_grouped(column: Column) -> None:
+    """Where no answer took a second, a number like 32.454 probably does not mean what it seems to."""
+    texts = column.text()
+    dotted = mask(pc.match_substring(texts, "."))
+    if dotted.any() and mask(pc.match_substring_regex(texts, r"^[1-9]\d{0,2}\.\d{3}$"))[dotted].all():
+        column.refuse(
+            dotted,
+            "which is very short for milliseconds. If the point groups thousands, use "
+            f"{flag('decimal', ',')}. For seconds, use {flag('elapsed_unit', 's')}.",
+        )

@@ -54,6 +54,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (HEADER.strip(), "no rows"),
         (HEADER + ",,,\n", "no rows"),
         ("who,question_id,correct\na,q,1\n", "'who'.*--columns user_id="),
+        ("who,what,ok\na,q,correct\n", "columns are: 'who', 'what', 'ok'"),
         ("user_id,correct\na,1\n", "question_id.*concept_id"),
         ("user_id,student_id,item,correct\na,b,q,1\n", "'user_id' and 'student_id'.*--columns"),
         ("user_id,item,correct,correct\na,q,1,0\n", "2 columns are called 'correct'"),
@@ -148,7 +149,7 @@ def test_json_keeps_long_ids_lists_and_late_keys(tmp_path):
     lines = "\n".join(map(json.dumps, records))
     assert answers(read_log(save(tmp_path, lines, "a.jsonl"))) == expected
     assert answers(read_log(save(tmp_path, json.dumps(records, indent=2), "a.json"))) == expected
-    with pytest.raises(DataError, match="Line 4 is not valid JSON"):
+    with pytest.raises(DataError, match="at line 4"):
         read_log(save(tmp_path, lines + "\n\n{oops\n", "a.jsonl"))
 
 

@@ -198,6 +198,14 @@ def test_spellings_of_a_duration(columns):
     np.testing.assert_array_equal(in_row_order("elapsed_ms", one_student(**columns)), [1500, np.nan])
 
 
+def test_a_point_that_may_group_thousands_is_asked_about():
+    frame = one_student(duration=["32.454", "12"])
+    with pytest.raises(DataError, match=r"--decimal.*--elapsed-unit"):
+        read_log(frame)
+    assert in_row_order("elapsed_ms", frame, decimal=",") == [32_454, 12]
+    assert in_row_order("elapsed_ms", frame, elapsed_unit="s") == [32_454, 12_000]
+
+
 def test_an_unclear_duration_is_asked_about_or_noted():
     frame = one_student(elapsed_ms=["1,500"])
     with pytest.raises(DataError, match="--decimal"):
