@@ -1,14 +1,78 @@
 """The whole reverse loop as one kernel launch."""
 
+from typing import TYPE_CHECKING
+
+import torch
 from torch import Tensor
 
-from goodfast.good.denoiser import Conditioning, Weights
+from goodfast.good.denoiser import Conditioning, Weights, ddim_step
+from goodfast.good.schedule import ddim_table
+from goodfast.ops.backend import why_not_fused, why_not_kernel
+from goodfast.ops.trial import TOLERANCE, Trial, require_close
+
+if TYPE_CHECKING:
+    from goodfast.kernels.sampler_layout import Layout, Tiling
+
+TRIAL_STEPS = 2
+TRIAL_OVERFLOWS = 3  # queries of the trial whose x is too large for float16
 
 
 def why_not(w: Weights, given: Conditioning) -> str | None:
     """The reason that this sampler cannot serve the call, if there is one."""
-    return "the one-launch kernel is not built"
+    if reason := why_not_fused(given.keys.device):
+        return reason
+    from goodfast.kernels.sampler_layout import why_too_wide
+
+    layout, tiling = _plan(given)
+    # A kernel that needs more shared memory than the card has fails its check too.
+    return why_too_wide(layout) or why_not_kernel(
+        try_sampler, (*w, *_tensors(given)), layout, tiling, warn=True
+    )
 
 
 def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> Tensor:
-    raise NotImplementedError
+    """Run the table's steps from x, for a call that `why_not` accepts. Padding comes back as zeros."""
+    from goodfast.kernels import sampler
+
+    return sampler.sample(*_plan(given), w, _tensors(given), given.spans.start, given.spans.stop, x, table)
+
+
+def _plan(given: Conditioning) -> tuple["Layout", "Tiling"]:
+    from goodfast.kernels.sampler_layout import Layout, choose_tiling
+
+    queries, blocks, _, width = given.modulation.shape
+    layout = Layout(width, *given.keys.shape[2:], blocks)
+    return layout, choose_tiling(layout, queries, given.keys.device)
+
+
+def _tensors(given: Conditioning) -> tuple[Tensor | None, ...]:
+    return given.modulation, given.keys, given.values, *(given.own or (None, None))
+
+
+def try_sampler(trial: Trial, layout: "Layout", tiling: "Tiling") -> None:
+    from goodfast.kernels import sampler
+
+    d, queries, history = layout.width, trial.queries, trial.history
+    drawn = trial.draw(d, d, *[layout.blocks] * 8, d, d, queries, history, history, queries, queries)
+    count = len(Weights._fields)
+    weights, tensors = [t * t.shape[-1] ** -0.5 for t in drawn[:count]], drawn[count:]
+    x = trial.normal(queries, d)
+    x[:TRIAL_OVERFLOWS] = x[:TRIAL_OVERFLOWS].abs() * 1e6
+    table = ddim_table(TRIAL_STEPS, d, torch.device("cpu"), torch.float64)
+
+    spans, device = trial.spans(trial.device), trial.device
+    inputs = [w.to(device) for w in weights], [t if t is None else t.to(device) for t in tensors]
+    got = sampler.sample(
+        layout, tiling, *inputs, spans.start, spans.stop, x.to(device), table.to(device)
+    ).cpu()
+
+    modulation, keys, values, *own = (t.double() for t in tensors if t is not None)
+    given = Conditioning(modulation, keys, values, trial.spans(), (own[0], own[1]) if own else None)
+    want = x.double()
+    for row in table:
+        want = ddim_step(Weights(*(w.double() for w in weights)), given, want, row, "reference")
+    if not own:
+        want[given.spans.stop == given.spans.start] = 0
+    n = TRIAL_OVERFLOWS
+    require_close("the sample", got[n:], want[n:], TOLERANCE[torch.float16])
+    require_close("a sample that overflows float16", got[:n], want[:n], TOLERANCE[torch.bfloat16])

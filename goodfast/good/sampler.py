@@ -70,7 +70,7 @@ def _sample(
 
 
 def _route(w: Weights, given: Conditioning, backend: str, sampler: str) -> str:
-    if backend == "reference":
+    if backend == "reference" or (backend == sampler == "auto" and not given.keys.is_cuda):
         return "loop"
     for name, why_not in (("kernel", one_launch.why_not), ("graph", graph.why_not)):
         if sampler in ("auto", name):

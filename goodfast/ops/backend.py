@@ -1,10 +1,128 @@
-"""Chooses between a kernel and the reference."""
+"""Chooses between a kernel and the reference. Triton is imported only once a kernel is wanted."""
+
+import operator
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 
 import torch
+from torch import Tensor
+
+from goodfast.errors import BackendError, require_choice
 
 BACKENDS = ("auto", "reference", "fused")
+KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+OLDEST_CARD = (8, 0)
+
+Form = tuple[torch.dtype, tuple[int, ...]] | None  # a tensor's dtype, and its shape after the first axis
 
 
+@cache
 def why_not_fused(device: torch.device) -> str | None:
     """The reason that no kernel can run on this device, if there is one."""
-    return "the kernels are not built"
+    if device.type == "cuda":
+        if torch.version.hip:
+            return "the kernels need an NVIDIA GPU"
+        major, minor = torch.cuda.get_device_capability(device)
+        if (major, minor) < OLDEST_CARD:
+            return f"the kernels need compute capability 8.0 or newer, and {device} has {major}.{minor}"
+    try:
+        from goodfast.kernels import toolchain
+    except ImportError as error:
+        return f"the Triton kernels cannot be imported ({error})"
+    if device.type != "cuda" and not (device.type == "cpu" and toolchain.INTERPRETED):
+        return f"the kernels need an NVIDIA GPU, or a CPU and TRITON_INTERPRET=1, and the device is {device}"
+    try:
+        toolchain.start_driver()
+    except Exception as error:  # whatever Triton's build step raises, the reference still works
+        return f"Triton cannot start; it needs a C compiler and Python's headers ({error})"
+    return None
+
+
+def wants_kernel(backend: str, x: Tensor) -> bool:
+    """The cheap half of the choice, which is all that a CPU pays for. `accepts` is the other."""
+    if backend == "auto":
+        return x.is_cuda
+    if backend != "reference":
+        require_choice("backend", backend, BACKENDS)
+    return backend == "fused"
+
+
+def accepts(
+    backend: str,
+    trial: Callable[..., None],
+    tensors: Sequence[Tensor | None],
+    *options: Hashable,
+    unfit: str | None = None,
+) -> bool:
+    """Whether to run the kernel. If it cannot be run, "fused" raises.
+
+    The forms of `tensors` and the `options` name its configuration, which `trial` checks on first use.
+    `unfit` is the operation's own objection to this call, if it has one.
+    """
+    reason = unfit or why_not_kernel(trial, tensors, *options, warn=backend == "auto")
+    if reason and backend == "fused":
+        raise BackendError(f"backend='fused' cannot be used: {reason}.")
+    return not reason
+
+
+def why_not_kernel(
+    trial: Callable[..., None], tensors: Sequence[Tensor | None], *options: Hashable, warn: bool
+) -> str | None:
+    given = [t for t in tensors if t is not None]
+    for t in given:
+        if t.dtype not in KERNEL_DTYPES:
+            return f"the kernels take float32, float16 and bfloat16, not {t.dtype}"
+        if t.device != given[0].device:
+            return f"the tensors are on both {given[0].device} and {t.device}"
+    # operator.index makes torch.compile fix a width that it had taken to be dynamic.
+    forms = [
+        None if t is None else (t.dtype, tuple([operator.index(n) for n in t.shape[1:]])) for t in tensors
+    ]
+    backward = torch.is_grad_enabled() and any(t.requires_grad for t in given)
+    return _obstacle(trial, given[0].device, tuple(forms), options, backward, warn) or None
+
+
+def _obstacle(
+    trial: Callable[..., None],
+    device: torch.device,
+    forms: tuple[Form, ...],
+    options: tuple[Hashable, ...],
+    backward: bool,
+    warn: bool,
+) -> str:
+    if reason := why_not_fused(device):
+        return reason
+    from goodfast.ops import selfcheck
+
+    fault = selfcheck.fault(selfcheck.Configuration(trial, device, forms, options, backward))
+    if fault and warn:
+        warnings.warn(f"Taking a slower path: {fault}.", RuntimeWarning, stacklevel=1)
+    return fault
+
+
+# torch.compiler.assume_constant_result, without its second of imports: the compiler calls the function
+# while it traces, and keeps the answer.
+_obstacle._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def why_not_atomics(*inputs: Tensor) -> str | None:
+    """For operations that add up the gradients of `inputs` in whatever order the programs finish."""
+    trains = torch.is_grad_enabled() and any(t.is_cuda and t.requires_grad for t in inputs)
+    if trains and torch.are_deterministic_algorithms_enabled():
+        return "this backward pass uses atomic additions, and torch is set to deterministic algorithms"
+    return None
+
+
+def describe(device: torch.device) -> dict[str, object]:
+    """What "auto" does on this device and why, after running each operation's self-check."""
+    if device.type != "cuda":
+        return {
+            "backend": "reference",
+            "reason": f"the kernels need an NVIDIA GPU, and the device is {device}",
+        }
+    if reason := why_not_fused(device):
+        return {"backend": "reference", "reason": reason}
+    from goodfast.ops.survey import survey
+
+    return survey(device)

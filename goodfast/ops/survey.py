@@ -1,0 +1,47 @@
+"""Runs every operation's self-check at the default model's sizes, for `goodfast doctor`."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from goodfast.errors import BackendError
+from goodfast.kernels import toolchain
+from goodfast.ops.adaln import adaln
+from goodfast.ops.attention import cross_attention, monotonic_attention
+from goodfast.ops.dense import add_norm, relu_dropout
+from goodfast.ops.temporal_conv import temporal_conv
+from goodfast.reference.spans import Spans
+
+WIDTH, HEADS = 64, 4
+
+
+def survey(device: torch.device) -> dict[str, object]:
+    """`checks` has "passed" or the fault for each operation. One that fails falls back alone."""
+    checks = {}
+    with torch.inference_mode(False), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        for name, call in _calls(device).items():
+            try:
+                call(backend="fused")
+                checks[name] = "passed"
+            except BackendError as error:
+                checks[name] = str(error)
+    failed = [name for name, verdict in checks.items() if verdict != "passed"]
+    reason = f"the reference replaces {', '.join(failed)}" if failed else "every kernel passed its self-check"
+    backend = "reference" if len(failed) == len(checks) else "fused"
+    return {"backend": backend, "reason": reason, **toolchain.summary(device), "checks": checks}
+
+
+def _calls(device: torch.device) -> dict[str, Callable[..., object]]:
+    ones = partial(torch.ones, device=device, dtype=torch.float32, requires_grad=True)
+    x, bias, q = ones(1, WIDTH), ones(WIDTH), ones(1, HEADS, WIDTH // HEADS)
+    zero = torch.zeros(1, dtype=torch.int32, device=device)
+    spans = Spans(zero, zero + 1, zero, 1)
+    return {
+        "adaln": partial(adaln, x, x, x),
+        "temporal_conv": partial(temporal_conv, x, x, ones(WIDTH, 3 * WIDTH), bias, spans),
+        "cross_attention": partial(cross_attention, q, q, q, spans),
+        "monotonic_attention": partial(monotonic_attention, q, q, q, spans, ones(HEADS)),
+        "relu_dropout": partial(relu_dropout, ones(1, 4 * WIDTH), 0.1),
+        "add_norm": partial(add_norm, x, x, bias, bias, 0.1),
+    }

@@ -1,0 +1,87 @@
+"""The small random problem on which a kernel meets the reference."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from goodfast.ops.backend import Form
+from goodfast.reference.spans import Spans
+
+# Several times what rounding gives, and far below what a miscompiled kernel does.
+TOLERANCE = {torch.float32: 2e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
+FAINT = 0.05  # inputs are of order 1, so a smaller result is cancellation and is judged against this
+
+
+class Mismatch(Exception):
+    """A kernel's result is not the reference's."""
+
+
+class Trial:
+    """Inputs of a configuration's forms. They come from a private generator, the same on every device."""
+
+    queries, history = 70, 230
+
+    def __init__(self, device: torch.device, forms: Sequence[Form], backward: bool) -> None:
+        self.device, self.backward = device, backward
+        self.forms: Sequence[Any] = forms
+        self.generator = torch.Generator().manual_seed(0)
+
+    def dtype(self, place: int) -> torch.dtype:
+        return self.forms[place][0]
+
+    def shape(self, place: int) -> tuple[int, ...]:
+        """The shape of an input after its first axis."""
+        return self.forms[place][1]
+
+    def normal(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.randn(shape, generator=self.generator, dtype=torch.float32).to(dtype)
+
+    def draw(self, *lengths: int) -> list[Any]:
+        """A tensor for each form, or None where there is none, with these lengths of the first axis."""
+        pairs = zip(self.forms, lengths, strict=True)
+        return [form and self.normal(length, *form[1], dtype=form[0]) for form, length in pairs]
+
+    def spans(self, device: torch.device | str = "cpu") -> Spans:
+        """The end of a long history, padding, a new student, then queries about the first rows."""
+        stop = torch.cat([torch.arange(170, 201), torch.zeros(4), torch.arange(200, 231), torch.arange(2, 6)])
+        start = torch.tensor([60] * 31 + [0] * 4 + [200] * 31 + [0] * 4)
+        start, stop = start.to(device, torch.int32), stop.to(device, torch.int32)
+        return Spans(start, stop, stop, self.history)
+
+    def compare(
+        self,
+        fused: Callable[..., Tensor],
+        exact: Callable[..., Tensor],
+        inputs: Sequence[Tensor | None],
+        *dtypes: torch.dtype,
+    ) -> None:
+        """Run `fused` on the device and `exact` in float64 on the CPU, with every gradient if asked.
+
+        The tolerance is that of the coarsest of the inputs' dtypes and `dtypes`.
+        """
+        tolerance = max(TOLERANCE[dtype] for dtype in (*dtypes, *(t.dtype for t in inputs if t is not None)))
+        ours = [
+            t if t is None else t.to(self.device, copy=True).requires_grad_(self.backward) for t in inputs
+        ]
+        theirs = [t if t is None else t.double().requires_grad_(self.backward) for t in inputs]
+        got, want = fused(*ours), exact(*theirs)
+        require_close("the output", got, want, tolerance)
+        if self.backward:
+            upstream = self.normal(*want.shape, dtype=got.dtype)
+            got.backward(upstream.to(self.device))
+            want.backward(upstream.double())
+            for place, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+                if a is not None and b is not None and b.grad is not None:
+                    require_close(f"the gradient of input {place}", a.grad, b.grad, tolerance)
+
+
+def require_close(what: str, got: Tensor | None, want: Tensor, tolerance: float) -> None:
+    if got is None:
+        raise Mismatch(f"{what} is missing")
+    want = want.detach()
+    scale = max(float(want.norm()), FAINT * want.numel() ** 0.5)
+    error = float((got.detach().cpu().double() - want).norm()) / scale
+    if not error <= tolerance:
+        raise Mismatch(f"{what} has a relative error of {error:.1e}")

@@ -1,0 +1,131 @@
+"""Compiles kernels for a card that is not there, through the real launchers, and prints JSON lines.
+
+    python tests/kernels/compile_offline.py CAPABILITY [CASE ...]
+
+Triton's interpreter must be off. With no case named, it compiles them all.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from goodfast.kernels import adaln, attention, dense, sampler, temporal_conv, toolchain
+from goodfast.kernels.sampler_layout import Layout, choose_tiling
+
+F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
+
+
+def rows(count, *shape, dtype=F32, skip=0):
+    """With `skip`, a view that starts that many entries into wider rows."""
+    size = torch.Size(shape).numel()
+    return torch.empty(count, skip + size + skip * 3, dtype=dtype)[:, skip : skip + size].unflatten(1, shape)
+
+
+def ranges(count, skip):
+    return [torch.zeros(count + skip, dtype=torch.int32)[skip:] for _ in range(3)]
+
+
+def run_rowwise(width, dtype, n, skip):
+    x, half = rows(n, width, skip=skip), rows(n, width, dtype=dtype, skip=skip)
+    weight, seed = torch.empty(width + skip)[skip:], torch.zeros(1, dtype=torch.int64)
+    adaln.forward(x, half, half, F32)
+    adaln.backward(x, x, half)
+    dense.relu_dropout_backward(half, dense.relu_dropout_forward(half, seed, 0.1), 0.1)
+    dense.add_norm_forward(x, half, weight, weight, seed, 0.1, F32)
+    dense.add_norm_backward(x, x, half, weight, seed, 0.1)
+
+
+def run_conv(width, dtype, n, skip):
+    x, weight, spans = rows(n, width, dtype=dtype, skip=skip), rows(width, 3 * width), ranges(n, skip)[:2]
+    out, inner = temporal_conv.forward(x, x, weight, weight[0, :width], *spans, dtype)
+    temporal_conv.backward(out, inner, x, x, weight, *spans, dtype)
+
+
+def run_attention(k_width, v_width, dtype, extras, n, skip):
+    heads = 1 + n % 4
+    k, v = (rows(n, heads, width, dtype=dtype, skip=skip) for width in (k_width, v_width))
+    decay, slopes = (torch.empty(heads) if name in extras else None for name in ("decay", "slopes"))
+    inputs = k, k, v, *((k, v) if "own" in extras else (None, None)), decay, slopes, *ranges(n, skip)
+    out, norms = attention.forward(*inputs)
+    attention.backward(out, out, norms, *inputs)
+
+
+def run_sampler(width, heads, queries, own, n, skip):
+    layout = Layout(width, heads, -(-width // heads), 4)
+    tiling = choose_tiling(layout, queries, torch.device("cpu"))
+    keys = rows(n, 4, heads, layout.head_width, skip=skip)
+    given = rows(n, 4, 4, width, skip=skip), keys, keys, *[keys if own else None] * 2
+    weights = [torch.empty(1 + skip)[skip:]] * 12
+    x, table = rows(n, width, skip=skip), torch.empty(n, width + 2)
+    sampler.sample(layout, tiling, weights, given, *ranges(n, skip)[:2], x, table)
+
+
+CASES = {
+    "rowwise-64": partial(run_rowwise, 64, BF16),
+    "rowwise-500": partial(run_rowwise, 500, F32),
+    "conv-64": partial(run_conv, 64, BF16),
+    "conv-100": partial(run_conv, 100, F32),
+    "cross-16": partial(run_attention, 16, 16, F16, ()),
+    "cross-128": partial(run_attention, 128, 128, F32, ("own",)),
+    "monotonic-8": partial(run_attention, 8, 8, BF16, ("decay",)),
+    "monotonic-5": partial(run_attention, 5, 20, F32, ("decay", "slopes", "own")),
+    "sampler-64-few": partial(run_sampler, 64, 4, 100, True),
+    "sampler-64-many": partial(run_sampler, 64, 4, 51200, False),
+    "sampler-128-many": partial(run_sampler, 128, 4, 51200, False),
+    "sampler-256-many": partial(run_sampler, 256, 8, 51200, False),
+}
+
+
+class AbsentDriver:
+    def __init__(self, capability):
+        self.get_current_target = lambda: GPUTarget("cuda", capability, 32)
+        self.get_current_device = lambda: 0
+        self.get_current_stream = lambda device: 0
+
+
+def resources(binary):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(binary.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    return {
+        "kernel": binary.name,
+        "target": re.search(r"\.target sm_(\d+)", binary.asm["ptx"])[1],
+        "shared": binary.metadata.shared,
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "wgmma": "wgmma" in binary.asm["ptx"],
+    }
+
+
+def compile_only(capability):
+    """Turns every launch into a compilation. The list that it returns receives the binaries."""
+    binaries, run = [], triton.JITFunction.run
+    triton.runtime.driver.set_active(AbsentDriver(capability))
+    toolchain.card = lambda device: toolchain.Card("absent", capability, 108)
+    triton.JITFunction.run = lambda *args, warmup, **options: binaries.append(
+        run(*args, warmup=True, **options)
+    )
+    return binaries
+
+
+if __name__ == "__main__":
+    binaries = compile_only(int(sys.argv[1]))
+    for name in sys.argv[2:] or CASES:
+        binaries.clear()
+        CASES[name](n=64, skip=0)
+        first = list(binaries)
+        for n, skip in ((1, 0), (67, 3), (35, 8), (32, 16)):
+            CASES[name](n=n, skip=skip)
+        for place, binary in enumerate(first):
+            variants = len({other.hash for other in binaries[place :: len(first)]})
+            print(json.dumps({"case": name, **resources(binary), "variants": variants}), flush=True)

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.kernels.support import nan_buffers, no_self_check, quick_interpreter  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def bare_kernels(nan_buffers, no_self_check, quick_interpreter):  # noqa: F811
+    pass
