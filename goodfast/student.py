@@ -18,9 +18,9 @@ from goodfast.data.events import Candidates, Event
 from goodfast.data.log import Log
 from goodfast.data.write import atomic_output
 from goodfast.errors import ArgumentError, DataError, OutputError
+from goodfast.plain import json_ready
 from goodfast.training.fitted import Fitted
 from goodfast.training.live import Live, predict_together
-from goodfast.training.store import json_ready
 
 STATE_FORMAT = "goodfast student 1"
 
@@ -33,7 +33,6 @@ class Student:
 
     def __init__(self, fitted: Fitted, history: Log | None = None) -> None:
         self._fitted, self._live, self._vocabulary = fitted, Live(fitted.model), fitted.vocabulary
-        self._separator = fitted.reading.get("concept_separator")
         self._lock = threading.Lock()
         self._events: list[Event] = []
         if history is not None:
@@ -54,13 +53,13 @@ class Student:
         self, question: Any, correct: Any, concepts: Any = None, timestamp: Any = None, elapsed_ms: Any = None
     ) -> None:
         """Add the student's next answer. Without `concepts`, a question has those that it had in training."""
-        event = events.event(question, correct, concepts, timestamp, elapsed_ms, self._separator)
+        event = events.event(question, correct, concepts, timestamp, elapsed_ms, self._fitted.reading)
         with self._lock:
             self._events.append(event)
 
     def predict(self, questions: Any, concepts: Any = None, timestamp: Any = None) -> np.ndarray:
         """For each question, the chance of a right answer if it came next."""
-        return self._predict(events.candidates(questions, concepts, timestamp, self._separator))
+        return self._predict(events.candidates(questions, concepts, timestamp, self._fitted.reading))
 
     def recommend(
         self,
@@ -158,7 +157,7 @@ def predict_for_class(
 ) -> np.ndarray:
     if any(student._fitted is not fitted for student in students):
         raise ArgumentError("Every student must come from this tracer, as it is now fitted.")
-    asked = events.candidates(questions, concepts, timestamp, fitted.reading.get("concept_separator"))
+    asked = events.candidates(questions, concepts, timestamp, fitted.reading)
     if not students or not asked.questions:
         return np.empty((len(students), len(asked.questions)))
 

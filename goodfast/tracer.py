@@ -1,6 +1,5 @@
 """`KnowledgeTracer`: train on a log, predict, save and load."""
 
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -11,7 +10,7 @@ import pandas as pd
 
 from goodfast.data.log import Log
 from goodfast.data.read import read_log
-from goodfast.data.summary import reading_notes
+from goodfast.data.summary import log_reading_notes
 from goodfast.data.write import check_output, prediction_table
 from goodfast.errors import ArgumentError, DataError, NotFittedError, require_choice
 from goodfast.student import Student, predict_for_class
@@ -22,7 +21,6 @@ from goodfast.training.fitted import Fitted
 from goodfast.training.hardware import choose_device
 from goodfast.training.settings import Settings
 
-logger = logging.getLogger("goodfast")
 # Reading options that say what the answers mean, and so hold for every log that a model reads.
 _MEANING = ("concept_separator", "timestamps", "merge", "pass_mark")
 
@@ -61,9 +59,7 @@ class KnowledgeTracer(Settings):
             )
             distributed.wait_for_all()  # no process may find the files that another has begun to write
         reading = self.reading_options() | reading
-        answers = read_log(log, **reading)
-        for note in reading_notes(answers):
-            logger.info(note)
+        answers = log_reading_notes(read_log(log, **reading))
         if answers.concept_separator is not None:
             reading["concept_separator"] = answers.concept_separator
         return self._adopt(fit(answers, self, reading, checkpoints))
@@ -73,7 +69,9 @@ class KnowledgeTracer(Settings):
         if not self.__sklearn_is_fitted__():
             return self.fit(log, **reading)
         self.check()
-        return self._adopt(fit_further(self.fitted, self.read(log, **reading), self, epochs))
+        return self._adopt(
+            fit_further(self.fitted, log_reading_notes(self.read(log, **reading)), self, epochs)
+        )
 
     def predict_proba(self, log: Any, **reading: Any) -> np.ndarray:
         """The chance of a right answer for each row of the log, in its order. NaN for a row that was skipped."""
@@ -136,7 +134,9 @@ class KnowledgeTracer(Settings):
         stored = store.read(path)
         tracer = cls(**stored.description["settings"])
         fitted = checkpoint.unpack(stored, backbone)
-        return tracer.set_params(backbone=backbone or tracer.backbone, **params)._adopt(fitted)
+        # `unpack` has checked this name. The one among the settings could name a module to import.
+        backbone = backbone or fitted.model.plan.backbone_name
+        return tracer.set_params(backbone=backbone, **params)._adopt(fitted)
 
     @property
     def fitted(self) -> Fitted:

@@ -39,8 +39,10 @@ def concept_names(cell: Any, separator: str | None) -> ConceptSet:
 
 
 def event(
-    question: Any, correct: Any, concepts: Any, timestamp: Any, elapsed_ms: Any, separator: str | None
+    question: Any, correct: Any, concepts: Any, timestamp: Any, elapsed_ms: Any, reading: dict[str, Any]
 ) -> Event:
+    """One answer, read with the options that the training log was read with."""
+    separator, unit = reading.get("concept_separator"), reading.get("time_unit")
     if _is_many(question):
         raise ArgumentError("question must be one id. Observe answers one at a time.")
     if _is_many(correct) or pd.isna(correct) or correct not in (0, 1):
@@ -50,23 +52,24 @@ def event(
     except (TypeError, ValueError):
         raise ArgumentError(f"elapsed_ms must be a number, not {elapsed_ms!r}.") from None
     return Event(
-        id_text(question), concept_names(concepts, separator), int(correct), time_ms(timestamp), elapsed
+        id_text(question), concept_names(concepts, separator), int(correct), time_ms(timestamp, unit), elapsed
     )
 
 
-def candidates(questions: Any, concepts: Any, timestamp: Any, separator: str | None) -> Candidates:
+def candidates(questions: Any, concepts: Any, timestamp: Any, reading: dict[str, Any]) -> Candidates:
     """`concepts` is one cell for all the questions, or a list with an entry for each."""
+    separator, unit = reading.get("concept_separator"), reading.get("time_unit")
     if not _is_many(questions):
         questions, concepts = [questions], None if concepts is None else [concepts]
     names = [id_text(question) for question in questions]
     if concepts is None:
-        return Candidates(names, None, time_ms(timestamp))
+        return Candidates(names, None, time_ms(timestamp, unit))
     cells = list(concepts) if _is_many(concepts) else [concepts] * len(names)
     if len(cells) != len(names):
         raise ArgumentError(
             f"concepts has {len(cells)} entries for {len(names)} questions: give one for each."
         )
-    return Candidates(names, [concept_names(cell, separator) for cell in cells], time_ms(timestamp))
+    return Candidates(names, [concept_names(cell, separator) for cell in cells], time_ms(timestamp, unit))
 
 
 def events_of(log: Log, vocabulary: Vocabulary) -> list[Event]:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from goodfast.errors import ArgumentError
+
 UNANSWERED = -1
 
 
@@ -51,6 +53,11 @@ class Log:
     @property
     def answered(self) -> np.ndarray:
         return self.correct != UNANSWERED
+
+    def of_student(self, student: str) -> "Log":
+        if student not in self.students:
+            raise ArgumentError(f"The log has no student {student!r}. Its first is {self.students[0]!r}.")
+        return self.select(self.student == self.students.get_loc(student))
 
     def select(self, keep: np.ndarray) -> "Log":
         """The answers where `keep` is true, as a log whose rows are those answers. Id lists stay whole."""

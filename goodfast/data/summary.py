@@ -1,5 +1,6 @@
 """What a log holds, and what reading did to it."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -54,3 +55,11 @@ def reading_notes(log: Log) -> list[str]:
 
 def _rows(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
+
+
+def log_reading_notes(log: Log) -> Log:
+    """Send `reading_notes` to the "goodfast" logger: as warnings if any row was merged or skipped."""
+    level = logging.WARNING if log.merged or log.skipped else logging.INFO
+    for note in reading_notes(log):
+        logging.getLogger("goodfast").log(level, note)
+    return log

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from goodfast.errors import require_choice
-from goodfast.models import backbones, plugins
+from goodfast.models import backbones, custom, plugins
 from goodfast.models.base import Backbone, Plugin
 
 DEFAULT_BACKBONE = "tally"
@@ -27,10 +27,25 @@ def plugin_names() -> list[str]:
 
 def name_of(backbone: Any) -> str:
     """What results and saved models call a backbone."""
-    return DEFAULT_BACKBONE if backbone is None else backbone
+    if not _is_own(backbone):
+        return DEFAULT_BACKBONE if backbone is None else backbone
+    name = backbone.rpartition(":")[2] if isinstance(backbone, str) else custom.user_class(backbone).__name__
+    # Under one of our names, a saved model would be loaded as ours.
+    return f"{name} (yours)" if name in backbone_names() else name
+
+
+def _is_own(backbone: Any) -> bool:
+    return ":" in backbone if isinstance(backbone, str) else backbone is not None
+
+
+def is_ours(kind: type[Backbone]) -> bool:
+    return kind.__module__.startswith(f"{backbones.__name__}.")
 
 
 def backbone_type(backbone: Any) -> type[Backbone]:
+    """From a name, a user's class, or "package.module:Class". That imports, so it must come from no file."""
+    if _is_own(backbone):
+        return custom.adapt(custom.user_class(backbone))
     name = name_of(backbone)
     require_choice("backbone", name, backbone_names())
     return import_module(f"{backbones.__name__}.{name}").BACKBONE
@@ -52,3 +67,15 @@ def settle_options(kind: type, name: str, given: dict[str, Any]) -> dict[str, An
 
 def summary(kind: type) -> str:
     return (inspect.getdoc(kind) or "").partition("\n")[0]
+
+
+def catalogue() -> list[dict[str, Any]]:
+    """Every built-in model and plug-in, with its options' defaults."""
+    kinds: list[tuple[str, str, type]] = [
+        *((n, "backbone" if (b := backbone_type(n)).neural else "baseline", b) for n in backbone_names()),
+        *((name, "plug-in", plugin_type(name)) for name in plugin_names()),
+    ]
+    return [
+        {"name": name, "kind": kind, "summary": summary(model), "options": settle_options(model, name, {})}
+        for name, kind, model in sorted(kinds, key=lambda entry: entry[1])
+    ]

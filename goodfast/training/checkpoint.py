@@ -10,10 +10,11 @@ from goodfast.errors import ModelFileError
 from goodfast.models import registry
 from goodfast.models.base import Sizes
 from goodfast.models.model import Blueprint, Model
+from goodfast.plain import json_ready
 from goodfast.training.fitted import Fitted
 from goodfast.training.ledger import Ledger
 from goodfast.training.settings import Settings
-from goodfast.training.store import Stored, Tensors, json_ready
+from goodfast.training.store import Stored, Tensors
 
 # These say where and how fast a model runs. They belong to the machine, not to the model.
 MACHINE_SETTINGS = ("device", "backend", "sampler", "progress")

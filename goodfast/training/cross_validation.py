@@ -12,6 +12,7 @@ from joblib import Parallel, delayed
 from goodfast.data.log import Log
 from goodfast.data.read import read_log
 from goodfast.data.splits import tested_in_fold, under_protocol
+from goodfast.data.summary import log_reading_notes
 from goodfast.errors import ArgumentError
 from goodfast.training import metrics
 from goodfast.training.evaluate import describe, probabilities
@@ -42,7 +43,7 @@ def run_fold(log: Log, settings: Settings, protocol: str, folds: int, fold: int)
         "fold": fold,
         **metrics.score(probability, torch.from_numpy(test.correct)),
         **describe(fitted, protocol),
-        "validation_auc": fitted.curve[fitted.best_epoch - 1]["validation_auc"] if fitted.curve else None,
+        "validation_auc": fitted.validation_auc,
         "epochs": len(fitted.curve),
         "parameters": sum(p.numel() for p in fitted.model.parameters()),
         "seconds": time.perf_counter() - began,
@@ -82,7 +83,7 @@ def cross_validate(
     chosen = choose_folds(folds, fold)
     if jobs < 1:
         raise ArgumentError(f"jobs must be at least 1, not {jobs}.")
-    answers = under_protocol(read_log(log, **tracer.reading_options() | reading), protocol)
+    answers = under_protocol(log_reading_notes(read_log(log, **tracer.reading_options() | reading)), protocol)
     work = (delayed(_scores)(answers, tracer, protocol, folds, k) for k in chosen)
     each, probability, correct = zip(*Parallel(min(jobs, len(chosen)), max_nbytes=None)(work), strict=True)
     pooled = metrics.score(

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
+from goodfast.training.hardware import choose_device
+
 
 def _joined() -> bool:
     return dist.is_available() and dist.is_initialized()
@@ -34,15 +36,16 @@ def wait_for_all() -> None:
 
 
 @contextmanager
-def torchrun_group(device: torch.device) -> Iterator[None]:
-    """Join the other processes, if torchrun started several."""
+def torchrun_group(device_name: str) -> Iterator[bool]:
+    """Join the other processes, if torchrun started several. Yields whether this is the first."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        yield
+        yield True
         return
+    device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield
+        yield rank() == 0
     finally:
         dist.destroy_process_group()

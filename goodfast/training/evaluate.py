@@ -35,6 +35,11 @@ def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:
     return {**names, "protocol": protocol, "sampling_steps": fitted.model.sampling_steps}
 
 
+def describe_training(fitted: Fitted) -> dict[str, Any]:
+    epochs = {"epochs": len(fitted.curve), "best_epoch": fitted.best_epoch}
+    return {**describe(fitted, "full"), **epochs, "validation_auc": fitted.validation_auc}
+
+
 def evaluate(fitted: Fitted, log: Log, include_trained: bool) -> dict[str, Any]:
     wanted = log.answered if include_trained else untrained(fitted, log)
     left_out = int(log.answered.sum() - wanted.sum())

@@ -23,6 +23,10 @@ class Fitted:
     curve: list[dict[str, Any]]  # one entry an epoch
     best_epoch: int
 
+    @property
+    def validation_auc(self) -> float | None:
+        return self.curve[self.best_epoch - 1]["validation_auc"] if self.best_epoch else None
+
     def encode(self, log: Log) -> Answers:
         self.check_timestamps(log)
         return Answers.of(log, self.vocabulary, self.timestamps_mark_start)

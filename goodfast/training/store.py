@@ -5,7 +5,6 @@ then the old files go; so a crash at any point leaves one whole model.
 """
 
 import json
-import math
 import os
 import re
 import shutil
@@ -19,6 +18,7 @@ from torch import Tensor
 
 from goodfast.data.write import atomic_output
 from goodfast.errors import ModelFileError, OutputError
+from goodfast.plain import json_ready
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -32,16 +32,6 @@ class Stored:
     description: dict[str, Any]
     weights: Tensors
     training: Tensors | None = None  # what resumes the run; a finished model has none
-
-
-def json_ready(value: Any) -> Any:
-    """NumPy scalars as Python's, and NaN, which JSON lacks, as None."""
-    if isinstance(value, dict):
-        return {key: json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [item if type(item) in (str, int) else json_ready(item) for item in value]
-    value = value.item() if hasattr(value, "item") else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _checksum(content: dict[str, Any]) -> str:

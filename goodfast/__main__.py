@@ -1,0 +1,3 @@
+from goodfast.cli import main
+
+main()
