@@ -16,6 +16,11 @@ _HOMES = {
     "simulate": "data.simulate",
     "cross_validate": "training.cross_validation",
     "check_causality": "training.causality",
+    "Recipe": "models.base",
+    "Sequences": "models.sequences",
+    "Sizes": "models.base",
+    "write_report": "report.page",
+    "reproduce": "report.reproduce",
     "GoodfastError": "errors",
 }
 __all__ = sorted(_HOMES)

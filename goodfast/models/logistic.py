@@ -112,7 +112,8 @@ def _flat(tensors: Iterable[Tensor]) -> np.ndarray:
 @torch.no_grad()
 def update(tables: list[Weights], design: sparse.csr_array, correct: np.ndarray, offset: np.ndarray) -> None:
     """Fit the tables, whose weights are the design's columns. What they hold is the prior, so it is kept."""
-    weights, precisions = [t.weight for t in tables], [t.precision for t in tables]
+    weights: list[Tensor] = [table.weight for table in tables]
+    precisions = [table.precision for table in tables]
     fitted = regress(design, correct, offset, _flat(weights), _flat(precisions))
     for tensors, values in zip((weights, precisions), fitted, strict=True):
         parts = torch.from_numpy(values).split([tensor.numel() for tensor in tensors])

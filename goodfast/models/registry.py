@@ -3,10 +3,11 @@
 import inspect
 import pkgutil
 from importlib import import_module
+from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
-from goodfast.errors import require_choice
+from goodfast.errors import ArgumentError, require_choice
 from goodfast.models import backbones, custom, plugins
 from goodfast.models.base import Backbone, Plugin
 
@@ -38,8 +39,8 @@ def _is_own(backbone: Any) -> bool:
     return ":" in backbone if isinstance(backbone, str) else backbone is not None
 
 
-def is_ours(kind: type[Backbone]) -> bool:
-    return kind.__module__.startswith(f"{backbones.__name__}.")
+def is_ours(kind: type) -> bool:
+    return kind.__module__.startswith((f"{backbones.__name__}.", f"{plugins.__name__}."))
 
 
 def backbone_type(backbone: Any) -> type[Backbone]:
@@ -57,12 +58,32 @@ def plugin_type(name: str) -> type[Plugin]:
 
 
 def settle_options(kind: type, name: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Every option with its value. A saved model keeps them all, so a later change of default cannot move it."""
+    """Every option with its value. A saved model keeps them all, so a new default cannot move it."""
     parameters = inspect.signature(kind).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-    for option in given:
+    for option, value in given.items():
         require_choice(f"option of {name}", option, defaults)
+        if is_ours(kind):
+            _check_like(defaults[option], value, f"{name}'s option {option}")
     return defaults | given
+
+
+def _check_like(default: Any, value: Any, what: str) -> None:
+    """An option takes values of its default's kind."""
+    if isinstance(default, bool):
+        fits, kind = isinstance(value, bool), "true or false"
+    elif isinstance(default, int):
+        least = min(default, 1)
+        fits, kind = (
+            isinstance(value, Integral) and int(value) >= least,
+            f"a whole number of at least {least}",
+        )
+    elif isinstance(default, float):
+        fits, kind = isinstance(value, Real) and float(value) >= 0, "a number of at least 0"
+    else:
+        return
+    if not fits:
+        raise ArgumentError(f"{what} must be {kind}, not {value!r}.")
 
 
 def summary(kind: type) -> str:

@@ -18,6 +18,7 @@ from goodfast.errors import ArgumentError, DataError
 from goodfast.models.base import Sizes
 from goodfast.models.model import Model
 from goodfast.training import checkpoint, distributed, store
+from goodfast.training.causality import require_causal
 from goodfast.training.evaluate import untrained
 from goodfast.training.fitted import Fitted
 from goodfast.training.hardware import choose_device
@@ -84,7 +85,9 @@ def prepare(log: Log, settings: Settings, reading: dict[str, Any]) -> tuple[Fitt
         column is not None and not np.isnan(column).all() for column in (train.timestamp, train.elapsed_ms)
     )
     sizes = Sizes(*vocabulary.modelled, settings.window, log.has_questions, *has_times)
-    model = Model(settings.blueprint(sizes)).to(choose_device(settings.device))
+    plan, device = settings.blueprint(sizes), choose_device(settings.device)
+    require_causal(plan, device)
+    model = Model(plan).to(device)
     model.configure(backend=settings.backend, sampler=settings.sampler)
     start = Fitted(model, vocabulary, Ledger().plus(train), log.timestamps_mark_start, reading, [], 0)
     data = _training_data(model, start.encode(train), np.ones(len(train), bool))

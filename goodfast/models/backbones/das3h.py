@@ -1,4 +1,4 @@
-"""DAS3H (Choffin, Popineau, Bourda and Vie 2019), without the student's own term, as in Gervet et al. 2020."""
+"""DAS3H (Choffin, Popineau, Bourda and Vie 2019), with no student term, as in Gervet et al. 2020."""
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ class WindowCounts(ConceptCounts):
             return ever
         carry = {} if carry is None else carry
         clock, end = _clocks(answers, carry)
-        key = answers.student[rows].astype(np.int64) * len(answers.vocabulary.concepts) + concept
+        key = answers.student[rows].astype(np.int64) << 24 | concept  # small enough to be an exact float
         # Complex numbers sort by their real part, then their imaginary one: here by key, then by time.
         done = answers.answered[rows]
         old_events, old_wins = carry.get("recent", (np.empty(0, complex), np.empty(0, np.int8)))

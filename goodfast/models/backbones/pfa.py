@@ -1,4 +1,4 @@
-"""Performance factors analysis (Pavlik, Cen and Koedinger 2009), with the logarithms of Gervet et al. 2020."""
+"""PFA (Pavlik, Cen and Koedinger 2009), with logarithms as in Gervet et al. 2020."""
 
 from goodfast.data.batch import Steps
 from goodfast.models.base import Sizes

@@ -1,0 +1,217 @@
+"""Finds out whether a backbone's state depends on anything that it must not see."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goodfast.data.answers import Answers
+from goodfast.data.batch import Batch
+from goodfast.data.vocabulary import Vocabulary
+from goodfast.errors import LeakError, TrainingError
+from goodfast.models import registry
+from goodfast.models.base import Embedded, Plugin, Sizes
+from goodfast.models.model import Blueprint, Model
+from goodfast.training.hardware import choose_device
+from goodfast.training.predict import predict
+from goodfast.training.settings import Settings
+
+logger = logging.getLogger("goodfast")
+QUESTIONS, CONCEPTS = 40, 7
+STUDENTS = 64  # at least; each is probed at one step
+MOST_STEPS = 128  # of a longer window, the first half of these and an even sample of the rest are probed
+# Changes below these, relative to the state's size, are rounding. Other shapes take other kernels.
+SAME_SHAPE, OTHER_SHAPE = 1e-4, 2e-3
+SHARPENING = 3.0  # weights this much larger saturate softmaxes and gates, where some leaks hide
+
+_passed: list[Blueprint] = []
+
+
+@dataclass(frozen=True)
+class Leak:
+    source: str  # what the state depends on
+    step: int  # the first step at which it was seen to, from 0
+    change: float  # the largest change, relative to the state's size
+
+    def __str__(self) -> str:
+        return f"the state at step {self.step} depends on {self.source} (it moved by {self.change:.2g})"
+
+
+@dataclass(frozen=True)
+class Causality:
+    """True if no leak was found."""
+
+    backbone: str
+    leaks: tuple[Leak, ...]
+
+    def __bool__(self) -> bool:
+        return not self.leaks
+
+    def __str__(self) -> str:
+        if not self.leaks:
+            return f"{self.backbone}: no leak found."
+        return f"{self.backbone} leaks. Counting steps from 0, " + "; ".join(map(str, self.leaks)) + "."
+
+
+def check_causality(backbone: Any, *, window: int = 100, device: str = "auto", **options: Any) -> Causality:
+    """Probe a backbone, given as `KnowledgeTracer` takes it, with random weights. `options` are its own."""
+    settings = Settings(backbone, window=window, backbone_options=options)
+    settings.check()
+    return _check(_alone(settings.blueprint(Sizes(1, 1, 1, window, True, True, True))), choose_device(device))
+
+
+def require_causal(plan: Blueprint, device: torch.device) -> None:
+    """Refuse a backbone of the user's that leaks. Each is probed once in a process."""
+    if registry.is_ours(plan.backbone) or (plan := _alone(plan)) in _passed:
+        return
+    if not (result := _check(plan, device)):
+        raise LeakError(f"{result} Its scores would be too good to be true, so it is not trained.")
+    logger.info(str(result))
+    _passed.append(plan)
+
+
+def _vocabulary() -> Vocabulary:
+    questions = [f"q{q}" for q in range(QUESTIONS)]
+    sets = [tuple(sorted({f"c{q % CONCEPTS}", f"c{q % 3}"})) for q in range(QUESTIONS)]
+    vocabulary, question, concept_set = Vocabulary().encode_names(questions, sets)
+    usual = np.zeros(QUESTIONS + 1, np.int32)
+    usual[question] = concept_set
+    return replace(vocabulary, usual_set=usual).all_modelled()
+
+
+class _Telltale(Plugin):
+    """A gate that gives the answer away, as a learned one may. It must reach later steps only."""
+
+    def gate(self, batch: Batch, embedded: Embedded) -> tuple[Tensor | None, Tensor | float]:
+        return 0.5 + 0.5 * batch.steps.correct[:, None], 0.0
+
+
+def _alone(plan: Blueprint) -> Blueprint:
+    """The backbone with its own head, sized for the probe."""
+    questions, sets, concepts = _vocabulary().modelled
+    sizes = replace(plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
+    return replace(plan, plugin_name="none", plugin=_Telltale, plugin_options={}, members=1, sizes=sizes)
+
+
+class _Probe:
+    """A made-up log in which each student has one step under test, so that a pass tests every step."""
+
+    def __init__(self, window: int) -> None:
+        self.rng, half = np.random.default_rng(0), MOST_STEPS // 2
+        later = np.linspace(min(half, window - 1), window - 1, half).round().astype(int)
+        steps = np.union1d(np.arange(min(window, half)), later)
+        tested = np.resize(steps, max(len(steps), STUDENTS))
+        length = np.minimum(tested + self.rng.integers(2, 12, len(tested)), window)
+        length[::8] = window
+        student = np.repeat(np.arange(len(length), dtype=np.int32), length)
+        self.answers, self.other = self._draw(student), self._draw(student)
+        self.step, self.tested = self.answers.position, tested[student]
+
+    def _draw(self, student: np.ndarray) -> Answers:
+        rng, rows, vocabulary = self.rng, len(student), _vocabulary()
+        question = rng.integers(1, QUESTIONS + 1, rows, dtype=np.int32)
+        timestamp = np.round(10 ** rng.uniform(3, 9, rows)).cumsum()
+        elapsed = np.round(10 ** rng.uniform(3, 5.5, rows)).astype(np.float32)
+        codes = student, question, vocabulary.usual_set[question], rng.integers(2, size=rows, dtype=np.int8)
+        return Answers(vocabulary, *codes, timestamp, elapsed, False)
+
+    def changed(self, rows: np.ndarray, *columns: str) -> Answers:
+        """The log with other values in these rows of these columns."""
+        old, new = self.answers, vars(self.other) | {"correct": 1 - self.answers.correct}
+        assert old.timestamp is not None
+        # Delays add up, so that a student's later answers stay later.
+        delay = np.cumsum(np.diff(new["timestamp"], prepend=0) * rows)
+        new["timestamp"] = old.timestamp + delay - delay[self.step == 0][old.student] + 1e6
+        values: dict[str, Any] = {name: np.where(rows, new[name], getattr(old, name)) for name in columns}
+        return replace(old, **values)
+
+
+class _Trial:
+    """The probe, put to one set of weights."""
+
+    def __init__(self, model: Model, probe: _Probe) -> None:
+        self.model, self.probe = model, probe
+        self.before = self.states(probe.answers)
+        self.finite = bool(np.isfinite(self.before).all())
+
+    def states(self, answers: Answers) -> np.ndarray:
+        def read(batch: Batch) -> Tensor:
+            prediction = self.model.members[0](batch)
+            return torch.cat([prediction.head_input, prediction.logits[:, None]], 1).float()
+
+        return predict(read, self.model.dataset(answers, np.ones(len(answers), bool))).cpu().numpy()
+
+    def _compare(self, source: str, after: np.ndarray, rows: np.ndarray, tolerance: float) -> Iterator[Leak]:
+        before = self.before[rows]
+        # The logit is in other units than the state.
+        parts = [np.s_[:, :-1], np.s_[:, -1:]]
+        moves = [np.abs(after[p] - before[p]).max(1) / (np.abs(self.before[p]).max() + 1e-30) for p in parts]
+        change = np.nan_to_num(np.maximum(*moves), nan=np.inf, posinf=np.inf)
+        if (change > tolerance).any():
+            yield Leak(source, int(self.probe.step[rows][change > tolerance].min()), float(change.max()))
+
+    def _changing(self, source: str, rows: np.ndarray, watched: np.ndarray, *columns: str) -> Iterator[Leak]:
+        after = self.states(self.probe.changed(rows, *columns))
+        return self._compare(source, after[watched], watched, SAME_SHAPE)
+
+    def contents(self) -> list[Leak]:
+        """Leaks that show when values change and shapes do not."""
+        step, tested, odd = self.probe.step, self.probe.tested, self.probe.answers.student % 2 == 1
+        questions, times = ("question", "concept_set"), ("timestamp", "elapsed_ms")
+        # Either of these two would make every later trial fail too, under the wrong name.
+        if leaks := list(self._changing("chance, even in evaluation mode", odd, odd | ~odd)):
+            return leaks
+        if leaks := list(self._changing("other students", odd, ~odd, "correct", *questions, *times)):
+            return leaks
+        return [
+            *self._changing("its own answer", step == tested, step == tested, "correct"),
+            *self._changing("later answers", step > tested, step <= tested, "correct"),
+            *self._changing("its own or later times", step >= tested, step <= tested, *times),
+            *self._changing("later questions", step > tested, step <= tested, *questions),
+        ]
+
+    def shapes(self) -> list[Leak]:
+        """Leaks that show when a student is alone, and so unpadded, or when a history ends sooner."""
+        answers = self.probe.answers
+        lengths = np.bincount(answers.student)
+        students = np.sort(np.argsort(lengths)[[0, len(lengths) // 4, len(lengths) // 2]])
+        after = np.concatenate([self.states(answers[answers.student == s]) for s in students])
+        if leaks := list(self._compare("padding", after, np.isin(answers.student, students), OTHER_SHAPE)):
+            return leaks
+        rows = self.probe.step <= self.probe.tested
+        return list(self._compare("how many steps follow", self.states(answers[rows]), rows, OTHER_SHAPE))
+
+
+def _check(plan: Blueprint, device: torch.device) -> Causality:
+    gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.no_grad():
+        torch.manual_seed(0)
+        probe, model = _Probe(plan.sizes.window), Model(plan).to(device).eval()
+        model.features.learn(probe.answers, np.ones(len(probe.answers), bool))
+        return Causality(plan.backbone_name, tuple(_leaks(model, probe)))
+
+
+def _leaks(model: Model, probe: _Probe) -> list[Leak]:
+    weights = [w for w in model.parameters() if w.is_floating_point() and w.numel()]
+    built = [w.clone() for w in weights]
+    # Noise is added, not multiplied, so that a layer that starts at zero cannot hide what passes through it.
+    noise = [torch.randn_like(w) * (0.7 * w[0].numel() ** -0.5 if w.ndim > 1 else 0.2) for w in weights]
+
+    def trial(scale: float, noisy: bool = True) -> _Trial:
+        for weight, start, shift in zip(weights, built, noise, strict=True):
+            weight.copy_(scale * (start + shift if noisy else start))
+        return _Trial(model, probe)
+
+    # Noise may push a weight that must stay positive below zero.
+    if not (plain := trial(1.0)).finite and not (plain := trial(1.0, noisy=False)).finite:
+        raise TrainingError(
+            f"{model.plan.backbone_name} gives states that are not finite. A softmax over a row in which "
+            "every key is masked, as at the first step of strict attention, is the usual cause."
+        )
+    if leaks := plain.contents() or plain.shapes():
+        return leaks
+    return sharp.contents() if (sharp := trial(SHARPENING)).finite else []
