@@ -73,7 +73,9 @@ def denoise(
 
 def ddim_step(w: Weights, given: Conditioning, x: Tensor, row: Tensor, backend: str) -> Tensor:
     """One reverse step, from one row of `schedule.ddim_table`."""
-    return torch.addcmul(row[-2] * x, row[-1], denoise(w, given, x, row[:-2], backend))
+    dtype = w.in_weight.dtype  # x stays in the table's precision, whatever the weights'
+    clean = denoise(w, given, x.to(dtype), row[:-2].to(dtype), backend)
+    return torch.addcmul(row[-2] * x.to(row.dtype), row[-1], clean)
 
 
 class Denoiser(nn.Module):

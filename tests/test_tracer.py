@@ -1,0 +1,156 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+from goodfast import KnowledgeTracer, cross_validate, read_log, simulate
+from goodfast.errors import ArgumentError, DataError, NotFittedError
+from goodfast.training import cross_validation
+
+LOG = simulate(120, 24)
+QUICK = {"epochs": 2, "members": 1, "d_model": 16, "progress": False}
+FIRST_HALF = LOG.groupby("user_id").cumcount() < LOG.groupby("user_id")["correct"].transform("size") / 2
+
+
+@pytest.fixture(scope="module")
+def tracer():
+    return KnowledgeTracer(**QUICK).fit(LOG[FIRST_HALF])
+
+
+def test_it_follows_scikit_learns_habits(tracer):
+    copy = clone(tracer)
+    assert copy.get_params() == tracer.get_params()
+    assert repr(KnowledgeTracer("akt").set_params(seed=3)) == "KnowledgeTracer(backbone='akt', seed=3)"
+    for use in (copy.predict_proba, copy.evaluate, copy.student, copy.save):
+        with pytest.raises(NotFittedError, match="fit"):
+            use(LOG)
+    with pytest.raises(ArgumentError, match="Did you mean 'epochs'"):
+        copy.set_params(epoch=3)
+    assert (pickle.loads(pickle.dumps(tracer)).predict_proba(LOG) == tracer.predict_proba(LOG)).all()
+
+
+def test_predictions_come_in_the_logs_order_one_for_each_row(tracer):
+    want = tracer.predict_proba(LOG)
+    shuffled = LOG.sample(frac=1, random_state=0)
+    np.testing.assert_allclose(tracer.predict_proba(shuffled), want[shuffled.index], atol=1e-6)
+    messy = pd.concat([LOG[:1].assign(user_id=None), LOG[:1], LOG])
+    np.testing.assert_allclose(tracer.predict_proba(messy), [np.nan, want[0], *want], atol=1e-6)
+
+
+def test_a_question_keeps_its_concepts(tracer):
+    known = LOG[LOG["question_id"].isin(LOG["question_id"][FIRST_HALF])]
+    np.testing.assert_allclose(
+        tracer.predict_proba(known.drop(columns="concept_id")), tracer.predict_proba(known)
+    )
+
+
+def test_evaluate_leaves_out_what_was_trained_on(tracer):
+    trained = tracer.evaluate(LOG[FIRST_HALF])["left_out"]
+    assert 0.85 < trained / FIRST_HALF.sum() < 0.95
+    result = tracer.evaluate(LOG)
+    assert (result["left_out"], result["answers"]) == (trained, len(LOG) - trained)
+    assert (result["backbone"], result["plugin"], result["protocol"]) == ("tally", "none", "full")
+    assert tracer.evaluate(LOG, all=True)["answers"] == len(LOG)
+    # Cutting the histories short leaves them trained on; another school with the same ids is not.
+    assert tracer.evaluate(LOG.groupby("user_id").head(4))["left_out"] == 108 * 4
+    assert tracer.evaluate(simulate(120, 12, seed=1))["left_out"] == 0
+
+
+def test_evaluate_says_when_nothing_is_left_to_score(tracer):
+    log = read_log(LOG[FIRST_HALF])
+    with pytest.raises(DataError, match="--all"):
+        tracer.evaluate(log.select(tracer.fitted.ledger.trained(log)[log.student] > 0))
+
+
+def test_partial_fit_learns_new_ids_and_keeps_what_it_knew():
+    old, fresh = simulate(260, 24).pipe(lambda t: (t[t.index < len(t) * 0.7], t[t.index >= len(t) * 0.7]))
+    other = simulate(160, 24, seed=1)
+    other[["user_id", "question_id", "concept_id"]] = "new " + other[["user_id", "question_id", "concept_id"]]
+    taught, tested = other[: len(other) * 2 // 3], other[len(other) * 2 // 3 :]
+    tracer = KnowledgeTracer(**QUICK | {"epochs": 5}).fit(old)
+    earlier, before = tracer.student(), [tracer.evaluate(log)["auc"] for log in (fresh, tested)]
+    said = earlier.predict(["q1"])
+    after = [tracer.partial_fit(taught).evaluate(log)["auc"] for log in (fresh,)] + [
+        tracer.evaluate(tested)["auc"]
+    ]
+    assert after[0] > before[0] - 0.01 and after[1] > before[1] + 0.02
+    assert "new ratios" in tracer.student().mastery().index
+    assert tracer.evaluate(pd.concat([old, taught]))["left_out"] > 0.85 * (len(old) + len(taught))
+    assert earlier.predict(["q1"]) == said
+
+
+def test_partial_fit_scores_only_the_new_answers(tracer, tmp_path, monkeypatch):
+    from goodfast.training.step import Step
+
+    tracer.save(tmp_path)
+    further, log = KnowledgeTracer.load(tmp_path, progress=False), read_log(LOG[:200])
+    new, scored, backward = further.evaluate(log)["answers"], [], Step._backward
+    monkeypatch.setattr(
+        Step, "_backward", lambda s, b: (scored.append(int((b.share > 0).sum())), backward(s, b))
+    )
+    further.set_params(device="cpu").partial_fit(log, epochs=1).partial_fit(log)
+    assert sum(scored) == new < 200
+
+
+def test_a_model_reads_later_logs_as_it_read_its_own(tmp_path):
+    renamed = LOG.rename(columns={"user_id": "who"})
+    KnowledgeTracer(**QUICK, timestamps="start").fit(renamed, columns={"user_id": "who"}).save(tmp_path)
+    loaded = KnowledgeTracer.load(tmp_path)
+    assert (loaded.predict_proba(renamed) == loaded.predict_proba(LOG)).all()
+    with pytest.raises(DataError, match="display"):
+        loaded.predict_proba(LOG, timestamps="end")
+
+
+def test_sampling_steps_are_chosen_saved_and_can_be_forced(tmp_path):
+    tracer = KnowledgeTracer("qdkt", "good", **QUICK, batch_size=64).fit(LOG[:600])
+    tracer.save(tmp_path)
+    forced = KnowledgeTracer.load(tmp_path, sampling_steps=50)
+    assert KnowledgeTracer.load(tmp_path).sampling_steps_ == tracer.sampling_steps_ < 50
+    assert forced.evaluate(LOG[:50], all=True)["sampling_steps"] == 50
+    assert (forced.predict_proba(LOG[:50]) != tracer.predict_proba(LOG[:50])).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "log", "error", "message"),
+    [
+        ({}, LOG.assign(correct=1), DataError, "Every answer in the log is right"),
+        ({}, LOG.assign(correct=None), DataError, "answer"),
+        ({}, LOG.assign(user_id="one"), DataError, "Too few students"),
+        ({"backbone": "atk"}, LOG, ArgumentError, "Did you mean 'akt'"),
+        ({"backbone": "pfa", "plugin": "good"}, LOG, ArgumentError, "no plug-in"),
+        ({"backbone": "akt", "backbone_options": {"head": 2}}, LOG, ArgumentError, "Did you mean 'heads'"),
+        ({"backbone": "akt", "backbone_options": {"heads": "two"}}, LOG, ArgumentError, "heads"),
+        ({"epochs": 0}, LOG, ArgumentError, "epochs"),
+        ({"window": 7}, LOG, ArgumentError, "even"),
+        ({"sampling_steps": "few"}, LOG, ArgumentError, "sampling_steps"),
+        ({"device": "tpu"}, LOG, ArgumentError, "device"),
+    ],
+)
+def test_what_cannot_work_gets_our_own_error(options, log, error, message):
+    with pytest.raises(error, match=message):
+        KnowledgeTracer(**options).fit(log)
+
+
+def test_cross_validation_tests_every_student_once_and_never_trains_on_them(monkeypatch):
+    folds, run = [], cross_validation.run_fold
+    monkeypatch.setattr(cross_validation, "run_fold", lambda *a: folds.append(run(*a)) or folds[-1])
+    result = cross_validate(KnowledgeTracer(**QUICK), LOG, folds=3)
+    assert result["answers"] == len(LOG)
+    assert result["auc"] == pytest.approx(np.mean([fold.figures["auc"] for fold in folds]))
+    assert not any(fold.fitted.ledger.trained(fold.test).any() for fold in folds)
+
+
+def test_folds_at_once_give_the_same_figures():
+    one, two = (cross_validate(KnowledgeTracer("pfa"), LOG, folds=2, jobs=jobs)["auc"] for jobs in (1, 2))
+    assert one == pytest.approx(two, abs=1e-4)
+
+
+def test_rows_repeated_for_each_concept_do_not_inflate_the_score(real_data):
+    def auc(name, **reading):
+        log = real_data / "logs" / f"{name}.csv.gz"
+        return cross_validate(KnowledgeTracer("best_lr"), log, fold=0, **reading)["auc"]
+
+    merged = auc("assist2009_per_concept_rows")
+    assert merged < 0.79 and auc("assist2009_per_concept_rows", merge=False) > merged + 0.02

@@ -1,0 +1,63 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from goodfast import KnowledgeTracer, simulate
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="gloo is tested on Linux")
+
+GOOD_UNDER_DDP = """
+import torch, torch.distributed as dist, goodfast
+dist.init_process_group("gloo")
+torch.manual_seed(dist.get_rank())
+good = goodfast.GOOD(8, blocks=1)
+wrapped, optimiser = torch.nn.parallel.DistributedDataParallel(good), torch.optim.SGD(good.parameters(), 0.1)
+before = good.denoiser.up_weight.clone()
+for _ in range(4):
+    optimiser.zero_grad()
+    good.loss(wrapped(torch.randn(2, 5, 8), torch.randn(2, 5, 8)), torch.ones(2, 5)).backward()
+    optimiser.step()
+torch.save([before, good.denoiser.up_weight], f"{dist.get_rank()}.pt")
+dist.destroy_process_group()
+"""
+
+
+def torchrun(folder, *arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    done = subprocess.run(
+        [*launcher, *local, *arguments], cwd=folder, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_two_processes_train_as_one_does_and_one_of_them_writes(tmp_path):
+    log = simulate(30, 12)
+    log.to_csv(tmp_path / "log.csv", index=False)
+    options = {
+        "backbone": "qdkt",
+        "d_model": 8,
+        "dropout": 0.0,
+        "epochs": 2,
+        "precision": "float32",
+        "device": "cpu",
+    }
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    done = torchrun(tmp_path, "-m", "goodfast", "train", "log.csv", "--out", "model", "--json", *flags)
+    one, two = KnowledgeTracer(**options, progress=False).fit(log), KnowledgeTracer.load(tmp_path / "model")
+    np.testing.assert_allclose(two.history_["loss"], one.history_["loss"], rtol=1e-5)
+    np.testing.assert_allclose(two.predict_proba(log), one.predict_proba(log), atol=1e-3)
+    assert json.loads(done.stdout)["epochs"] == 2 and done.stderr.count("epoch 1 ") == 1
+    assert len(list((tmp_path / "model").iterdir())) == 2
+
+
+def test_good_trains_in_a_users_distributed_loop(tmp_path):
+    (tmp_path / "loop.py").write_text(GOOD_UNDER_DDP)
+    torchrun(tmp_path, "loop.py")
+    (before, first), (_, second) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    assert torch.equal(first, second) and not torch.equal(first, before)

@@ -1,0 +1,180 @@
+import logging
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+
+from goodfast import KnowledgeTracer, read_log, simulate
+from goodfast.data.batch import Dataset
+from goodfast.errors import TrainingError
+from goodfast.training import graphed, loop, predict, step
+from goodfast.training.fit import make_loop, prepare, seeded
+
+LOG = read_log(simulate(40, 14))
+SMALL = {
+    "backbone": "qdkt",
+    "d_model": 8,
+    "window": 8,
+    "device": "cpu",
+    "precision": "float32",
+    "progress": False,
+}
+
+
+def new_loop(**options):
+    settings = KnowledgeTracer(**SMALL | {"dropout": 0.0} | options)
+    with seeded(0, torch.device("cpu")):
+        start, data, validation = prepare(LOG, settings, {})
+    return make_loop(start.model, data, validation, settings, 6)
+
+
+def assert_same_weights(a, b, atol=2e-5):
+    torch.testing.assert_close(a.state_dict(), b.state_dict(), atol=atol, rtol=0)
+
+
+def test_the_same_seed_gives_the_same_model_and_leaves_the_callers_seed_alone():
+    before = torch.get_rng_state()
+    options = SMALL | {
+        "plugin": "good",
+        "epochs": 1,
+        "sampling_steps": 2,
+        "precision": "auto",
+        "batch_size": 64,
+    }
+    first, again, other = (KnowledgeTracer(**options, seed=s).fit(LOG).predict_proba(LOG) for s in (3, 3, 4))
+    assert (first == again).all() and (first != other).any()
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_a_step_in_pieces_is_the_step_in_one(monkeypatch):
+    whole, cut = new_loop(), new_loop()
+    whole.step(np.arange(30))
+    monkeypatch.setattr(step, "CPU_TOKENS", 20)
+    cut.step(np.arange(30))
+    for a, b in zip(whole.step.model.parameters(), cut.step.model.parameters(), strict=True):
+        torch.testing.assert_close(a.grad, b.grad)
+
+
+def test_the_average_trails_the_weights():
+    s = new_loop().step
+    before = s.model.members[0].backbone.head.layers[0].weight.clone()
+    s(np.arange(10))
+    after, average = (m.members[0].backbone.head.layers[0].weight for m in (s.model, s.averaged))
+    assert not torch.equal(before, after)
+    torch.testing.assert_close(average, 0.9 * before + 0.1 * after)
+
+
+def test_training_stops_after_its_patience_and_keeps_the_best_epoch():
+    run = new_loop(patience=2, learning_rate=0.03)
+    scores = [figures["validation_auc"] for figures in run.run(50)]
+    assert run.best_epoch == np.argmax(scores) + 1 == len(scores) - 2
+    assert run.validation.measure(run.best)[0] == max(scores)
+
+
+@pytest.mark.parametrize("spoiled_after", [0, 2])
+def test_a_nan_loss_stops_training_with_the_best_model_kept(spoiled_after, caplog):
+    run = new_loop()
+    epochs = run.run(10)
+    for _ in range(spoiled_after):
+        next(epochs)
+    run.step.model.members[0].backbone.head.layers[0].weight.data.fill_(torch.nan)
+    with nullcontext() if spoiled_after else pytest.raises(TrainingError, match="NaN"):
+        assert list(epochs) == []
+        assert "NaN in epoch 3" in caplog.text and np.isfinite(run.validation.measure(run.best)).all()
+
+
+@pytest.mark.parametrize(("enough_from", "want"), [(1, 1), (4, 5), (50, 50)])
+def test_auto_takes_the_fewest_sampling_steps_within_the_allowance(monkeypatch, enough_from, want):
+    run = new_loop(plugin="good")
+
+    def measure(self, model):
+        return 0.8 - (
+            0 if model.sampling_steps == 50 else 0.0004 if model.sampling_steps >= enough_from else 0.0006
+        ), 0.5
+
+    monkeypatch.setattr(loop.Validation, "measure", measure)
+    assert run.validation.fewest_sampling_steps(run.best) == want
+
+
+def test_prediction_halves_its_batch_when_memory_runs_out():
+    run = new_loop()
+    want, sizes = predict.predict(run.best.probability, run.step.data), []
+
+    def cramped(batch):
+        sizes.append(batch.history.tokens)
+        if sizes[-1] > 100:
+            raise torch.OutOfMemoryError
+        return run.best.probability(batch)
+
+    torch.testing.assert_close(predict.predict(cramped, run.step.data), want)
+    assert sizes[0] > 100
+
+
+@pytest.fixture
+def pretend_graphs(monkeypatch):
+    """A "graph" that runs the recorded function again, on the buffers that it was recorded with."""
+    captures = []
+    monkeypatch.setattr(loop, "why_not_graphed", lambda device: None)
+    monkeypatch.setattr(graphed, "no_waiting", lambda device: nullcontext())
+    monkeypatch.setattr(graphed, "capture", lambda body, device: captures.append(body) or body)
+    return captures
+
+
+def test_graphed_epochs_train_as_eager_ones_do_from_one_capture(request):
+    eager = new_loop()
+    losses = [eager.train_epoch(epoch, 2) for epoch in (1, 2)]
+    captures = request.getfixturevalue("pretend_graphs")
+    replayed = new_loop()
+    assert [replayed.train_epoch(epoch, 2) for epoch in (1, 2)] == pytest.approx(losses, rel=1e-5)
+    assert len(captures) == 1
+    assert_same_weights(eager.step.averaged, replayed.step.averaged)
+
+
+def test_a_step_past_the_capacity_is_captured_again_and_loses_no_answer(pretend_graphs, monkeypatch):
+    monkeypatch.setattr(graphed, "GRAIN", 1)
+    eager, replayed = new_loop().step, new_loop().step
+    steps, by_length = graphed.GraphedSteps(replayed, 5), np.argsort(eager.data.windows.length)
+    for windows in (by_length[:5], by_length[-5:]):
+        steps([windows] * 3)
+        for _ in range(3):
+            eager(windows)
+    assert len(pretend_graphs) == 2
+    assert_same_weights(eager.averaged, replayed.averaged)
+
+
+@pytest.mark.parametrize("failing", ["no_waiting", "capture"])
+def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_why(request, monkeypatch, caplog, failing):
+    want = new_loop().train_epoch(1, 1)
+    request.getfixturevalue("pretend_graphs")
+
+    def refuse(*arguments):
+        raise RuntimeError("called a synchronizing CUDA operation")
+
+    monkeypatch.setattr(graphed, failing, refuse)
+    with caplog.at_level(logging.WARNING):
+        assert new_loop().train_epoch(1, 1) == pytest.approx(want, rel=1e-5)
+    assert caplog.text.count("synchronizing") == 1
+
+
+def test_many_unanswered_rows_are_split_across_batches():
+    table = simulate(3, 14).astype({"correct": float})
+    table.loc[table.index % 4 > 0, "correct"] = np.nan
+    tracer = KnowledgeTracer(**SMALL, epochs=1).fit(LOG)
+    answers = tracer.fitted.encode(read_log(table))
+    data = Dataset(answers, tracer.fitted.model.columns(answers), np.ones(len(table), bool), 8)
+    got = torch.full((len(table),), torch.nan)
+    for batch, rows in predict.batches(data, 3):
+        assert got[rows].isnan().all()
+        got[rows] = tracer.fitted.model.probability(batch)
+    np.testing.assert_allclose(got, tracer.predict_proba(table), atol=1e-6)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_a_gpu_the_step_is_captured_and_both_backends_agree(caplog):
+    tracer = KnowledgeTracer("akt", "good", epochs=3, progress=False).fit(LOG)
+    assert "eagerly" not in caplog.text
+    fused = tracer.set_params(backend="fused").predict_proba(LOG)
+    np.testing.assert_allclose(
+        tracer.set_params(device="cpu", backend="reference").predict_proba(LOG), fused, atol=1e-3
+    )
