@@ -1,5 +1,7 @@
 """Attention layers that several backbones share."""
 
+from typing import Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -55,6 +57,12 @@ class Attention(nn.Module):
         (q, k), v = self.project(x, keys), self.split(self.value(values))
         history_k, history_v = history.rows(self, k, v)
         return self.join(self.attend(q, history_k, history_v, *history.inclusive(k, v)))
+
+    def match_at_first(self) -> Self:
+        """Start distinct queries as a copy of the keys, so that like inputs meet from the first step."""
+        assert self.query is not None
+        self.query.load_state_dict(self.key.state_dict())
+        return self
 
     def project(self, x: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         k = self.split(self.key(keys))

@@ -20,7 +20,7 @@ class Table(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         # The gradient of index_select is one scatter-add, where nn.Embedding's sorts the codes first.
-        return self.weight.index_select(0, codes.flatten()).view(*codes.shape, -1)
+        return self.weight.index_select(0, codes.flatten()).unflatten(0, codes.shape)
 
 
 def response_table(width: int) -> Table:

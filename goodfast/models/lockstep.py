@@ -31,6 +31,10 @@ class Lockstep:
         own_step = torch.arange(n, device=window.device) - history.first[window]
         self._slots = (starts[own_step * history.real[:n]] + self._rank[window]) * history.real[:n]
 
+    def __len__(self) -> int:
+        """The rows of all steps together."""
+        return len(self._tokens)
+
     def split(self, *columns: Tensor) -> list[tuple[Tensor, ...]]:
         """For each step, its rows of these [answered, ...] tensors."""
         if not self._sizes:

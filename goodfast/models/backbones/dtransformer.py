@@ -35,7 +35,7 @@ class Decaying(MonotonicAttention):
 def _one_head(tiles: Tiles, scores: Tensor, v: Tensor, decay: Tensor) -> Tensor:
     """scores [tiles, k, prototypes] and v [tiles, k, width] -> [tiles, q, prototypes * width]."""
     alpha = monotonic_weights(scores.mT.contiguous()[:, :, None], tiles, decay[None])
-    gain = alpha.amax(-1, keepdim=True).clamp(min=1 / LARGEST_GAIN).reciprocal()
+    gain = alpha.max(-1, keepdim=True).values.clamp(min=1 / LARGEST_GAIN).reciprocal()
     found = (alpha.flatten(1, 2) @ v).unflatten(1, alpha.shape[1:3]) * gain
     return found.transpose(1, 2).flatten(2)
 

@@ -48,9 +48,9 @@ class LPKT(Backbone):
         super().__init__(sizes, own_head)
         if sizes.concepts - 1 > most_concepts:
             raise DataError(
-                f"lpkt updates every concept at every answer, and this log has {sizes.concepts - 1:,} concepts "
-                f"(questions stand for them if it names none). Choose another backbone, or raise the option "
-                f"most_concepts from {most_concepts:,} if you have the time and memory."
+                f"lpkt updates every concept at every answer, and this log has {sizes.concepts - 1:,} "
+                "(questions stand for concepts if it names none). Choose another backbone, or raise the "
+                f"option most_concepts from {most_concepts:,} if you have the time and memory."
             )
         d = self.d_model = d_model
         self.d_state, self.dropout = 2 * d, dropout
@@ -93,7 +93,7 @@ class LPKT(Backbone):
         state = self.first_state.expand(len(history.first), -1, -1)
         state = state if history.past is None else history.past[self][0]
 
-        large = n * self.first_state.numel() > KEPT_NUMBERS
+        large = len(order) * self.first_state.numel() > KEPT_NUMBERS
         advance = partial(recomputed, self._advance) if large else self._advance
         stride = 1 if history.has_queries else math.isqrt(history.depth)
         answered, asked = [], learned.new_empty(len(steps) - n, self.d_model)

@@ -30,9 +30,9 @@ class Layer(nn.Module):
     def __init__(self, width: int, heads: int, inner: int, dropout: float, decodes: bool) -> None:
         super().__init__()
         self.own = PreNorm(Attention(width, heads, distinct=True), width, dropout)
-        self.across = (
-            PreNorm(EncoderAttention(width, heads, distinct=True), width, dropout) if decodes else None
-        )
+        # The coming question reaches the decoder only here, and shared positions lead the way to it.
+        across = EncoderAttention(width, heads, distinct=True).match_at_first() if decodes else None
+        self.across = None if across is None else PreNorm(across, width, dropout)
         self.feed_forward = PreNorm(MLP(width, inner, width, dropout=dropout), width, dropout)
 
     def forward(self, x: Tensor, history: History, questions: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """TBKT (Wei, Hu and Ni): a prior-data fitted network whose tasks are students."""
 
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -19,15 +20,12 @@ class Layer(nn.Module):
 
     def __init__(self, width: int, heads: int, inner: int, dropout: float) -> None:
         super().__init__()
-        attention = Attention(width, heads, distinct=True, recency=True)
+        attention = Attention(width, heads, distinct=True, recency=True).match_at_first()
         feed_forward = GeluMLP(width, inner, width, dropout=dropout)
         self.attention = PreNorm(attention, width, dropout)
         self.feed_forward = PreNorm(feed_forward, width, dropout)
         for weight in (*attention.mix.parameters(), *feed_forward.layers[-1].parameters()):
             nn.init.zeros_(weight)
-        # A query then matches answers on its own concept from the first step.
-        assert attention.query is not None
-        attention.query.load_state_dict(attention.key.state_dict())
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         attention, x = self._attention, self.attention.norm(x)
@@ -70,7 +68,9 @@ class TBKT(Backbone):
         self.forecast_share, self.hidden_share = forecast_share, hidden_share
         self.embedding = Rasch(sizes, d_model, varied_response=False, vector=True)
         self.masked = nn.Parameter(torch.randn(d_model))
-        self.layers = nn.ModuleList(Layer(d_model, heads, d_ff, dropout) for _ in range(blocks))
+        self.layers = cast(
+            list[Layer], nn.ModuleList(Layer(d_model, heads, d_ff, dropout) for _ in range(blocks))
+        )
         self.norm = nn.LayerNorm(d_model)
         if own_head:
             self.head = GeluMLP(d_model, 256, 1, dropout=dropout)
