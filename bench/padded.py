@@ -27,15 +27,15 @@ def cross_attention(q, k, v):
     return seen.transpose(1, 2)
 
 
-def monotonic_attention(q, k, v, decay):
-    """SDPA cannot express it: the weights pass through two softmaxes."""
+def monotonic_attention(q, k, v, decay, gap=0):
+    """SDPA cannot express it: the weights pass through two softmaxes. Query i is `gap` steps after key i."""
     place = torch.arange(q.shape[1], device=q.device)
     behind = place[:, None] - place
     scores = torch.einsum("bqhe,bkhe->bhqk", q, k) / math.sqrt(q.shape[-1])
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     pi = scores.detach().masked_fill(behind < 0, -math.inf).softmax(-1)
     more_recent = F.pad(pi.flip(-1).cumsum(-1), (1, -1)).flip(-1)
-    distance = (more_recent * behind.clamp(min=0)).sqrt()
+    distance = (more_recent * (behind + gap).clamp(min=0)).sqrt()
     fade = torch.exp(-decay[:, None, None] * distance).clamp(min=DECAY_FLOOR)
     weights = (scores * fade).masked_fill(behind < 0, -math.inf).softmax(-1)
     return torch.einsum("bhqk,bkhe->bqhe", weights.to(v.dtype), v)
@@ -55,16 +55,21 @@ def condition(model, state):
     return blocks
 
 
-def step(w, blocks, x, row):
-    """One DDIM step. x stays in its own precision; the denoiser runs in that of the weights."""
+def denoise(w, blocks, x, time):
+    """x stays in its own precision; the denoiser runs in that of the weights."""
     dtype = w.in_weight.dtype
-    y = F.linear(gelu(x.to(dtype)), w.in_weight, w.in_bias) + row[:-2].to(dtype)
+    y = F.linear(gelu(x.to(dtype)), w.in_weight, w.in_bias) + time.to(dtype)
     for n, (gamma_a, beta_a, gamma_m, beta_m, k, v) in enumerate(blocks):
         q = F.linear(adaln(y, gamma_a, beta_a), w.query_weight[n], w.query_bias[n])
         y = y + F.linear(cross_attention(q.view_as(k), k, v).flatten(2), w.mix_weight[n], w.mix_bias[n])
         inner = gelu(F.linear(adaln(y, gamma_m, beta_m), w.up_weight[n], w.up_bias[n]))
         y = y + F.linear(inner, w.down_weight[n], w.down_bias[n])
-    return row[-2] * x + row[-1] * F.linear(gelu(y), w.out_weight, w.out_bias).to(x.dtype)
+    return F.linear(gelu(y), w.out_weight, w.out_bias).to(x.dtype)
+
+
+def step(w, blocks, x, row):
+    """One DDIM step."""
+    return row[-2] * x + row[-1] * denoise(w, blocks, x, row[:-2])
 
 
 def sample(model, state, rows, condition=condition, step=step):
