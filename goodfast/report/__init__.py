@@ -1,0 +1,1 @@
+"""Plots, the HTML report and the reproduction of the papers."""

@@ -1,0 +1,100 @@
+"""The report's plots, as matplotlib Figures.
+
+findings = goodfast.report.findings.examine(tracer, log)
+calibration(findings).savefig("calibration.png")
+"""
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from goodfast.errors import ArgumentError
+from goodfast.report.findings import Findings, Mastery
+from goodfast.report.style import BLUE, GREY, MASTERY_COLOURS, ORANGE, literal, panels, title
+
+
+def training_curves(findings: Findings) -> Figure:
+    if findings.curve.empty:
+        raise ArgumentError(
+            f"{findings.model['backbone']} is fitted in one go, so it has no training curves."
+        )
+    curve = findings.curve.astype(float)
+    figure, (loss, auc) = panels(2, (5.0, 2.7))
+    marker = "o" if len(curve) < 30 else None
+    loss.plot(curve.epoch, curve.loss, color=GREY, marker=marker, ms=3, label="training, with penalties")
+    loss.plot(curve.epoch, curve.validation_loss, color=BLUE, marker=marker, ms=3, label="held-out students")
+    auc.plot(curve.epoch, curve.validation_auc, color=BLUE, marker=marker, ms=3)
+    for ax, name in ((loss, "Loss"), (auc, "AUC on held-out students")):
+        ax.axvline(findings.best_epoch, color=ORANGE, linestyle=":", label="epoch kept")
+        ax.set(xlabel="Epoch", ylabel=name)
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    loss.legend(frameon=False, fontsize=9)
+    return figure
+
+
+def calibration(findings: Findings) -> Figure:
+    bins = findings.calibration
+    figure, (ax,) = panels()
+    ax.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1, label="perfect")
+    ax.plot(bins.predicted, bins.observed, "o-", color=BLUE, clip_on=False, label="model")
+    ax.set(
+        xlim=(0, 1),
+        ylim=(0, 1),
+        xlabel="Predicted chance of a right answer",
+        ylabel="Answers that were right",
+    )
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False, fontsize=9, loc="upper left")
+    return figure
+
+
+def accuracy_by_history(findings: Findings) -> Figure:
+    table = findings.by_history
+    figure, (ax,) = panels()
+    places = range(len(table))
+    ax.plot(places, table.model, "o-", color=BLUE, label="model", zorder=3)
+    ax.plot(places, table.baseline, "o-", color=GREY, label="baseline")
+    labels = [f"{span}\n({answers:,})" for span, answers in table.answers.items()]
+    ax.set_xticks(places, labels, fontsize=8 if len(table) < 8 else 6)
+    ax.set(xlabel="Student's earlier answers (answers scored)", ylabel="Accuracy")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False, fontsize=9)
+    return figure
+
+
+def _rates(table: pd.DataFrame) -> Figure:
+    figure, (ax,) = panels(size=(6.0, 1.0 + 0.28 * len(table)))
+    names, options = literal(table.index)
+    ax.barh(range(len(table)), table.correct_rate, color=BLUE)
+    ax.set_yticks(range(len(table)), names, **options)
+    ax.set(xlim=(0, 1), xlabel="Answers that were right")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.invert_yaxis()
+    ax.grid(False)
+    return figure
+
+
+def hardest_concepts(findings: Findings) -> Figure:
+    return _rates(findings.hardest_concepts)
+
+
+def hardest_questions(findings: Findings) -> Figure:
+    return _rates(findings.hardest_questions)
+
+
+def mastery_heat_map(mastery: Mastery) -> Figure:
+    """For one of `findings.mastery`."""
+    table = mastery.table
+    if table.empty:
+        raise ArgumentError(f"Student {mastery.student!r} has practised no concept that the model knows.")
+    figure, (ax,) = panels(size=(8.0, 1.4 + 0.28 * len(table)))
+    cells = ax.imshow(table.to_numpy(), MASTERY_COLOURS, vmin=0, vmax=1, aspect="auto")
+    names, options = literal(table.index)
+    ax.set_yticks(range(len(table)), names, **options)
+    ax.set_xticks(range(table.shape[1]), [str(count) for count in table.columns])
+    ax.set_xlabel("Answers given")
+    ax.grid(False)
+    title(ax, mastery.student)
+    figure.colorbar(cells, ax=ax, format=PercentFormatter(1), label="Chance of a right answer")
+    return figure
