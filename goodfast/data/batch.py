@@ -117,11 +117,11 @@ class Dataset:
         rows = self._answered[self._first[window] + position].long()
         return history, rows, history.real & (position >= self._fresh[window])
 
-    def assemble_exactly(self, windows: np.ndarray) -> tuple[History, Tensor, Tensor]:
-        """`assemble` with no room to spare. The last tensor lists the scored tokens."""
+    def assemble_exactly(self, windows: np.ndarray, grain: int = 1) -> tuple[History, Tensor, Tensor]:
+        """`assemble` with the least capacity that is a multiple of `grain`. The last tensor lists the scored tokens."""
         length, scored = self.windows.length[windows], self.windows.scored[windows]
         history, rows, _ = self.assemble(
-            self.place(windows), max(int(length.sum()), 1), max(int(length.max()), 1)
+            self.place(windows), -(-max(int(length.sum()), 1) // grain) * grain, max(int(length.max()), 1)
         )
         skipped = np.cumsum(length - scored)
         return history, rows, self.place(np.arange(scored.sum()) + np.repeat(skipped, scored))

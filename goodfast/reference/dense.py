@@ -57,7 +57,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 
 def relu_dropout(x: Tensor, rate: float) -> Tensor:
     """The middle of a feed-forward layer."""
-    return dropout(F.relu(x), rate)
+    return dropout(x, rate).relu_() if rate else F.relu(x)
 
 
 def add_norm(x: Tensor, branch: Tensor, weight: Tensor, bias: Tensor, rate: float) -> Tensor:

@@ -17,6 +17,7 @@ from goodfast.training.hardware import training_precision
 
 CLIP_NORM = 1.0
 CPU_TOKENS = 3072  # a step runs as pieces of this size, whose activations stay in the cache
+GRAIN = 128  # few distinct sizes let the matrix library reuse its kernels, and the allocator its blocks
 
 
 class Step:
@@ -61,9 +62,17 @@ class Step:
         each = processes / sizes.scored[windows].sum() if len(mine) else 0.0
         tokens = CPU_TOKENS if self.data.device.type == "cpu" else len(windows) * self.data.window
         for piece in in_pieces(mine if len(mine) else windows[:1], sizes.length, tokens):
-            history, rows, scored = self.data.assemble_exactly(piece)
+            history, rows, scored = self.data.assemble_exactly(piece, GRAIN)
             share = torch.zeros(len(rows), device=rows.device).index_fill_(0, scored, each)
-            yield Batch(self.data.columns[rows], history, None if len(scored) == len(rows) else scored, share)
+            # Any unscored token can fill up the wanted ones, since its share is 0.
+            wanted = (
+                (share == 0)
+                .to(torch.uint8)
+                .argsort(stable=True)[: -(-len(scored) // GRAIN) * GRAIN]
+                .sort()
+                .values
+            )
+            yield Batch(self.data.columns[rows], history, None if len(wanted) == len(rows) else wanted, share)
 
     def _backward(self, batch: Batch) -> None:
         with training_precision(self.data.device, self.precision):
