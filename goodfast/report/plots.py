@@ -28,7 +28,7 @@ def training_curves(findings: Findings) -> Figure:
         ax.axvline(findings.best_epoch, color=ORANGE, linestyle=":", label="epoch kept")
         ax.set(xlabel="Epoch", ylabel=name)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    loss.legend(frameon=False, fontsize=9)
+    figure.legend(handles=loss.get_lines(), frameon=False, fontsize=9, ncols=3, loc="outside upper center")
     return figure
 
 

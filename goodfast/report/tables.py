@@ -55,7 +55,9 @@ def row_of(log: str, variant: Variant, outcomes: list[Outcome], plain: list[Outc
 
 def _text(name: str) -> str:
     """A name that Markdown shows as it is: no markup, link, tag or formula, and on one line."""
-    escaped = re.sub(r"[\\`*\[\]|~$#!:@.]|(?<![^\W_])_|_(?![^\W_])", lambda m: "\\" + m[0], name)
+    escaped = re.sub(
+        r"[\\`*\[\]|~$#!@]|:(?! )|(?i:(?<=www))\.|(?<![^\W_])_|_(?![^\W_])", lambda m: "\\" + m[0], name
+    )
     return " ".join(escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").split())
 
 
@@ -90,7 +92,7 @@ def markdown(results: dict[str, Any]) -> str:
     spread = " Each figure is the mean ± the standard deviation over folds." if len(ran) > 1 else ""
     blocks = [
         "# The papers' experiments",
-        f"{which}, split by student, with seed {results['seed']} and at most {results['epochs']} epochs. "
+        f"{which}, split by student, with seed {results['seed']} and an epoch limit of {results['epochs']}. "
         f"GOOD samples {results['sampling_steps']} steps. Run on: {', '.join(results['devices'])}.{spread}",
         "A gain is over the same backbone with no plug-in, on the same folds. Its interval comes from "
         f"{RESAMPLES:,} paired resamples of the test students, and leaves out the training seed's effect.",

@@ -74,11 +74,11 @@ def unpack(stored: Stored, backbone: Any = None) -> Fitted:
         model["members"],
         Sizes(**model["sizes"]),
     )
-    with torch.random.fork_rng(devices=[]):
-        network = Model(plan).eval().requires_grad_(False).configure(sampling_steps=model["sampling_steps"])
     try:
-        network.load_state_dict(model_weights(stored))
-    except RuntimeError as error:
+        with torch.random.fork_rng(devices=[]):
+            network = Model(plan).eval().requires_grad_(False)
+        network.configure(sampling_steps=model["sampling_steps"]).load_state_dict(model_weights(stored))
+    except (RuntimeError, TypeError) as error:  # the weights' shapes, or the options' names
         raise ModelFileError(
             f"The saved weights do not fit the backbone {model['backbone']}: {error}"
         ) from error

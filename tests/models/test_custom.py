@@ -151,6 +151,16 @@ def test_a_backbone_subclass_is_taken_as_it_is():
     np.testing.assert_array_equal(*(tracer_of(b).fit(LOG).predict_proba(LOG) for b in (Mine, "qdkt")))
 
 
+def test_loading_with_a_class_of_other_options_is_refused(tmp_path):
+    class Bare(QDKT):
+        def __init__(self, sizes, own_head):
+            super().__init__(sizes, own_head)
+
+    tracer_of("qdkt").fit(LOG).save(tmp_path)
+    with pytest.raises(ModelFileError, match="do not fit"):
+        KnowledgeTracer.load(tmp_path, backbone=Bare)
+
+
 def test_a_class_cannot_take_one_of_our_names():
     assert registry.name_of(type("akt", (Gru,), {})) not in registry.backbone_names()
 
