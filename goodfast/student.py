@@ -89,7 +89,7 @@ class Student:
         return pd.DataFrame(columns | {"seen": [question in seen for question in chosen]})
 
     def mastery(self, concepts: Any = None) -> pd.Series:
-        """For each concept, or each of `concepts`, the mean chance of success on a fixed sample of its questions."""
+        """For each concept, the mean chance of success on a fixed sample of its questions."""
         probe = mastery_probe(self._fitted.vocabulary, concepts)
         return probe.means(self._predict(probe.asked))
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -16,9 +17,10 @@ from goodfast.errors import ArgumentError, DataError, NotFittedError, require_ch
 from goodfast.student import Student, predict_for_class
 from goodfast.training import checkpoint, distributed, store
 from goodfast.training.evaluate import evaluate, probabilities
-from goodfast.training.fit import Checkpoints, fit, fit_further
+from goodfast.training.fit import fit, fit_further
 from goodfast.training.fitted import Fitted
 from goodfast.training.hardware import choose_device
+from goodfast.training.resume import SavedRun
 from goodfast.training.settings import Settings
 
 # Reading options that say what the answers mean, and so hold for every log that a model reads.
@@ -50,19 +52,15 @@ class KnowledgeTracer(Settings):
             raise ArgumentError("fit takes no y: the answers are the log's column `correct`.")
         if resume and out is None:
             raise ArgumentError("resume needs out, the folder of the run to go on with.")
-        checkpoints = None
+        saved = None
         if out is not None:
             check_output(out, [log])
-            has_model = store.claim(out, overwrite, resume)
-            checkpoints = Checkpoints(
-                out, store.read(out, with_training=True) if resume and has_model else None
-            )
-            distributed.wait_for_all()  # no process may find the files that another has begun to write
+            saved = SavedRun(out, self, resume, overwrite)
         reading = self.reading_options() | reading
         answers = log_reading_notes(read_log(log, **reading))
         if answers.concept_separator is not None:
             reading["concept_separator"] = answers.concept_separator
-        return self._adopt(fit(answers, self, reading, checkpoints))
+        return self._adopt(fit(answers, self, reading, saved))
 
     def partial_fit(self, log: Any, *, epochs: int | None = None, **reading: Any) -> Self:
         """Go on training with the answers in `log` that are new. It holds each student's whole history."""
@@ -74,7 +72,7 @@ class KnowledgeTracer(Settings):
         )
 
     def predict_proba(self, log: Any, **reading: Any) -> np.ndarray:
-        """The chance of a right answer for each row of the log, in its order. NaN for a row that was skipped."""
+        """The chance of a right answer for each row of the log, in its order; NaN for a skipped row."""
         answers = self.read(log, **reading)
         probability = np.append(probabilities(self.fitted, answers).numpy(), np.nan)
         return probability[answers.answer_of_row]
@@ -111,18 +109,14 @@ class KnowledgeTracer(Settings):
         """Read a log as the training log was read. Options that fitted only that file are let go."""
         remembered = self.fitted.reading | self.reading_options()
         meaning = {name: value for name, value in remembered.items() if name in _MEANING}
-        try:
-            return read_log(log, **remembered | reading)
-        except DataError as error:
-            if meaning | reading == remembered | reading:
-                raise
-            try:
-                return read_log(log, **meaning | reading)
-            except DataError:
-                raise error from None
+        # UTF-8 goes first: it fails on other text, where another encoding would misread it silently.
+        for options in (remembered | {"encoding": "utf-8"}, meaning) if remembered != meaning else ():
+            with suppress(DataError):
+                return read_log(log, **options | reading)
+        return read_log(log, **remembered | reading)
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
-        """Write a folder of safetensors and JSON. A model or other files there are kept unless `overwrite`."""
+        """Write a folder of safetensors and JSON. It must be new or empty, unless `overwrite`."""
         stored = checkpoint.pack(self.fitted, self)
         if distributed.rank() == 0:
             store.claim(path, overwrite)

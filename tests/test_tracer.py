@@ -154,3 +154,12 @@ def test_rows_repeated_for_each_concept_do_not_inflate_the_score(real_data):
 
     merged = auc("assist2009_per_concept_rows")
     assert merged < 0.79 and auc("assist2009_per_concept_rows", merge=False) > merged + 0.02
+
+
+def test_a_remembered_encoding_never_misreads_a_utf8_file(tmp_path):
+    log = LOG[:600].assign(question_id="é" + LOG["question_id"])
+    for encoding in ("cp1252", "utf-8"):
+        log.to_csv(tmp_path / f"{encoding}.csv", index=False, encoding=encoding)
+    tracer = KnowledgeTracer("irt").fit(tmp_path / "cp1252.csv", encoding="cp1252")
+    for encoding in ("cp1252", "utf-8"):
+        assert (tracer.predict_proba(tmp_path / f"{encoding}.csv") == tracer.predict_proba(log)).all()

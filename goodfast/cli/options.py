@@ -77,7 +77,7 @@ def _value(name: str, given: Any) -> Any:
 
 
 def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each entry of each group. It receives those that were set, as a dict a group."""
+    """Give a command a flag for each entry of each group. It gets a dict a group, of those that were set."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)

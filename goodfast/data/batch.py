@@ -111,14 +111,14 @@ class Dataset:
         return torch.as_tensor(array, device=self.device)
 
     def assemble(self, windows: Tensor, capacity: int, longest: int) -> tuple[History, Tensor, Tensor]:
-        """The history of these windows, each token's row and whether it is scored. Reads nothing on the host."""
+        """These windows' history, each token's row, and whether it is scored. Reads nothing on the host."""
         history = History.of_windows(self._length[windows], capacity, longest)
         window, position = windows[history.window], history.position
         rows = self._answered[self._first[window] + position].long()
         return history, rows, history.real & (position >= self._fresh[window])
 
     def assemble_exactly(self, windows: np.ndarray, grain: int = 1) -> tuple[History, Tensor, Tensor]:
-        """`assemble` with the least capacity that is a multiple of `grain`. The last tensor lists the scored tokens."""
+        """`assemble`, at the least multiple of `grain` that fits. The scored tokens come as a list."""
         length, scored = self.windows.length[windows], self.windows.scored[windows]
         history, rows, _ = self.assemble(
             self.place(windows), -(-max(int(length.sum()), 1) // grain) * grain, max(int(length.max()), 1)

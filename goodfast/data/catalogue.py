@@ -27,7 +27,7 @@ def questions_of(vocabulary: Vocabulary, concepts: Any) -> list[str]:
     names = vocabulary.questions.names
     if concepts is None:
         return names
-    fits = np.isin(vocabulary.members, _codes(vocabulary, concepts)).any(1)
+    fits = np.isin(vocabulary.members, _codes(vocabulary, concepts)).sum(1)
     return [names[i] for i in np.flatnonzero(fits[vocabulary.usual_set[1:]])]
 
 

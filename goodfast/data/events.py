@@ -97,7 +97,7 @@ def encode_events(
     grown, asked_question, asked_set = kept.encode_names(asked.questions, asked.concepts)
 
     def column(values: tuple[Any, ...], filler: float, dtype: type) -> np.ndarray:
-        result = np.full(len(events) + len(asked_question), filler, dtype)
+        result: np.ndarray = np.full(len(events) + len(asked_question), filler, dtype)
         result[: len(events)] = values
         return result
 

@@ -9,7 +9,7 @@ from goodfast.data.answers import Carry
 def before(
     key: np.ndarray, counted: np.ndarray, inputs: np.ndarray, decay: np.ndarray, carry: Carry | None = None
 ) -> np.ndarray:
-    """For each row, s as it stood before that row, where each `counted` row of a key does s ← decay · s + input.
+    """For each row, its key's s before it, where each `counted` row does s ← decay · s + input.
 
     A decay of 1 sums, one of 0 keeps the latest, and any other is a moving average. `key` is
     [rows] of non-negative integers, `inputs` [columns, rows], `decay` [columns]; the result is like `inputs`.

@@ -16,6 +16,8 @@ def answers_by_student(log: Log) -> np.ndarray:
 
 def _shuffled_students(log: Log, seed: int, fewest: int, purpose: str) -> np.ndarray:
     students = np.flatnonzero(answers_by_student(log))
+    if len(log) and not len(students):
+        raise DataError("No row of the log has an answer, so there is nothing to learn from.")
     if len(students) < fewest:
         raise DataError(
             f"Too few students to split: {purpose} needs {fewest}, and the log has {len(students)}."

@@ -52,7 +52,7 @@ class Features(nn.Module):
         return np.empty((len(answers), 0), np.float16)
 
     def learn(self, answers: Answers, new: np.ndarray) -> np.ndarray:
-        """Add the `new` training answers to any statistics that are kept, and give the features to train on."""
+        """Add the `new` training answers to any statistics kept, and give the features to train on."""
         return self.over(answers)
 
     def over(self, answers: Answers) -> np.ndarray:

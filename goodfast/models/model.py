@@ -1,7 +1,8 @@
 """A backbone and a plug-in, joined into the one module that is trained, saved and asked."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -100,6 +101,10 @@ class Model(nn.Module):
     def probability(self, batch: Batch) -> Tensor:
         """The chance of a right answer, for each wanted token."""
         return torch.stack([member(batch).logits for member in self.members]).float().mean(0).sigmoid()
+
+    def solve(self, batches: Iterable[Batch]) -> None:
+        """Fit a model that is not neural."""
+        cast(Member, self.members[0]).backbone.solve(batches)
 
     def head_input(self, batch: Batch) -> Tensor:
         return self.members[0](batch).head_input.float()

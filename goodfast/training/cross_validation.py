@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,7 @@ def run_fold(log: Log, settings: Settings, protocol: str, folds: int, fold: int)
     tested = tested_in_fold(log, folds, fold, settings.seed)
     # The share is of all students: 70/10/20 with five folds.
     share = min(settings.validation_share * folds / (folds - 1), 0.5)
-    values = {f.name: getattr(settings, f.name) for f in fields(Settings)}
-    fitted = fit(log.select(~tested), Settings(**values | {"validation_share": share}), {})
+    fitted = fit(log.select(~tested), replace(settings, validation_share=share), {})
     test = log.select(tested)
     probability = probabilities(fitted, test)
     figures = {

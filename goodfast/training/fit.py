@@ -1,9 +1,8 @@
-"""From a log to a fitted model: the split, the vocabulary, the loop and its checkpoints."""
+"""From a log to a fitted model: the split, the vocabulary and the loop."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,31 +13,26 @@ from goodfast.data.batch import Dataset
 from goodfast.data.log import Log
 from goodfast.data.splits import hold_out
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.errors import ArgumentError, DataError
+from goodfast.errors import DataError
 from goodfast.models.base import Sizes
 from goodfast.models.model import Model
-from goodfast.training import checkpoint, distributed, store
+from goodfast.training import distributed
 from goodfast.training.causality import require_causal
 from goodfast.training.evaluate import untrained
 from goodfast.training.fitted import Fitted
 from goodfast.training.hardware import choose_device
-from goodfast.training.ledger import Ledger, fingerprint
-from goodfast.training.loop import FEWEST_STEPS, PAPER_STEPS, Loop, Validation
+from goodfast.training.ledger import Ledger
+from goodfast.training.loop import Loop, Validation
 from goodfast.training.predict import TOKENS_AT_ONCE, batches
 from goodfast.training.progress import with_progress
+from goodfast.training.resume import SavedRun
 from goodfast.training.settings import Settings
 
+# Unless the user sets the batch size, an epoch has this many steps and, if it can, a step this many answers.
+FEWEST_STEPS, FEWEST_TOKENS = 10, 2048
 # `partial_fit` holds students out only if it has this many with new answers. Otherwise it makes few passes.
 FEWEST_TO_VALIDATE = 20
 BLIND_EPOCHS = 3
-
-
-@dataclass(frozen=True)
-class Checkpoints:
-    """Where a run saves each epoch, and what it resumes from."""
-
-    folder: str | os.PathLike
-    earlier: store.Stored | None = None
 
 
 @contextmanager
@@ -55,20 +49,15 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def fit(
-    log: Log, settings: Settings, reading: dict[str, Any], checkpoints: Checkpoints | None = None
-) -> Fitted:
+def fit(log: Log, settings: Settings, reading: dict[str, Any], saved: SavedRun | None = None) -> Fitted:
     """Train a new model on nine tenths of the students, and stop on the rest."""
-    device = choose_device(settings.device)
-    with seeded(settings.seed, device):
-        start, data, validation = prepare(log, settings, reading)
-        saver = _Saver(checkpoints, settings, fingerprint(log)) if checkpoints else None
-        if saver and saver.finished:
-            return checkpoint.unpack(saver.finished, settings.backbone)
-        fitted = _train(start, data, validation, settings, settings.epochs, saver)
-        if saver:
-            saver.save(fitted)
-        return fitted
+    if saved and (finished := saved.begin(log)):
+        return finished
+    with seeded(settings.seed, choose_device(settings.device)):
+        fitted = _train(*prepare(log, settings, reading), settings, settings.epochs, saved)
+    if saved:
+        saved.save(fitted)
+    return fitted
 
 
 def prepare(log: Log, settings: Settings, reading: dict[str, Any]) -> tuple[Fitted, Dataset, Validation]:
@@ -126,7 +115,8 @@ def make_loop(
 ) -> Loop:
     recipe = settings.recipe()
     if settings.batch_size is None:
-        recipe = replace(recipe, batch_size=min(recipe.batch_size, -(-len(data.windows) // fewest_steps)))
+        filled = max(recipe.batch_size, int(FEWEST_TOKENS / data.windows.length.mean()))
+        recipe = replace(recipe, batch_size=min(filled, -(-len(data.windows) // fewest_steps)))
     return Loop(model, data, validation, recipe, settings.seed, settings.precision)
 
 
@@ -146,11 +136,11 @@ def _train(
     validation: Validation | None,
     settings: Settings,
     epochs: int,
-    saver: "_Saver | None",
+    saved: SavedRun | None,
 ) -> Fitted:
     model = start.model
     if not model.plan.backbone.neural:
-        model.members[0].backbone.solve(batch for batch, _ in batches(data, TOKENS_AT_ONCE["cuda"]))
+        model.solve(batch for batch, _ in batches(data, TOKENS_AT_ONCE["cuda"]))
         return replace(start, model=model.eval().requires_grad_(False))
 
     # A trained model takes whole batches: many small steps on a few answers would wear away what it knows.
@@ -158,12 +148,10 @@ def _train(
     loop = make_loop(model, data, validation, settings, 1 if further else FEWEST_STEPS)
     if further:
         loop.start_from_here()
-    if saver:
-        saver.resume(loop)
+    if saved:
+        saved.restore(loop)
     steps = settings.sampling_steps
-    loop.best.configure(
-        sampling_steps=(further and model.sampling_steps or PAPER_STEPS) if steps == "auto" else steps
-    )
+    loop.best.configure(sampling_steps=model.sampling_steps if steps == "auto" else steps)
 
     def so_far() -> Fitted:
         done = len(start.curve)
@@ -173,32 +161,8 @@ def _train(
 
     show = settings.progress and distributed.rank() == 0
     for _ in with_progress(loop.run(epochs), model.plan.label, epochs, show):
-        if saver:
-            saver.save(so_far(), loop.state())
+        if saved:
+            saved.save(so_far(), loop.state())
     if steps == "auto" and model.sampling_steps is not None and validation is not None:
         loop.best.configure(sampling_steps=validation.fewest_sampling_steps(loop.best))
     return so_far()
-
-
-class _Saver:
-    def __init__(self, checkpoints: Checkpoints, settings: Settings, log_hash: str) -> None:
-        self.folder, self.earlier = checkpoints.folder, checkpoints.earlier
-        self.settings, self.log_hash = settings, log_hash
-        self.finished = self.earlier if self.earlier and self.earlier.training is None else None
-        if self.earlier is None:
-            return
-        before, now = self.earlier.description["settings"], checkpoint.saved_settings(settings)
-        changed = [f"{name} was {before[name]!r}" for name in before if before[name] != now[name]]
-        if self.earlier.description["log"] != log_hash:
-            changed.append("it read another log")
-        if changed:
-            raise ArgumentError(f"Cannot resume the run in {self.folder}: {', '.join(changed)}.")
-
-    def resume(self, loop: Loop) -> None:
-        if self.earlier and self.earlier.training:
-            best, curve = checkpoint.model_weights(self.earlier), self.earlier.description["curve"]
-            loop.restore(self.earlier.training, best, curve)
-
-    def save(self, fitted: Fitted, training: store.Tensors | None = None) -> None:
-        if distributed.rank() == 0:
-            store.write(self.folder, checkpoint.pack(fitted, self.settings, self.log_hash, training))

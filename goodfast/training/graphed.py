@@ -32,10 +32,12 @@ class GraphedSteps:
     """
 
     def __init__(self, step: Step, windows_a_step: int) -> None:
-        self.step, self.capacity, self.reason = step, 0, None
+        self.step, self.capacity = step, 0
+        self.reason: str | None = None
         self._windows = step.data.place(np.zeros(windows_a_step, np.int64))
         self._replay: Callable[[], None] | None = None
         self._warm = False
+        self._stream = torch.cuda.Stream(step.data.device) if self._windows.is_cuda else None
 
     def __call__(self, steps: list[np.ndarray]) -> None:
         data = self.step.data
@@ -48,11 +50,24 @@ class GraphedSteps:
                 max(tokens.max(), tokens.mean() + 3 * tokens.std()), len(self._windows) * data.window
             )
             self.capacity, self._replay, self._warm = -(-int(likely) // GRAIN) * GRAIN, None, False
-        for windows, on_device in zip(steps, data.place(plan), strict=True):
-            if self.reason is None:
-                self._run(windows, on_device)
-            else:
-                self.step(windows)
+        with self._side_stream():
+            for windows, on_device in zip(steps, data.place(plan), strict=True):
+                if self.reason is None:
+                    self._run(windows, on_device)
+                else:
+                    self.step(windows)
+
+    @contextmanager
+    def _side_stream(self) -> Iterator[None]:
+        """A capture cannot use the default stream, and its warm-up must run where it does."""
+        if self._stream is None:
+            yield
+            return
+        current = torch.cuda.current_stream(self._stream.device)
+        self._stream.wait_stream(current)
+        with torch.cuda.stream(self._stream):
+            yield
+        current.wait_stream(self._stream)
 
     def _run(self, windows: np.ndarray, on_device: Tensor) -> None:
         self._windows.copy_(on_device)
@@ -65,7 +80,7 @@ class GraphedSteps:
         else:
             stepped = False
             try:
-                with no_waiting(self._windows.device):
+                with no_waiting():
                     body()
                 stepped = True
                 self._replay = capture(body, self._windows.device)
@@ -77,7 +92,7 @@ class GraphedSteps:
 
 
 @contextmanager
-def no_waiting(device: torch.device) -> Iterator[None]:
+def no_waiting() -> Iterator[None]:
     """Raise on a host sync, which is safer to meet here than inside a capture."""
     before = torch.cuda.get_sync_debug_mode()
     torch.cuda.set_sync_debug_mode("error")
@@ -90,6 +105,6 @@ def no_waiting(device: torch.device) -> Iterator[None]:
 def capture(body: Callable[[], None], device: torch.device) -> Callable[[], None]:
     """Record `body` without running it. Torch gives each replay fresh random numbers."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream(device), capture_error_mode="thread_local"):
         body()
     return graph.replay

@@ -24,7 +24,7 @@ def choose_device(name: str | torch.device) -> torch.device:
             f"Device {name!r} was asked for, but PyTorch sees no NVIDIA GPU. Use the device cpu."
         )
     # Under torchrun each process takes its own GPU.
-    number = int(index or os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    number = int(index or os.environ.get("LOCAL_RANK") or torch.cuda.current_device())
     if number >= torch.cuda.device_count():
         raise BackendError(f"There is no GPU {number}: PyTorch sees {torch.cuda.device_count()}.")
     return torch.device("cuda", number)

@@ -61,7 +61,9 @@ class Ledger:
         """For each of the log's students, how many of their first answers were trained on."""
         present = answers_by_student(log)
         result = np.zeros(len(present), np.int64)
-        students = pd.Index(_hash_names(log.students).view(np.int64)).get_indexer(self.entries[:, STUDENT])
+        students = pd.Index(_hash_names(log.students).view(np.int64)).get_indexer(
+            pd.Index(self.entries[:, STUDENT])
+        )
         entries, students = self.entries[students >= 0], students[students >= 0]
         while len(students):  # once, unless an id has several entries
             turn = np.unique(students, return_index=True)[1]

@@ -28,7 +28,7 @@ class Live:
         self._encoded = 0  # the window's answers that the memory holds
 
     def take(self, answers: Answers) -> Steps:
-        """Add the answered rows, which come first, to the history. Returns the rest, ready to be asked about."""
+        """Add the answered rows, which come first, to the history. Returns the rest, as queries."""
         features = self.model.features.of(answers, self._carry)
         steps = Columns(answers, features, times(answers, self._carry), self.model.device)[:]
         new = int(answers.answered.sum())
@@ -36,7 +36,7 @@ class Live:
             return steps
         self.count += new
         window = steps[:new] if self.window is None else Steps.join([self.window, steps[:new]])
-        length = self.count - int(window_start(np.int64(self.count), self.model.plan.sizes.window))
+        length = self.count - int(window_start(np.array(self.count), self.model.plan.sizes.window))
         if length < len(window):  # the window has moved on by half, so its answers are encoded afresh
             window, self._memory, self._encoded = window[-length:].map(torch.clone), None, 0
         self.window = window

@@ -24,7 +24,6 @@ from goodfast.training.predict import predict
 from goodfast.training.step import Step
 
 logger = logging.getLogger("goodfast")
-FEWEST_STEPS = 10  # in an epoch, unless the user sets the batch size
 STEP_CHOICES = (1, 2, 3, 5, 10, 20)
 PAPER_STEPS = 50
 AUC_ALLOWANCE = 0.0005

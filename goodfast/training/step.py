@@ -24,7 +24,8 @@ class Step:
     def __init__(self, model: Model, data: Dataset, recipe: Recipe, precision: str) -> None:
         self.model, self.data, self.recipe, self.precision = model.train(), data, recipe, precision
         self.averaged = deepcopy(model).eval().requires_grad_(False).to(data.device)
-        self._weights, self._averages = list(model.parameters()), list(self.averaged.parameters())
+        self._weights: list[Tensor] = list(model.parameters())
+        self._averages: list[Tensor] = list(self.averaged.parameters())
         # Tensors, so that a CUDA graph sees them change.
         self.rate = torch.tensor(recipe.learning_rate, device=data.device)
         self.loss = torch.zeros((), device=data.device)  # summed over steps

@@ -116,7 +116,7 @@ def pretend_graphs(monkeypatch):
     """A "graph" that runs the recorded function again, on the buffers that it was recorded with."""
     captures = []
     monkeypatch.setattr(loop, "why_not_graphed", lambda device: None)
-    monkeypatch.setattr(graphed, "no_waiting", lambda device: nullcontext())
+    monkeypatch.setattr(graphed, "no_waiting", nullcontext)
     monkeypatch.setattr(graphed, "capture", lambda body, device: captures.append(body) or body)
     return captures
 

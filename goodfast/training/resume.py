@@ -1,0 +1,42 @@
+"""A run that saves itself after every epoch, and can go on from there."""
+
+import os
+
+from goodfast.data.log import Log
+from goodfast.errors import ArgumentError
+from goodfast.training import checkpoint, distributed, store
+from goodfast.training.fitted import Fitted
+from goodfast.training.ledger import fingerprint
+from goodfast.training.loop import Loop
+from goodfast.training.settings import Settings
+
+
+class SavedRun:
+    def __init__(self, folder: str | os.PathLike, settings: Settings, resume: bool, overwrite: bool) -> None:
+        """Claims the folder at once, before any long work."""
+        self._folder, self._settings, self._log_hash = folder, settings, ""
+        has_model = store.claim(folder, overwrite, resume)
+        self._earlier = store.read(folder, with_training=True) if resume and has_model else None
+        distributed.wait_for_all()  # no process may find the files that another has begun to write
+
+    def begin(self, log: Log) -> Fitted | None:
+        """Check that this is the run in the folder, if there is one. Gives its model if it has finished."""
+        self._log_hash = fingerprint(log)
+        if self._earlier is None:
+            return None
+        before, now = self._earlier.description["settings"], checkpoint.saved_settings(self._settings)
+        changed = [f"{name} was {before[name]!r}" for name in before if before[name] != now[name]]
+        if self._earlier.description["log"] != self._log_hash:
+            changed.append("it read another log")
+        if changed:
+            raise ArgumentError(f"Cannot resume the run in {self._folder}: {', '.join(changed)}.")
+        return None if self._earlier.training else checkpoint.unpack(self._earlier, self._settings.backbone)
+
+    def restore(self, loop: Loop) -> None:
+        if self._earlier and self._earlier.training:
+            best, curve = checkpoint.model_weights(self._earlier), self._earlier.description["curve"]
+            loop.restore(self._earlier.training, best, curve)
+
+    def save(self, fitted: Fitted, training: store.Tensors | None = None) -> None:
+        if distributed.rank() == 0:
+            store.write(self._folder, checkpoint.pack(fitted, self._settings, self._log_hash, training))
