@@ -45,9 +45,10 @@ def measure(benchmark):
         check: given the first result before anything is timed. It raises if that is wrong, and may
             return the relative error.
         rounds: timed calls; by default as many as fill about a second, from 3 to 200.
+        once: time the first call and make no other, for work too long to need a warm-up.
     """
 
-    def measure(run, *, group, contender, answers, base=False, check=None, rounds=None):
+    def measure(run, *, group, contender, answers, base=False, check=None, rounds=None, once=False):
         def finished():
             result = run()
             hardware.synchronize()
@@ -58,12 +59,12 @@ def measure(benchmark):
             start = time.perf_counter()
             return finished(), time.perf_counter() - start
 
-        with hardware.PeakMemory() as memory:
-            result, first_call = timed()
-        error = check(result) if check else None
-        if rounds is None:
-            rounds = min(max(round(1 / timed()[1]), 3), 200)
         benchmark.group = group
+        with hardware.PeakMemory() as memory:
+            result, first_call = (benchmark.pedantic(finished), None) if once else timed()
+        error = check(result) if check else None
+        if rounds is None and not once:
+            rounds = min(max(round(1 / timed()[1]), 3), 200)
         benchmark.extra_info.update(
             contender=contender,
             answers=answers,
@@ -72,7 +73,8 @@ def measure(benchmark):
             peak_bytes=memory.bytes,
             error=error,
         )
-        benchmark.pedantic(finished, rounds=rounds)
+        if not once:
+            benchmark.pedantic(finished, rounds=rounds)
         return result
 
     return measure

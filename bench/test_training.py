@@ -25,7 +25,7 @@ from goodfast.models import registry
 from goodfast.training.fit import make_loop, prepare
 from goodfast.training.hardware import uses_bfloat16
 
-SAMPLE = None if ON_GPU else 300  # students; a GPU takes the whole log
+SAMPLE = None if ON_GPU else 200  # students; a GPU takes the whole log
 NETWORKS = [name for name in registry.backbone_names() if registry.backbone_type(name).neural]
 OPTIONS = {"saint_plus": {"d_ff": 64}}  # pyKT's SAINT has feed-forward layers as wide as the model
 ROUNDS = 3 if ON_GPU else 1
@@ -58,16 +58,16 @@ class Problem:
     def pykt(self):
         return pykt_peer.Epoch(self.model, self.answers, self.recipe.batch_size, self.tracer.precision)
 
-    def time(self, measure, side, group, base=False, rounds=ROUNDS):
+    def time(self, measure, side, group, rounds=ROUNDS, **how):
         precision = "bf16" if uses_bfloat16(DEVICE, self.tracer.precision) else "fp32"
         measure(
             getattr(self, side.lower())(),
             group=group,
             contender=f"{side}, {precision}" + (" (auto)" if self.tracer.precision == "auto" else ""),
             answers=len(self.answers),
-            base=base,
             check=check_loss,
             rounds=rounds,
+            **how,
         )
 
 
@@ -88,9 +88,7 @@ def epochs():
     for name in NETWORKS:
         ours = [("goodfast", "auto"), *[("goodfast", "float32")] * (name == "akt")]
         for side, precision in pykt * (name in pykt_peer.PEERS) + ours:
-            yield name, side, precision, SAMPLE
-            if name == "akt" and SAMPLE:
-                yield name, side, precision, None
+            yield name, side, precision, None if name == "akt" else SAMPLE
 
 
 @pytest.mark.parametrize(("backbone", "side", "precision", "students"), list(epochs()))
@@ -98,7 +96,8 @@ def test_epoch(measure, real_data, backbone, side, precision, students):
     problem = Problem(assist09(real_data, students), backbone, precision=precision)
     data = f"{students} ASSIST09 students" if students else "ASSIST09"
     group = f"An epoch of `{backbone}`: {data}, batches of {problem.recipe.batch_size}"
-    problem.time(measure, side, group, base=(side, precision) == ("pyKT", "float32"))
+    base = (side, precision) == ("pyKT", "float32")
+    problem.time(measure, side, group, base=base, once=not ON_GPU and students is None)
 
 
 @pytest.mark.parametrize("plugin", registry.plugin_names())
