@@ -19,7 +19,7 @@ class DKT(Backbone):
         self.d_model, self.d_state, self.dropout, self.own_head = d_model, 2 * d_model, dropout, own_head
         self.recurrent = Recurrent(d_model, d_model)
         if own_head:
-            self.pair = Table(2 * sizes.concept_sets, d_model, blank_rows=0)
+            self.pair = Table(2 * sizes.concept_sets, d_model, blank_rows=2)
             self.concept = Table(sizes.concept_sets, d_model, std=(3 * d_model) ** -0.5)  # the output weights
             self.bias = Table(sizes.concept_sets, 1, std=0)
         else:
