@@ -9,7 +9,7 @@ import typer
 import goodfast
 from goodfast.cli.options import (
     READING,
-    RUNNING,
+    LOADING,
     TRAINING,
     All,
     Fold,
@@ -113,7 +113,7 @@ def train(
 
 
 @app.command()
-@with_options(running=RUNNING, reading=READING)
+@with_options(running=LOADING, reading=READING)
 def evaluate(
     model: ModelPath,
     log: LogPath,
@@ -134,7 +134,7 @@ def evaluate(
 
 
 @app.command()
-@with_options(running=RUNNING, reading=READING)
+@with_options(running=LOADING, reading=READING)
 def predict(
     model: ModelPath,
     log: LogPath,
@@ -184,7 +184,7 @@ def cv(
 
 
 @app.command()
-@with_options(running=RUNNING, reading=READING)
+@with_options(running=LOADING, reading=READING)
 def recommend(
     model: ModelPath,
     log: LogPath,
@@ -211,7 +211,7 @@ def recommend(
 
 
 @app.command()
-@with_options(running=RUNNING, reading=READING)
+@with_options(running=LOADING, reading=READING)
 def report(
     model: ModelPath,
     log: LogPath,

@@ -31,6 +31,7 @@ RUNNING: Group = {
     "sampler": (str, "auto (the default), kernel (one launch) or graph (the C++ runner)."),
     "sampling_steps": (str, "GOOD's DDIM steps: auto (the default) picks the fewest that lose nothing."),
 }
+LOADING: Group = {"backbone": (str, "package.module:Class, if the model has your own backbone."), **RUNNING}
 TRAINING: Group = {
     "backbone": (str, "A name from `goodfast models` (tally by default), or package.module:Class."),
     "plugin": (str, "good, hd or none (the default)."),

@@ -17,6 +17,7 @@ from goodfast.data.splits import PROTOCOLS, tested_in_fold, under_protocol
 from goodfast.data.summary import log_reading_notes, summarise
 from goodfast.data.write import atomic_output, check_output
 from goodfast.errors import ArgumentError, DataError, OutputError, require_choice
+from goodfast.plain import json_ready
 from goodfast.report import figures, tables
 from goodfast.report.experiments import PARTS, Variant
 from goodfast.report.runs import Outcome, Run, read_outcome
@@ -26,7 +27,6 @@ from goodfast.training.hardware import choose_device
 from goodfast.training.ledger import fingerprint
 from goodfast.training.loop import PAPER_STEPS
 from goodfast.training.settings import Settings
-from goodfast.training.store import json_ready
 
 logger = logging.getLogger("goodfast")
 RUNS = "goodfast-runs"  # the cache. It also marks a folder as one that `reproduce` may write in

@@ -14,12 +14,12 @@ import torch
 from goodfast.data.log import Log
 from goodfast.data.write import atomic_output
 from goodfast.models.base import Sizes
+from goodfast.plain import json_ready
 from goodfast.report.bootstrap import resampled_aucs
 from goodfast.training.checkpoint import saved_settings
 from goodfast.training.cross_validation import Fold, run_fold
 from goodfast.training.predict import predict
 from goodfast.training.settings import Settings
-from goodfast.training.store import json_ready
 
 SAMPLED_ANSWERS, SAMPLED_EACH = 1000, 20  # test answers whose head input is kept: in all, and of one student
 
@@ -48,7 +48,7 @@ class Run:
         key = [
             saved_settings(self.settings) | settled,
             asdict(self.settings.recipe()),
-            [self.log_hash, self.log.timestamps_mark_start, self.log.has_questions],
+            self.log_hash,
             [self.protocol, self.folds, self.fold],
         ]
         digest = sha256(json.dumps(key, sort_keys=True, default=str).encode()).hexdigest()

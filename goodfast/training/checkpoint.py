@@ -62,7 +62,7 @@ def unpack(stored: Stored, backbone: Any = None) -> Fitted:
     if backbone is None and model["backbone"] not in registry.backbone_names():
         raise ModelFileError(
             f"This model was built on the backbone {model['backbone']}, which goodfast does not have. "
-            "Load it in Python, and pass that class as backbone=."
+            "Name its class with --backbone package.module:Class (backbone= in Python)."
         )
     plan = Blueprint(
         model["backbone"],

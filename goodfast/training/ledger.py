@@ -91,4 +91,5 @@ def fingerprint(log: Log) -> str:
         log.elapsed_ms,
     ):
         digest.update(b"" if column is None else np.ascontiguousarray(column).data)
+    digest.update(bytes([log.timestamps_mark_start, log.has_questions]))
     return digest.hexdigest()
