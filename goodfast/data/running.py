@@ -1,7 +1,7 @@
 """Running statistics of earlier answers, for a whole log at once or for one student as they go."""
 
 import numpy as np
-from scipy.signal import lfilter
+from scipy.linalg.blas import dtbsv
 
 from goodfast.data.answers import Carry
 
@@ -21,22 +21,20 @@ def before(
     opens = np.diff(key[order], prepend=-1) != 0
     counted = counted[order]
     earlier = np.cumsum(counted) - counted
-    first = np.maximum.accumulate(np.where(opens, earlier, 0))
-    # Back in the rows' own order, `earlier` and `first` index the totals of all keys laid end to end.
-    place = np.empty_like(order)
-    place[order] = np.arange(len(order))
-    earlier, first = earlier[place], first[place]
-    depth, source = earlier - first, order[counted]
-    powers = np.arange(depth.max(initial=0) + 1)
+    continues = earlier > np.maximum.accumulate(np.where(opens, earlier, 0))
+    # The counted rows are laid end to end, key by key, after one slot that stays 0.
+    source, slot = order[counted], np.empty_like(order)
+    slot[order] = earlier * continues
+    linked = np.append(continues[counted], False)
 
-    result, total = np.empty(inputs.shape), np.zeros(len(source) + 1)
+    result, band = np.empty(inputs.shape), np.ones((2, len(source) + 1), order="F")
     for column, rate in enumerate(decay):
-        values = inputs[column][source]
-        total[1:] = (
-            values if rate == 0 else values.cumsum() if rate == 1 else lfilter([1], [1, -rate], values)
-        )
-        # The filter runs on from one key into the next, so take off what is left of the keys before.
-        result[column] = total[earlier] - (rate**powers)[depth] * total[first]
+        totals = np.append(0.0, inputs[column][source])
+        if rate:
+            # The recurrence is a bidiagonal system, whose band is 0 where one key gives way to the next.
+            band[1] = -rate * linked
+            totals = dtbsv(1, band, totals, lower=1, diag=1, overwrite_x=1)
+        result[column] = totals[slot]
     return result
 
 

@@ -17,12 +17,12 @@ HIDDEN_CONCEPTS, HIDDEN_TIMES = 0.1, 0.1
 
 
 class Tally(Backbone):
-    """Ours: tallies of the whole history and each question's easiness, read by small LSTMs.
+    """Ours: tallies of the whole history and each question's easiness, read by an LSTM.
 
     A question enters through its easiness alone. A learned vector for each question added nothing.
     """
 
-    recipe = Recipe(batch_size=64, learning_rate=3e-3, patience=4, averaging=0.97, members=3)
+    recipe = Recipe(batch_size=64, learning_rate=3e-3, patience=4, averaging=0.97)
     features = Tallies
 
     def __init__(
