@@ -5,6 +5,7 @@ Scores are kept in base 2.
 """
 
 import math
+from typing import Any
 
 import torch
 import triton
@@ -44,12 +45,12 @@ def score(q, k, top, span, slopes, head, SCALE: tl.constexpr, DTYPE: tl.constexp
 def shrink(scores, visible, behind, plain_norm, mass, decay, head):
     """AKT's factor w and distance D for each score, and the attention `mass` on all keys walked so far."""
     pi = tl.where(visible, tl.exp2(scores - plain_norm[:, None]), 0.0)
-    # The mass on more recent keys, as a product with a triangle of ones. Nothing is subtracted, since the
-    # root would magnify the cancellation. Two bfloat16 terms carry 16 bits of each π.
+    # The mass on more recent keys, as a product with a triangle of ones. Total minus prefix would cancel,
+    # and the root would magnify the error. Two bfloat16 terms carry 16 bits of each π.
     place = tl.arange(0, scores.shape[1])
     triangle = tl.where(place[:, None] < place[None, :], 1.0, 0.0)
-    coarse = pi.to(tl.bfloat16)
-    recent = dot(coarse, triangle, dot(pi - coarse.to(tl.float32), triangle, None, tl.bfloat16), tl.bfloat16)
+    coarse = (pi.to(tl.int32, bitcast=True) & -(2**16)).to(tl.float32, bitcast=True)
+    recent = dot(coarse, triangle, dot(pi - coarse, triangle, None, tl.bfloat16), tl.bfloat16)
     distance = tl.sqrt((recent + mass[:, None]) * behind)
     w = tl.exp2(distance * (tl.load(decay + head).to(tl.float32) * -LOG2_E))
     return tl.where(w < DECAY_FLOOR, DECAY_FLOOR, w), distance, mass + tl.sum(pi, 1)
@@ -210,7 +211,7 @@ def _prepare(
     return (tiles(queries, height) * heads,), arguments, options
 
 
-def forward(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor | None) -> tuple[Tensor, Tensor]:
+def forward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     """The result, and the log-normalisers [queries, heads, 2] of the final and the plain softmax.
 
     `rest` is own_k, own_v, decay and slopes, any of which may be None, then start, stop and at.
@@ -223,7 +224,7 @@ def forward(q: Tensor, k: Tensor, v: Tensor, *rest: Tensor | None) -> tuple[Tens
 
 
 def backward(
-    grad: Tensor, out: Tensor, norms: Tensor, q: Tensor, k: Tensor, v: Tensor, *rest: Tensor | None
+    grad: Tensor, out: Tensor, norms: Tensor, q: Tensor, k: Tensor, v: Tensor, *rest: Any
 ) -> list[Tensor]:
     """The gradients of q; of k and v, laid end to end; and of those of own_k, own_v and decay that exist."""
     grid, arguments, options = _prepare(q, k, v, *rest)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ def sample(
     layout: Layout,
     tiling: Tiling,
     weights: Sequence[Tensor],
-    conditioning: Sequence[Tensor | None],
+    conditioning: Sequence[Any],
     start: Tensor,
     stop: Tensor,
     x: Tensor,
@@ -48,7 +49,7 @@ def sample(
     sources = [part for tensor in conditioning for part in rows(tensor)]
     initial, table = rows(x.float()), table.float().contiguous()
     start, stop = indices(start, stop)
-    sizes = layout.constants()
+    sizes, scale = layout.constants(), math.log2(math.e) * layout.head_width**-0.5
     heads = {"HEADS": layout.heads, "HEAD_WIDTH": layout.head_width}
 
     def run(tiling: Tiling, rescue: bool) -> None:
@@ -60,8 +61,8 @@ def sample(
         )  # fmt: skip
         runs = tiles(max(slots, SPARE_KEYS + history), PACKED_AT_ONCE.value)
         launch(
-            pack_conditioning_kernel, (runs, layout.blocks), *given, overflowed, *sources, queries, slots, history,
-            **sizes, **heads, SCALE=math.log2(math.e) * layout.head_width**-0.5, SPARE=SPARE_KEYS, RESCUE=rescue,
+            pack_conditioning_kernel, (runs, layout.blocks), *given, overflowed, *sources,
+            queries, slots, history, **sizes, **heads, SCALE=scale, SPARE=SPARE_KEYS, RESCUE=rescue,
         )  # fmt: skip
         # Tiles with the most keys start first, so that the last ones to finish are short.
         every = tiling.queries

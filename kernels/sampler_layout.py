@@ -90,11 +90,12 @@ def why_too_wide(layout: Layout) -> str | None:
 def choose_tiling(layout: Layout, queries: int, device: torch.device) -> Tiling:
     """Each of these fits the 99 KiB of shared memory that the smallest supported card gives a block."""
     keys = min(4096 // layout.head_columns, 64)
-    if tiles(queries, SMALL_TILE) <= SMALL_TILES_A_PROCESSOR * toolchain.card(device).processors:
-        # The card is not full, so the time is one program's latency: few rows, and few loop turns.
+    # While the card is not full, the time is one program's latency: so few rows, and few loop turns.
+    few = tiles(queries, SMALL_TILE) <= SMALL_TILES_A_PROCESSOR * toolchain.card(device).processors
+    if few or layout.columns * layout.head_columns > 2**14:  # such a head's weights leave no room for more
         return Tiling(SMALL_TILE, keys, min(8192 // layout.columns, 128))
     if layout.columns > 128:
-        return Tiling(64, min(keys, 32), 32, stages=2)
+        return Tiling(64, 32, 32, stages=2)
     if layout.group == 1:
         return Tiling(64, keys, 64)
     # With 168 registers a thread, three programs share a processor.

@@ -114,7 +114,8 @@ def pack_conditioning_kernel(
         key = row - SPARE
         pack_keys(
             PACKED_KV + SPARE * BLOCKS * 2 * ATTENTION, K, k_stride, V, v_stride,
-            key, (key >= 0) & (key < history), key < history, HEAD, BLOCKS, ATTENTION, HEADS, HEAD_WIDTH, SCALE,
+            key, (key >= 0) & (key < history), key < history,
+            HEAD, BLOCKS, ATTENTION, HEADS, HEAD_WIDTH, SCALE,
         )  # fmt: skip
         if OWN_K is not None:
             pack_keys(

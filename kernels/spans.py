@@ -11,9 +11,8 @@ LOWEST = tl.constexpr(-1e30)  # where a running maximum starts: finite, so that 
 @triton.jit
 def load_spans(starts, stops, query, live, history):
     """Each query's range, cut to the `history` rows that exist. It is empty where `live` is false."""
-    return tl.maximum(tl.load(starts + query, live, 0), 0), tl.minimum(
-        tl.load(stops + query, live, 0), history
-    )
+    start = tl.maximum(tl.load(starts + query, live, 0), 0)
+    return start, tl.maximum(tl.minimum(tl.load(stops + query, live, 0), history), start)
 
 
 @triton.jit
@@ -41,7 +40,8 @@ def walk_top(route, walked):
 
 @triton.jit
 def sees(start, stop, key):
-    return (key[None, :] >= start[:, None]) & (key[None, :] < stop[:, None])
+    """One comparison serves both ends: without a sign, a key before the start is very far after it."""
+    return (key[None, :] - start[:, None]).to(tl.uint32) < (stop - start).to(tl.uint32)[:, None]
 
 
 @triton.jit

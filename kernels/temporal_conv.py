@@ -10,7 +10,6 @@ from goodfast.kernels.pieces import add_to_rows, dot, gelu_gate, gelu_slope, loa
 from goodfast.kernels.spans import load_spans
 
 ROWS = 32
-ROWS_A_SHARE = 512  # of the weight's gradient; enough programs to fill a card, and few shares to sum
 
 
 @triton.jit
@@ -144,8 +143,9 @@ def backward(
     matrix = rows(weight.contiguous())[0]
     launch(temporal_conv_bwd_inputs_kernel, grid, *grads, *upstream, matrix, *spans, **options)
 
-    shares = inner.new_empty(tiles(len(x), ROWS_A_SHARE), weight.numel() + len(weight))
+    share = max(4 * padded(len(weight)), 256)  # enough programs to fill a card, in about x's memory
+    shares = inner.new_empty(tiles(len(x), share), weight.numel() + len(weight))
     grid = len(shares), across, across * taps
     arguments = *upstream, *rows(x), *rows(history), *spans
-    launch(temporal_conv_bwd_weight_kernel, grid, shares, *arguments, SHARE=ROWS_A_SHARE, **options)
+    launch(temporal_conv_bwd_weight_kernel, grid, shares, *arguments, SHARE=share, **options)
     return *grads, shares.sum(0)

@@ -36,15 +36,18 @@ def wgmma_allowed(capability: int) -> bool:
 
 
 @cache
-def compiler_options(capability: int) -> dict[str, str]:
-    """With arch="sm80" Triton emits an A100's matrix instructions, in a binary for the real card."""
-    return {"arch": "sm80"} if capability == HOPPER and not wgmma_allowed(capability) else {}
+def compiler_options(capability: int) -> dict[str, object]:
+    options: dict[str, object] = {"enable_fp_fusion": True}  # Triton's default is due to change
+    if capability == HOPPER and not wgmma_allowed(capability):
+        options["arch"] = "sm80"  # an A100's matrix instructions, in a binary for the real card
+    return options
 
 
-def start_driver() -> None:
-    """Raises if Triton cannot build its driver module, which takes a C compiler and Python's headers."""
+def start(device: torch.device) -> None:
+    """Raises if Triton has no assembler, or no C compiler and Python headers to build its launchers with."""
     if not INTERPRETED:
         triton.runtime.driver.active.get_current_device()
+        ptxas_version(card(device).capability)
 
 
 def summary(device: torch.device) -> dict[str, object]:

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from goodfast.errors import BackendError
 from goodfast.good.denoiser import Conditioning, Weights, ddim_step
 from goodfast.good.schedule import ddim_table
 from goodfast.ops.backend import why_not_fused, why_not_kernel
-from goodfast.ops.trial import TOLERANCE, Trial, require_close
+from goodfast.ops.trial import FAILED, TOLERANCE, Trial, require_close
 
 if TYPE_CHECKING:
     from goodfast.kernels.sampler_layout import Layout, Tiling
@@ -17,17 +18,22 @@ TRIAL_STEPS = 2
 TRIAL_OVERFLOWS = 3  # queries of the trial whose x is too large for float16
 
 
-def why_not(w: Weights, given: Conditioning) -> str | None:
-    """The reason that this sampler cannot serve the call, if there is one."""
+def why_not(w: Weights, given: Conditioning, backend: str = "auto") -> str | None:
+    """The reason that this sampler cannot serve the call, if there is one.
+
+    A kernel that needs more shared memory than the card has is a reason. So is one that gives a wrong
+    result, but under "fused" that raises.
+    """
     if reason := why_not_fused(given.keys.device):
         return reason
     from goodfast.kernels.sampler_layout import why_too_wide
 
     layout, tiling = _plan(given)
-    # A kernel that needs more shared memory than the card has fails its check too.
-    return why_too_wide(layout) or why_not_kernel(
-        try_sampler, (*w, *_tensors(given)), layout, tiling, warn=True
-    )
+    tensors, strict = (*w, *_tensors(given)), backend == "fused"
+    reason = why_too_wide(layout) or why_not_kernel(try_sampler, tensors, layout, tiling, warn=not strict)
+    if strict and reason and FAILED in reason:
+        raise BackendError(f"backend='fused' cannot be used: {reason}.")
+    return reason
 
 
 def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """DDIM sampling, and the choice between its three routes."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -72,7 +74,7 @@ def _sample(
 def _route(w: Weights, given: Conditioning, backend: str, sampler: str) -> str:
     if backend == "reference" or (backend == sampler == "auto" and not given.keys.is_cuda):
         return "loop"
-    for name, why_not in (("kernel", one_launch.why_not), ("graph", graph.why_not)):
+    for name, why_not in (("kernel", partial(one_launch.why_not, backend=backend)), ("graph", graph.why_not)):
         if sampler in ("auto", name):
             reason = why_not(w, given)
             if reason is None:

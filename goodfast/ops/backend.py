@@ -21,8 +21,8 @@ Form = tuple[torch.dtype, tuple[int, ...]] | None  # a tensor's dtype, and its s
 def why_not_fused(device: torch.device) -> str | None:
     """The reason that no kernel can run on this device, if there is one."""
     if device.type == "cuda":
-        if torch.version.hip:
-            return "the kernels need an NVIDIA GPU"
+        if torch.version.hip or not torch.cuda.is_available():
+            return "the kernels need an NVIDIA GPU, and torch finds none"
         major, minor = torch.cuda.get_device_capability(device)
         if (major, minor) < OLDEST_CARD:
             return f"the kernels need compute capability 8.0 or newer, and {device} has {major}.{minor}"
@@ -33,7 +33,7 @@ def why_not_fused(device: torch.device) -> str | None:
     if device.type != "cuda" and not (device.type == "cpu" and toolchain.INTERPRETED):
         return f"the kernels need an NVIDIA GPU, or a CPU and TRITON_INTERPRET=1, and the device is {device}"
     try:
-        toolchain.start_driver()
+        toolchain.start(device)
     except Exception as error:  # whatever Triton's build step raises, the reference still works
         return f"Triton cannot start; it needs a C compiler and Python's headers ({error})"
     return None

@@ -18,7 +18,7 @@ import triton
 
 from goodfast.kernels import toolchain
 from goodfast.ops.backend import Form
-from goodfast.ops.trial import Mismatch, Trial
+from goodfast.ops.trial import FAILED, Mismatch, Trial
 
 CRASHES = ("illegal memory access", "illegal instruction", "misaligned address")
 
@@ -85,7 +85,7 @@ def _check(configuration: Configuration) -> tuple[str, bool]:
         with torch.autograd.set_multithreading_enabled(False):
             trial(Trial(device, forms, backward), *options)
     except Mismatch as mismatch:
-        return f"{kernel} failed its self-check on {device} ({mismatch})", True
+        return f"{kernel} {FAILED} on {device} ({mismatch})", True
     except triton.OutOfResources as error:
         return f"{kernel} needs {error.required} of {error.name}, and {device} has {error.limit}", True
     except torch.OutOfMemoryError:

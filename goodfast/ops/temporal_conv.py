@@ -1,5 +1,6 @@
 """The causal convolution over a student's knowledge states."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -41,7 +42,7 @@ def try_temporal_conv(trial: Trial, dtype: torch.dtype) -> None:
     spans = trial.spans(trial.device)
     trial.compare(
         lambda *inputs: temporal_conv_op(*inputs, spans.start, spans.stop, dtype)[0],
-        lambda *inputs: reference.temporal_conv(*inputs, trial.spans()),
+        partial(reference.temporal_conv, spans=trial.spans()),
         (x, history, weight * weight.shape[1] ** -0.5, bias),
         dtype,
     )

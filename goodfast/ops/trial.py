@@ -11,7 +11,8 @@ from goodfast.reference.spans import Spans
 
 # Several times what rounding gives, and far below what a miscompiled kernel does.
 TOLERANCE = {torch.float32: 2e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
-FAINT = 0.05  # inputs are of order 1, so a smaller result is cancellation and is judged against this
+FAINT = 0.05  # a gradient below this share of the upstream one has cancelled, and is judged against that
+FAILED = "failed its self-check"
 
 
 class Mismatch(Exception):
@@ -72,16 +73,17 @@ class Trial:
             upstream = self.normal(*want.shape, dtype=got.dtype)
             got.backward(upstream.to(self.device))
             want.backward(upstream.double())
+            floor = FAINT * upstream.numel() ** 0.5
             for place, (a, b) in enumerate(zip(ours, theirs, strict=True)):
                 if a is not None and b is not None and b.grad is not None:
-                    require_close(f"the gradient of input {place}", a.grad, b.grad, tolerance)
+                    require_close(f"the gradient of input {place}", a.grad, b.grad, tolerance, floor)
 
 
-def require_close(what: str, got: Tensor | None, want: Tensor, tolerance: float) -> None:
+def require_close(what: str, got: Tensor | None, want: Tensor, tolerance: float, floor: float = 0) -> None:
     if got is None:
         raise Mismatch(f"{what} is missing")
     want = want.detach()
-    scale = max(float(want.norm()), FAINT * want.numel() ** 0.5)
+    scale = max(float(want.norm()), floor)
     error = float((got.detach().cpu().double() - want).norm()) / scale
     if not error <= tolerance:
         raise Mismatch(f"{what} has a relative error of {error:.1e}")

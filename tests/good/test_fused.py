@@ -108,16 +108,33 @@ def test_compiles_as_one_graph(backend, batch, device):
 
 
 def test_a_wrong_sampler_is_never_used(batch, device, monkeypatch):
-    from goodfast.kernels import sampler
-
-    monkeypatch.setattr(sampler, "sample", lambda *arguments: arguments[-2] * 1.0)
-    fused, reference = twins(device, temporal_conv=False)
+    monkeypatch.setattr("goodfast.kernels.sampler.sample", lambda *arguments: arguments[-2] * 1.0)
+    fused, _ = twins(device, temporal_conv=False)
+    with pytest.raises(
+        BackendError, match="'fused' cannot be used: the sampler kernel failed its self-check"
+    ):
+        fused.sample(batch[0])
     fused.backend, fused.sampler = "auto", "kernel"
     with (
-        pytest.raises(BackendError, match="sampler kernel failed its self-check"),
+        pytest.raises(BackendError, match="sampler='kernel'"),
         pytest.warns(RuntimeWarning),
     ):
         fused.sample(batch[0])
-    fused.backend, fused.sampler = "fused", "auto"
-    with pytest.warns(RuntimeWarning, match="sampler kernel failed its self-check"):
-        assert relative_error(fused.sample(batch[0]), reference.sample(batch[0])) < 2e-3
+
+
+def test_a_sampler_too_large_for_the_card_leaves_the_work_to_the_other_kernels(batch, device, monkeypatch):
+    def too_large(*arguments):
+        raise pytest.importorskip("triton").OutOfResources(120_000, 101_376, "shared memory")
+
+    monkeypatch.setattr("goodfast.kernels.sampler.sample", too_large)
+    fused, reference = twins(device, temporal_conv=False)
+    assert relative_error(fused.sample(batch[0]), reference.sample(batch[0])) < 2e-3
+    fused.sampler = "kernel"
+    with pytest.raises(BackendError, match="needs 120000 of shared memory"):
+        fused.sample(batch[0])
+
+
+def test_auto_leaves_a_cpu_to_the_reference_even_with_the_interpreter_on(batch):
+    auto, reference = twins("cpu")
+    auto.backend = "auto"
+    assert torch.equal(auto.sample(batch[0].cpu()), reference.sample(batch[0].cpu()))

@@ -10,6 +10,7 @@ from tests.kernels.support import (  # noqa: F401
     F32,
     HISTORY,
     awkward_ranges,
+    bounds_checked,
     nan_buffers,
     quick_interpreter,
     relative_error,
@@ -18,7 +19,7 @@ from tests.kernels.support import (  # noqa: F401
 )
 
 sampler_layout = pytest.importorskip("goodfast.kernels.sampler_layout")
-pytestmark = pytest.mark.usefixtures("nan_buffers", "quick_interpreter")
+pytestmark = pytest.mark.usefixtures("bounds_checked", "nan_buffers", "quick_interpreter")
 
 TWO_STUDENTS = [(0, t + 1, t) for t in range(5)] + [(5, t + 1, t) for t in range(5, 12)]
 

@@ -1,14 +1,15 @@
 """Compiles kernels for a card that is not there, through the real launchers, and prints JSON lines.
 
-    python tests/kernels/compile_offline.py CAPABILITY [CASE ...]
+    python tests/kernels/compile_offline.py CAPABILITY [CASE ...] [--ptxas 13.3]
 
-Triton's interpreter must be off. With no case named, it compiles them all.
+Triton's interpreter must be off. With no case named, it compiles them all. `--ptxas` is the release
+that the Hopper guard is told of, in place of the real one.
 """
 
+import argparse
 import json
 import re
 import subprocess
-import sys
 import tempfile
 from functools import partial
 
@@ -67,13 +68,14 @@ def run_sampler(width, heads, queries, own, n, skip):
     sampler.sample(layout, tiling, weights, given, *ranges(n, skip)[:2], x, table)
 
 
+# Every tiling, at the default model's sizes and at awkward ones.
 CASES = {
     "rowwise-64": partial(run_rowwise, 64, BF16),
     "rowwise-500": partial(run_rowwise, 500, F32),
     "conv-64": partial(run_conv, 64, BF16),
     "conv-100": partial(run_conv, 100, F32),
     "cross-16": partial(run_attention, 16, 16, F16, ()),
-    "cross-128": partial(run_attention, 128, 128, F32, ("own",)),
+    "monotonic-128": partial(run_attention, 128, 128, F32, ("decay", "own")),
     "monotonic-8": partial(run_attention, 8, 8, BF16, ("decay",)),
     "monotonic-5": partial(run_attention, 5, 20, F32, ("decay", "slopes", "own")),
     "sampler-64-few": partial(run_sampler, 64, 4, 100, True),
@@ -119,8 +121,15 @@ def compile_only(capability):
 
 
 if __name__ == "__main__":
-    binaries = compile_only(int(sys.argv[1]))
-    for name in sys.argv[2:] or CASES:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("capability", type=int)
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--ptxas")
+    arguments = parser.parse_args()
+    if arguments.ptxas:
+        toolchain.get_ptxas = lambda capability: triton.knobs.NvidiaTool("", arguments.ptxas)
+    binaries = compile_only(arguments.capability)
+    for name in arguments.cases or CASES:
         binaries.clear()
         CASES[name](n=64, skip=0)
         first = list(binaries)

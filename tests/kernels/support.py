@@ -42,6 +42,34 @@ def quick_interpreter(monkeypatch):
 
 
 @pytest.fixture
+def bounds_checked(monkeypatch):
+    """In the interpreter, every access must fall inside a tensor that the kernel was given."""
+    interpreter = pytest.importorskip("triton.runtime.interpreter")
+    launch, storages = interpreter.GridExecutor.__call__, []
+
+    def remember(self, *arguments, **options):
+        storages[:] = [a.untyped_storage() for a in arguments if isinstance(a, torch.Tensor)]
+        return launch(self, *arguments, **options)
+
+    def guard(name, pointers, mask):
+        access = getattr(interpreter.InterpreterBuilder, name)
+
+        def checked(self, *arguments, **options):
+            stray = arguments[pointers].data[arguments[mask].data.astype(bool)]
+            for storage in storages:
+                stray = stray[(stray < storage.data_ptr()) | (stray >= storage.data_ptr() + storage.nbytes())]
+            assert stray.size == 0, f"{name} is out of bounds"
+            return access(self, *arguments, **options)
+
+        monkeypatch.setattr(interpreter.InterpreterBuilder, name, checked)
+
+    monkeypatch.setattr(interpreter.GridExecutor, "__call__", remember)
+    guard("create_masked_load", 0, 1)
+    guard("create_masked_store", 0, 2)
+    guard("create_atomic_rmw", 1, 3)
+
+
+@pytest.fixture
 def no_self_check(monkeypatch):
     """For tests that make the comparison with the reference themselves."""
     monkeypatch.setattr("goodfast.ops.selfcheck.fault", lambda configuration: "")

@@ -105,3 +105,10 @@ def test_the_walk_jumps_from_the_last_student_to_the_first(device, monkeypatch):
     operation, inputs = problem([(4990, 5000, 5000), (0, 10, 10)], "", heads=1, history=5000)
     assert_matches_reference(operation, inputs, device)
     assert len(turns) == 4  # two key tiles forward, and two backward
+
+
+def test_spans_that_overrun_the_history_are_cut_to_it(device):
+    cut, inputs = problem([(0, 9, 9), (4, 9, 12), (9, 9, 30)], "decay", history=9)
+    overrun, _ = problem([(-40, 9, 9), (4, 99, 12), (30, 20, 30)], "decay", history=9)
+    inputs = [t.to(device) for t in inputs]
+    assert torch.equal(overrun(*inputs, backend="fused"), cut(*inputs, backend="fused"))

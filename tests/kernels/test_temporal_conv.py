@@ -34,7 +34,7 @@ def test_matches_the_reference(width, taps, dtype, skip, device):
 
 
 def test_the_weight_gradient_adds_up_across_programs(device):
-    assert_matches_reference(*problem(8, awkward_ranges(0) * 13, taps=2), device)
+    assert_matches_reference(*problem(8, awkward_ranges(0) * 7, taps=2), device)
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16])

@@ -89,15 +89,16 @@ def test_shapes_that_would_be_read_out_of_bounds_never_reach_a_kernel(device):
 
 
 def test_an_old_card_is_declined(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5))
     assert "has 7.5" in backend.why_not_fused.__wrapped__(torch.device("cuda", 1))
 
 
 def test_a_missing_c_compiler_is_a_reason(device, monkeypatch):
-    def fail():
+    def fail(device):
         raise RuntimeError("Failed to find C compiler")
 
-    monkeypatch.setattr("goodfast.kernels.toolchain.start_driver", fail)
+    monkeypatch.setattr("goodfast.kernels.toolchain.start", fail)
     assert "Failed to find C compiler" in backend.why_not_fused.__wrapped__(device)
 
 

@@ -1,0 +1,48 @@
+"""The kernels compile for real cards. None of this needs one."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SHARED_KIB = {80: 163, 89: 99, 90: 227}
+SCRIPT = Path(__file__).with_name("compile_offline.py")
+
+
+def compiled(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    lines = subprocess.check_output(
+        [sys.executable, SCRIPT, *map(str, arguments)], env=environment, text=True
+    )
+    return [json.loads(line) for line in lines.splitlines()]
+
+
+def declared_kernels():
+    source = "".join(file.read_text() for file in (Path(__file__).parents[2] / "kernels").glob("*.py"))
+    return {part.split("(")[0] for part in source.split("@entry\ndef ")[1:]}
+
+
+@pytest.mark.parametrize("capability", SHARED_KIB)
+def test_every_kernel_fits_the_card(capability):
+    from goodfast.kernels import toolchain
+
+    binaries = compiled(capability)
+    assert {binary["kernel"] for binary in binaries} == declared_kernels()
+    for binary in binaries:
+        assert binary["target"] == str(capability), binary
+        assert binary["shared"] <= SHARED_KIB[capability] * 1024, binary
+        assert toolchain.wgmma_allowed(capability) or not binary["wgmma"], binary
+        # Other sizes, strides and alignments must reach the binary that the self-check ran.
+        assert binary["variants"] == 1, binary
+        # The sampler gives up some registers on purpose, to fit more programs on a processor.
+        assert binary["kernel"] == "sample_kernel" or binary["stack"] <= 128, binary
+
+
+@pytest.mark.parametrize(("ptxas", "wgmma"), [("13.2", False), ("13.3", True)])
+def test_hopper_gets_wgmma_only_from_a_sound_assembler(ptxas, wgmma):
+    binaries = compiled(90, "conv-64", "sampler-64-many", "--ptxas", ptxas)
+    assert {binary["target"] for binary in binaries} == {"90"}
+    assert any(binary["wgmma"] for binary in binaries) == wgmma
