@@ -57,7 +57,7 @@ class Epoch:
     def __init__(self, model, answers, batch_size, precision):
         models = pytest.importorskip("pykt.models", reason="pykt-toolkit is not installed")
         self.batch_size, self.precision, self.device = batch_size, precision, model.device
-        plan, steps = model.plan, model.columns(answers)[:]
+        plan, steps = model.plan, model.dataset(answers, answers.answered).columns[:]
         q_matrix = torch.zeros(plan.sizes.questions, plan.sizes.concepts, device=self.device)
         q_matrix[steps.question[:, None], steps.concepts] = (steps.concepts > 0).float()
         self.model, self.forward = PEERS[plan.backbone_name](

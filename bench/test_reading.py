@@ -18,6 +18,10 @@ MEASURE = """
 import sys, time
 from goodfast.data.read import read_log
 log = read_log(sys.argv[1])
+for backbone in sys.argv[2:]:  # and all else that comes before the first training step
+    from goodfast import KnowledgeTracer
+    from goodfast.training.fit import prepare
+    prepare(log, KnowledgeTracer(backbone, device="cpu"), {})
 peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(len(log.answer_of_row), time.process_time(), int(peak) / 1e6)
 """
@@ -70,8 +74,18 @@ def save(frame, path):
     ],
 )
 def test_read_file(benchmark, tmp_path, name, change):
+    in_a_fresh_process(benchmark, tmp_path, name, change)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+@pytest.mark.parametrize("backbone", ["akt", "tally"])
+def test_read_and_batch(benchmark, tmp_path, backbone):
+    in_a_fresh_process(benchmark, tmp_path, "log.csv", pd.DataFrame.copy, backbone)
+
+
+def in_a_fresh_process(benchmark, tmp_path, name, change, *backbone):
     save(change(platform_log(ROWS)), tmp_path / name)
-    command = [sys.executable, "-c", MEASURE, tmp_path / name]
+    command = [sys.executable, "-c", MEASURE, tmp_path / name, *backbone]
     rows, cpu_s, peak_gb = benchmark.pedantic(subprocess.check_output, (command,), rounds=1).split()
     (tmp_path / name).unlink()
     benchmark.extra_info.update(cpu_s=float(cpu_s), peak_gb=float(peak_gb))

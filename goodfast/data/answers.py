@@ -1,6 +1,8 @@
 """A log in a model's codes."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +16,7 @@ from goodfast.data.vocabulary import Vocabulary
 # What a computation over one student's rows leaves behind, so that it can go on with later rows.
 Carry = dict[Any, Any]
 PIECE_ROWS = 20_000
+MOST_THREADS = 4  # NumPy lets go of the interpreter's lock for only part of the work
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,11 @@ class Answers:
         runs = [slice(a, b) for a, b in pairwise([0, *cuts[1:].tolist(), len(self)])]
         head = compute(runs[0])
         result = np.empty((len(self), *head.shape[1:]), head.dtype)
-        for rows in runs:
-            result[rows] = head if rows is runs[0] else compute(rows)
+        result[runs[0]] = head
+
+        def fill(rows: slice) -> None:
+            result[rows] = compute(rows)
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as threads:
+            list(threads.map(fill, runs[1:]))
         return result

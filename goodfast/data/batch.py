@@ -97,15 +97,22 @@ class Columns:
 class Dataset:
     """A log's windows, from which any batch is a few gathers."""
 
-    def __init__(self, answers: Answers, columns: Columns, wanted: np.ndarray, window: int) -> None:
-        self.columns, self.window, self.device, self.rows = columns, window, columns.device, len(answers)
-        self.windows = w = Windows.covering(answers, wanted, window)
+    def __init__(self, answers: Answers, windows: Windows, columns: Columns) -> None:
+        self.columns, self.window, self.device, self.rows = (
+            columns,
+            windows.size,
+            columns.device,
+            len(answers),
+        )
+        self.windows = w = windows
         # The last window is empty, and fills a step of fixed size. The last row is for its padding to read.
         self.empty_window = len(w)
         self._first, self._length, self._fresh = (
             self.place(np.append(a, 0).astype(np.int64)) for a in (w.first, w.length, w.fresh)
         )
-        self._answered = self.place(np.append(np.flatnonzero(answers.answered), 0).astype(np.int32))
+        self._answered = self.place(
+            np.append(np.arange(self.rows, dtype=np.int32)[answers.answered], np.int32(0))
+        )
 
     def place(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)

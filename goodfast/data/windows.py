@@ -17,6 +17,7 @@ def window_start(position: np.ndarray, window: int) -> np.ndarray:
 class Windows:
     """The windows that some rows need, numbering answered rows only. Each scores what is new to it."""
 
+    size: int
     first: np.ndarray  # the first answer
     length: np.ndarray
     fresh: np.ndarray  # the place from which answers are scored
@@ -40,7 +41,7 @@ class Windows:
         scored = np.add.reduceat(answered, heads, dtype=np.int32)
         window_of = np.cumsum(opens, dtype=np.int32) - 1
         queries = rows[~answered], window_of[~answered], seen[~answered]
-        return Windows(earlier - seen[heads], length, length - scored, scored, *queries)
+        return Windows(window, earlier - seen[heads], length, length - scored, scored, *queries)
 
     def __len__(self) -> int:
         return len(self.first)

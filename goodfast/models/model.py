@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from goodfast.data.answers import Answers
 from goodfast.data.batch import Batch, Columns, Dataset
 from goodfast.data.times import times
+from goodfast.data.windows import Windows
 from goodfast.good.module import GOOD
 from goodfast.models.base import Backbone, Embedded, Plugin, Prediction, Sizes
 from goodfast.profiling import nvtx_range
@@ -87,16 +88,13 @@ class Model(nn.Module):
         ]
         return torch.stack(losses).mean()
 
-    def columns(self, answers: Answers, features: np.ndarray | None = None) -> Columns:
-        """A whole log's rows as this model reads them, on its device."""
-        features = self.features.over(answers) if features is None else features
+    def dataset(self, answers: Answers, wanted: np.ndarray, learn: bool = False) -> Dataset:
+        """A whole log as this model reads it, on its device. With `learn`, it is training data."""
+        windows = Windows.covering(answers, wanted, self.plan.sizes.window)
+        features = self.features.learn(answers, wanted) if learn else self.features.over(answers)
         timed = answers.timestamp is not None or answers.elapsed_ms is not None
-        return Columns(
-            answers, features, answers.gather(lambda r: times(answers[r])) if timed else None, self.device
-        )
-
-    def dataset(self, answers: Answers, wanted: np.ndarray) -> Dataset:
-        return Dataset(answers, self.columns(answers), wanted, self.plan.sizes.window)
+        gaps = answers.gather(lambda rows: times(answers[rows])) if timed else None
+        return Dataset(answers, windows, Columns(answers, features, gaps, self.device))
 
     def probability(self, batch: Batch) -> Tensor:
         """The chance of a right answer, for each wanted token."""

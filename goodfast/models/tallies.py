@@ -14,7 +14,7 @@ from goodfast.models.base import Features, Sizes
 # What is kept for each key, with its decay. A surprise is the answer less the question's usual chance.
 ANSWERS, WINS, SURPRISE, VARIANCE, RECENT, LATELY, LONG_RUN, LAST, PLACE, TIME, TIMED = range(11)
 DECAY = np.array([1, 1, 1, 1, 0.6, 0.87, 0.97, 0, 0, 0, 0])
-KEYS = 4  # the student overall, this set of concepts, this question, and the mean over its concepts
+KEYS = 3  # the student overall, this question, and the mean over its concepts
 EACH = 8
 EASINESS = 0  # the column of the question's easiness, on the logit scale
 UNTIMED = 3 + KEYS * EACH
@@ -36,7 +36,7 @@ class Tallies(Features):
 
     def learn(self, answers: Answers, new: np.ndarray) -> np.ndarray:
         given = easiness.evidence(answers)
-        added = given * new[:, None]
+        added = given if new.all() else given * new[:, None]
         for table, codes in ((self.by_question, answers.question), (self.by_set, answers.concept_set)):
             table += torch.from_numpy(easiness.totals(codes, added, len(table))).to(table.device)
         self.overall += torch.from_numpy(added.sum(0, dtype=np.float64)).to(self.overall.device)
@@ -80,8 +80,8 @@ class Tallies(Features):
         concepts = answers.concepts
         member_row, slot = np.nonzero(concepts)
         each = np.arange(len(y))
-        row = np.concatenate([each, each, each, member_row])
-        codes = [np.zeros_like(each), answers.concept_set, answers.question, concepts[member_row, slot]]
+        row = np.concatenate([each, each, member_row])
+        codes = [np.zeros_like(each), answers.question, concepts[member_row, slot]]
         key = np.concatenate([KEYS * code.astype(np.int64) + kind for kind, code in enumerate(codes)])
         key |= answers.student[row].astype(np.int64) << 32
         kept = None if carry is None else carry.setdefault("tallies", {})
@@ -90,10 +90,10 @@ class Tallies(Features):
             carry["count"] = carry.get("count", 0) + int(answers.answered.sum())
 
         described = _features(s, place[row], None if now is None else now[row])
-        whole, members = described[:, : 3 * len(y)], described[:, 3 * len(y) :]
+        whole, members = described[:, : 2 * len(y)], described[:, 2 * len(y) :]
         count = np.bincount(member_row, minlength=len(y)).clip(min=1)
         mean = np.stack([np.bincount(member_row, column, len(y)) / count for column in members])
-        by_key = np.concatenate([whole.reshape(len(described), 3, -1), mean[:, None]], 1, dtype=np.float32)
+        by_key = np.concatenate([whole.reshape(len(described), 2, -1), mean[:, None]], 1, dtype=np.float32)
         return np.concatenate([item, by_key.reshape(-1, len(y))], dtype=np.float16).T
 
 

@@ -79,7 +79,7 @@ def prepare(log: Log, settings: Settings, reading: dict[str, Any]) -> tuple[Fitt
     model = Model(plan).to(device)
     model.configure(backend=settings.backend, sampler=settings.sampler)
     start = Fitted(model, vocabulary, Ledger().plus(train), log.timestamps_mark_start, reading, [], 0)
-    data = _training_data(model, start.encode(train), np.ones(len(train), bool))
+    data = model.dataset(start.encode(train), np.ones(len(train), bool), learn=True)
     return start, data, _validation(model, start.encode(rest), np.ones(len(rest), bool))
 
 
@@ -104,7 +104,7 @@ def fit_further(fitted: Fitted, log: Log, settings: Settings, epochs: int | None
             backend=settings.backend, sampler=settings.sampler, sampling_steps=fitted.model.sampling_steps
         )
         start = replace(fitted, model=model, vocabulary=vocabulary, ledger=fitted.ledger.plus(train))
-        data = _training_data(model, start.encode(train), new[~held])
+        data = model.dataset(start.encode(train), new[~held], learn=True)
         validation = _validation(model, start.encode(log.select(held)), new[held]) if enough else None
         epochs = epochs or (settings.epochs if enough else min(BLIND_EPOCHS, settings.epochs))
         return _train(start, data, validation, settings, epochs, None)
@@ -118,11 +118,6 @@ def make_loop(
         filled = max(recipe.batch_size, int(FEWEST_TOKENS / data.windows.length.mean()))
         recipe = replace(recipe, batch_size=min(filled, -(-len(data.windows) // fewest_steps)))
     return Loop(model, data, validation, recipe, settings.seed, settings.precision)
-
-
-def _training_data(model: Model, answers: Answers, new: np.ndarray) -> Dataset:
-    columns = model.columns(answers, model.features.learn(answers, new))
-    return Dataset(answers, columns, new, model.plan.sizes.window)
 
 
 def _validation(model: Model, answers: Answers, wanted: np.ndarray) -> Validation:

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from goodfast import KnowledgeTracer, read_log, simulate
-from goodfast.data.batch import Dataset
 from goodfast.errors import TrainingError
 from goodfast.training import graphed, loop, predict, step
 from goodfast.training.fit import make_loop, prepare, seeded
@@ -162,7 +161,7 @@ def test_many_unanswered_rows_are_split_across_batches():
     table.loc[table.index % 4 > 0, "correct"] = np.nan
     tracer = KnowledgeTracer(**SMALL, epochs=1).fit(LOG)
     answers = tracer.fitted.encode(read_log(table))
-    data = Dataset(answers, tracer.fitted.model.columns(answers), np.ones(len(table), bool), 8)
+    data = tracer.fitted.model.dataset(answers, np.ones(len(table), bool))
     got = torch.full((len(table),), torch.nan)
     for batch, rows in predict.batches(data, 3):
         assert got[rows].isnan().all()
