@@ -17,6 +17,7 @@ def load_tap(
     X, x_stride, HISTORY, history_stride, query, live, start, stop, tap, column, WIDTH: tl.constexpr
 ):
     """Tap 0 is the query itself. Rows outside its span count as zero."""
+    tap += tl.zeros_like(query)  # the interpreter cannot broadcast a comparison of scalars
     own = load_rows(X, x_stride, query, live & (tap == 0), column, WIDTH)
     return own + load_rows(
         HISTORY, history_stride, stop - tap, (stop - tap >= start) & (tap > 0), column, WIDTH
@@ -99,7 +100,8 @@ def temporal_conv_bwd_weight_kernel(
         grad_bias += tl.sum(grad, 0)
     share = SHARES + tl.program_id(0).to(tl.int64) * ((TAPS * WIDTH + 1) * WIDTH)
     store_rows(share + tap * WIDTH, TAPS * WIDTH, output, output < WIDTH, column, WIDTH, grad_weight)
-    tl.store(share + TAPS * WIDTH * WIDTH + output, grad_bias, (output < WIDTH) & (tl.program_id(2) == 0))
+    if tl.program_id(2) == 0:
+        tl.store(share + TAPS * WIDTH * WIDTH + output, grad_bias, output < WIDTH)
 
 
 def _tiling(weight: Tensor, dtype: torch.dtype) -> tuple[int, int, dict[str, object]]:

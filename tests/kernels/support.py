@@ -55,7 +55,7 @@ def bounds_checked(monkeypatch):
         access = getattr(interpreter.InterpreterBuilder, name)
 
         def checked(self, *arguments, **options):
-            stray = arguments[pointers].data[arguments[mask].data.astype(bool)]
+            stray = arguments[pointers].data[arguments[mask].data]
             for storage in storages:
                 stray = stray[(stray < storage.data_ptr()) | (stray >= storage.data_ptr() + storage.nbytes())]
             assert stray.size == 0, f"{name} is out of bounds"

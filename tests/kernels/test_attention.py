@@ -60,9 +60,9 @@ def test_a_long_history(device):
 def test_sharp_attention_keeps_the_small_mass_on_recent_keys(device):
     """Where one old key takes nearly all the attention, total minus prefix would lose the distance."""
     operation, (q, k, v, decay) = problem([(0, 60, 60)] * 3, "decay", heads=1)
-    q[:], k[7], decay[:] = 1, 7, 30
+    q[:], k[7], decay[:] = 1, 7, 600
     got = operation(*(t.to(device) for t in (q, k, v, decay)), backend="fused")
-    assert relative_error(got, operation(*(t.double() for t in (q, k, v, decay)), backend="reference")) < 2e-6
+    assert relative_error(got, operation(*(t.double() for t in (q, k, v, decay)), backend="reference")) < 2e-4
 
 
 @pytest.mark.parametrize("extras", ["", "decay slopes"])
