@@ -10,7 +10,7 @@ from goodfast.data.history import History
 from goodfast.ops.adaln import adaln
 from goodfast.ops.attention import cross_attention
 from goodfast.ops.temporal_conv import temporal_conv
-from goodfast.reference.dense import dropout, gelu, linear
+from goodfast.reference.dense import dropout, gelu, linear, linear_gelu
 from goodfast.reference.spans import Spans
 
 CONV_TAPS = 3
@@ -66,7 +66,7 @@ def denoise(
         )
         seen = cross_attention(q, keys[n], values[n], given.spans, own, backend=backend)
         y = y + linear(seen.flatten(1), mix_w[n], mix_b[n])
-        inner = gelu(linear(adaln(y, gamma_m, beta_m, backend=backend), up_w[n], up_b[n]))
+        inner = linear_gelu(adaln(y, gamma_m, beta_m, backend=backend), up_w[n], up_b[n])
         y = y + linear(dropout(inner, rate), down_w[n], down_b[n])
     return linear(gelu(y), w.out_weight, w.out_bias)
 

@@ -1,5 +1,6 @@
 """DDIM sampling, and the choice between its three routes."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -12,6 +13,7 @@ from goodfast.good.schedule import ddim_table
 from goodfast.reference.spans import Spans
 
 SAMPLERS = ("auto", "kernel", "graph")
+WIDEST_IN_REGISTERS = 128  # past this the one-launch kernel spills heavily, so the graph goes first
 CPU_PIECE = 2**16  # entries of x that go through every step together, and so stay in the cache
 
 
@@ -74,7 +76,11 @@ def _sample(
 def _route(w: Weights, given: Conditioning, backend: str, sampler: str) -> str:
     if backend == "reference" or (backend == sampler == "auto" and not given.keys.is_cuda):
         return "loop"
-    for name, why_not in (("kernel", partial(one_launch.why_not, backend=backend)), ("graph", graph.why_not)):
+    routes: list[tuple[str, Callable[[Weights, Conditioning], str | None]]] = [
+        ("kernel", partial(one_launch.why_not, backend=backend)),
+        ("graph", graph.why_not),
+    ]
+    for name, why_not in routes if given.modulation.shape[-1] <= WIDEST_IN_REGISTERS else reversed(routes):
         if sampler in ("auto", name):
             reason = why_not(w, given)
             if reason is None:

@@ -39,6 +39,18 @@ def gelu(x: Tensor) -> Tensor:
     return torch.addcmul(x.new_tensor(_ROOT), x, x, value=0.044715 * _ROOT).mul_(x).sigmoid_().mul_(x)
 
 
+def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """GELU(x Wᵀ + b)."""
+    if (
+        x.is_cuda
+        and x.dtype == weight.dtype == torch.float16
+        and not (x.requires_grad or weight.requires_grad)
+    ):
+        # cuBLAS applies the tanh form inside the product, which saves a pass over the widest tensor.
+        return torch._addmm_activation(bias, x, weight.T, use_gelu=True)
+    return gelu(linear(x, weight, bias))
+
+
 def dropout(x: Tensor, rate: float) -> Tensor:
     """Zero each entry with probability `rate`, and scale up the rest."""
     if rate == 0:

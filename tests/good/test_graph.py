@@ -162,7 +162,8 @@ def test_a_call_warms_up_the_plain_loop_that_an_outer_capture_would_record(devic
     seen = set()
 
     def attention(q, k, *rest, **options):
-        seen.add((q.dtype, k.dtype))
+        if torch.is_autocast_enabled(device.type):  # the graph's own step turns it off
+            seen.add((q.dtype, k.dtype))
         return cross_attention(q, k, *rest, **options)
 
     monkeypatch.setattr(denoiser, "cross_attention", attention)
