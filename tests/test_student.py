@@ -139,3 +139,10 @@ def test_mistakes_get_clear_errors_and_change_nothing(tracer):
     with pytest.raises(DataError, match="150 students"):
         tracer.student(LOG)
     assert len(student) == 0 and student.predict([]).shape == (0,)
+
+
+def test_with_no_questions_a_new_set_of_concepts_is_read_as_a_log_would_be():
+    log = LOG[:900].drop(columns="question_id")
+    tracer = KnowledgeTracer(epochs=1, d_model=8, progress=False).fit(log)
+    want = tracer.predict_proba(log[:1].assign(concept_id="ratios;graphs"))
+    np.testing.assert_allclose(tracer.student().predict("ratios;graphs"), want, atol=1e-4)

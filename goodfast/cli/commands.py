@@ -8,8 +8,8 @@ import typer
 
 import goodfast
 from goodfast.cli.options import (
-    READING,
     LOADING,
+    READING,
     TRAINING,
     All,
     Fold,

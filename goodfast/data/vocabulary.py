@@ -102,8 +102,10 @@ class Vocabulary:
         """
         if not self.has_concepts:
             sets = [(question,) for question in questions]
-        elif not self.has_questions and sets is not None:
-            questions = [";".join(names) or question for question, names in zip(questions, sets, strict=True)]
+        elif not self.has_questions:
+            named = zip(questions, sets or [()] * len(questions), strict=True)
+            sets = [names or tuple(sorted(filter(None, question.split(";")))) for question, names in named]
+            questions = [";".join(names) for names in sets]
         grown = self._plus(questions, sets or [])
         question = grown.questions.codes(questions)
         usual = self.usual_set[np.where(question < len(self.usual_set), question, 0)]

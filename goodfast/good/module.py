@@ -1,5 +1,6 @@
 """`GOOD`: the module that users drop onto their backbone."""
 
+from numbers import Integral
 from typing import NamedTuple
 
 import torch
@@ -27,7 +28,7 @@ class GoodOutput(NamedTuple):
 
 
 def check_steps(name: str, steps: object) -> None:
-    if not isinstance(steps, int) or not 1 <= steps <= schedule.LEVELS:
+    if not isinstance(steps, Integral) or not 1 <= int(steps) <= schedule.LEVELS:
         raise ArgumentError(f"{name} must be a whole number from 1 to {schedule.LEVELS}, not {steps!r}.")
 
 
@@ -69,7 +70,7 @@ class GOOD(nn.Module):
         super().__init__()
         d_state = d_model if d_state is None else d_state
         for name, size in {"d_model": d_model, "d_state": d_state, "heads": heads, "blocks": blocks}.items():
-            if not isinstance(size, int) or size < 1:
+            if not isinstance(size, Integral) or size < 1:
                 raise ArgumentError(f"{name} must be a positive whole number, not {size!r}.")
         if not 0 <= dropout < 1:
             raise ArgumentError(f"dropout must be at least 0 and below 1, not {dropout!r}.")

@@ -84,8 +84,10 @@ class Tallies(Features):
         codes = [np.zeros_like(each), answers.question, concepts[member_row, slot]]
         key = np.concatenate([KEYS * code.astype(np.int64) + kind for kind, code in enumerate(codes)])
         key |= answers.student[row].astype(np.int64) << 32
+        counted = answers.answered[row]
+        counted[len(y) : 2 * len(y)] &= answers.question > 0  # rows with no question are not one question
         kept = None if carry is None else carry.setdefault("tallies", {})
-        s = before(key, answers.answered[row], np.stack(inputs)[:, row], DECAY[: len(inputs)], kept)
+        s = before(key, counted, np.stack(inputs)[:, row], DECAY[: len(inputs)], kept)
         if carry is not None:
             carry["count"] = carry.get("count", 0) + int(answers.answered.sum())
 
