@@ -28,7 +28,7 @@ from goodfast.training.hardware import uses_bfloat16
 SAMPLE = None if ON_GPU else 200  # students; a GPU takes the whole log
 NETWORKS = [name for name in registry.backbone_names() if registry.backbone_type(name).neural]
 OPTIONS = {"saint_plus": {"d_ff": 64}}  # pyKT's SAINT has feed-forward layers as wide as the model
-ROUNDS = 3 if ON_GPU else 1
+ROUNDS = 3
 STEP_STUDENTS, STEP_LENGTH = 256, 100
 
 needs_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")

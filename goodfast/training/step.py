@@ -16,7 +16,7 @@ from goodfast.training import distributed
 from goodfast.training.hardware import training_precision
 
 CLIP_NORM = 1.0
-CPU_TOKENS = 3072  # a step runs as pieces of this size, whose activations stay in the cache
+CPU_TOKENS, MOST_THREADS = 3072, 4  # a step runs in pieces of this size a thread, which stay in the cache
 GRAIN = 128  # few distinct sizes let the matrix library reuse its kernels, and the allocator its blocks
 
 
@@ -61,7 +61,8 @@ class Step:
         mine = windows[distributed.rank() :: processes]
         # DistributedDataParallel averages the gradients, and every process must bring one.
         each = processes / sizes.scored[windows].sum() if len(mine) else 0.0
-        tokens = CPU_TOKENS if self.data.device.type == "cpu" else len(windows) * self.data.window
+        cached = CPU_TOKENS * min(torch.get_num_threads(), MOST_THREADS)
+        tokens = cached if self.data.device.type == "cpu" else len(windows) * self.data.window
         for piece in in_pieces(mine if len(mine) else windows[:1], sizes.length, tokens):
             history, rows, scored = self.data.assemble_exactly(piece, GRAIN)
             share = torch.zeros(len(rows), device=rows.device).index_fill_(0, scored, each)
