@@ -82,7 +82,7 @@ class Loop:
 
     def start_from_here(self) -> None:
         """Make the weights as they are the ones to beat."""
-        self.best_merit = merit(*self._validate()) if self.validation else -math.inf
+        self.best_merit = self._merit(*self._validate())
 
     def run(self, epochs: int) -> Iterator[dict[str, Any]]:
         """Yields each epoch's figures, at a point from which `state` can resume."""
@@ -95,10 +95,10 @@ class Loop:
                     raise TrainingError("The loss turned NaN in the first epoch. Try a lower learning rate.")
                 logger.warning("The loss turned NaN in epoch %d. Keeping epoch %d.", epoch, self.best_epoch)
                 return
-            if self.validation is None or merit(auc, validation_loss) > self.best_merit:
+            if self.validation is None or self._merit(auc, validation_loss) > self.best_merit:
                 self.best.load_state_dict(self.step.averaged.state_dict())
                 self.best_epoch = epoch
-                self.best_merit = merit(auc, validation_loss) if self.validation else -math.inf
+                self.best_merit = self._merit(auc, validation_loss)
             figures = {"loss": loss, "validation_auc": auc, "validation_loss": validation_loss}
             self.curve.append({"epoch": epoch, **figures, "seconds": time.perf_counter() - began})
             yield self.curve[-1]
@@ -116,6 +116,11 @@ class Loop:
             for windows in steps:
                 self.step(windows)
         return distributed.mean_over_processes(self.step.loss).item() / len(steps)
+
+    def _merit(self, auc: float, loss: float) -> float:
+        if self.validation is None:
+            return -math.inf
+        return -loss if len(self.validation.rows) < self.recipe.fewest_for_auc else merit(auc, loss)
 
     def _schedule(self, epoch: int, epochs: int) -> float:
         if not self.recipe.warm_up:

@@ -71,6 +71,13 @@ def test_training_stops_after_its_patience_and_keeps_the_best_epoch():
     assert run.validation.measure(run.best)[0] == max(scores)
 
 
+def test_with_few_validation_answers_tally_stops_on_the_log_loss(monkeypatch):
+    figures = iter([(0.9, 0.6), (0.6, 0.5), (0.8, 0.55)])
+    monkeypatch.setattr(loop.Validation, "measure", lambda self, model: next(figures))
+    run = new_loop(backbone="tally")
+    assert len(list(run.run(3))) == 3 and run.best_epoch == 2
+
+
 @pytest.mark.parametrize("spoiled_after", [0, 2])
 def test_a_nan_loss_stops_training_with_the_best_model_kept(spoiled_after, caplog):
     run = new_loop()

@@ -22,7 +22,7 @@ class Tally(Backbone):
     A question enters through its easiness alone. A learned vector for each question added nothing.
     """
 
-    recipe = Recipe(batch_size=64, learning_rate=3e-3, patience=4, averaging=0.97)
+    recipe = Recipe(batch_size=64, learning_rate=3e-3, patience=4, fewest_for_auc=2000, averaging=0.97)
     features = Tallies
 
     def __init__(
