@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from goodfast.data.log import UNANSWERED, Log
+from goodfast.data.log import UNANSWERED, Log, answers_before
 from goodfast.data.vocabulary import Vocabulary
 
 # What a computation over one student's rows leaves behind, so that it can go on with later rows.
@@ -58,9 +58,7 @@ class Answers:
     @cached_property
     def position(self) -> np.ndarray:
         """How many answers the student gave before each row."""
-        before = np.cumsum(self.answered, dtype=np.int32) - self.answered
-        starts = np.diff(self.student, prepend=-1) != 0
-        return before - np.maximum.accumulate(np.where(starts, before, 0))
+        return answers_before(self.student, self.answered)
 
     def gather(self, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
         """`compute` over every row, in runs of whole students that are small enough for the cache."""

@@ -12,6 +12,13 @@ from goodfast.errors import ArgumentError
 UNANSWERED = -1
 
 
+def answers_before(student: np.ndarray, answered: np.ndarray) -> np.ndarray:
+    """For rows grouped by student, how many answers the student gave before each."""
+    before = np.cumsum(answered, dtype=np.int32) - answered
+    starts = np.diff(student, prepend=-1) != 0
+    return before - np.maximum.accumulate(np.where(starts, before, 0))
+
+
 @dataclass(frozen=True)
 class Log:
     """What every reader gives. Ids are text; the per-answer columns index into them."""
@@ -53,6 +60,10 @@ class Log:
     @property
     def answered(self) -> np.ndarray:
         return self.correct != UNANSWERED
+
+    @property
+    def position(self) -> np.ndarray:
+        return answers_before(self.student, self.answered)
 
     def of_student(self, student: str) -> "Log":
         if student not in self.students:

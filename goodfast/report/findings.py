@@ -70,7 +70,7 @@ def examine(
 
     probability, correct = probabilities(fitted, log, scored), torch.from_numpy(log.correct[scored])
     simple, cross_fitted = question_baseline(log, scored)
-    position = (np.arange(len(log)) - log.offsets[log.student])[scored]
+    position = log.position[scored]
     bins = metrics.calibration(probability, correct).numpy()
     return Findings(
         read=read,

@@ -16,7 +16,7 @@ from goodfast.errors import LeakError, TrainingError
 from goodfast.models import registry
 from goodfast.models.base import Embedded, Plugin, Sizes
 from goodfast.models.model import Blueprint, Model
-from goodfast.training.hardware import choose_device
+from goodfast.training.hardware import choose_device, seeded
 from goodfast.training.predict import predict
 from goodfast.training.settings import Settings
 
@@ -187,9 +187,7 @@ class _Trial:
 
 
 def _check(plan: Blueprint, device: torch.device) -> Causality:
-    gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.no_grad():
-        torch.manual_seed(0)
+    with seeded(0, device), torch.no_grad():
         probe, model = _Probe(plan.sizes.window), Model(plan).to(device).eval()
         model.features.learn(probe.answers, np.ones(len(probe.answers), bool))
         return Causality(plan.backbone_name, tuple(_leaks(model, probe)))

@@ -22,10 +22,7 @@ def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None) ->
 
 def untrained(fitted: Fitted, log: Log) -> np.ndarray:
     """For each of the log's answers, whether it is answered and the model was not trained on it."""
-    answered = log.answered
-    earlier = np.cumsum(answered) - answered
-    position = earlier - earlier[log.offsets[log.student]]
-    return answered & (position >= fitted.ledger.trained(log)[log.student])
+    return log.answered & (log.position >= fitted.ledger.trained(log)[log.student])
 
 
 def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:

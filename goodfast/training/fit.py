@@ -1,12 +1,9 @@
 """From a log to a fitted model: the split, the vocabulary and the loop."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from goodfast.data.answers import Answers
 from goodfast.data.batch import Dataset
@@ -20,7 +17,7 @@ from goodfast.training import distributed
 from goodfast.training.causality import require_causal
 from goodfast.training.evaluate import untrained
 from goodfast.training.fitted import Fitted
-from goodfast.training.hardware import choose_device
+from goodfast.training.hardware import choose_device, seeded
 from goodfast.training.ledger import Ledger
 from goodfast.training.loop import Loop, Validation
 from goodfast.training.predict import TOKENS_AT_ONCE, batches
@@ -33,20 +30,6 @@ FEWEST_STEPS, FEWEST_TOKENS = 10, 2048
 # `partial_fit` holds students out only if it has this many with new answers. Otherwise it makes few passes.
 FEWEST_TO_VALIDATE = 20
 BLIND_EPOCHS = 3
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Work on this device from this seed, and leave the caller's random numbers as they were."""
-    on_gpu = device.type == "cuda"
-    gpus = range(torch.cuda.device_count()) if on_gpu else []
-    with (
-        torch.random.fork_rng(gpus),
-        torch.cuda.device(device) if on_gpu else nullcontext(),
-        torch.enable_grad(),
-    ):
-        torch.manual_seed(seed)
-        yield
 
 
 def fit(log: Log, settings: Settings, reading: dict[str, Any], saved: SavedRun | None = None) -> Fitted:

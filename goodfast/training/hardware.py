@@ -1,7 +1,8 @@
-"""Which device to use, and in what precision to train on it."""
+"""Which device to use, how to seed it, and in what precision to train on it."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -43,3 +44,17 @@ def uses_bfloat16(device: torch.device, precision: str) -> bool:
 def training_precision(device: torch.device, precision: str) -> AbstractContextManager[Any]:
     # Cached casts would outlive a CUDA graph's capture.
     return torch.autocast(device.type, torch.bfloat16, uses_bfloat16(device, precision), cache_enabled=False)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Work on this device from this seed, and leave the caller's random numbers as they were."""
+    on_gpu = device.type == "cuda"
+    gpus = range(torch.cuda.device_count()) if on_gpu else []
+    with (
+        torch.random.fork_rng(gpus),
+        torch.cuda.device(device) if on_gpu else nullcontext(),
+        torch.enable_grad(),
+    ):
+        torch.manual_seed(seed)
+        yield

@@ -8,7 +8,8 @@ import torch
 from goodfast import KnowledgeTracer, read_log, simulate
 from goodfast.errors import TrainingError
 from goodfast.training import graphed, loop, predict, step
-from goodfast.training.fit import make_loop, prepare, seeded
+from goodfast.training.fit import make_loop, prepare
+from goodfast.training.hardware import seeded
 
 LOG = read_log(simulate(40, 14))
 SMALL = {
