@@ -13,7 +13,7 @@ from goodfast.data.log import Log
 from goodfast.data.read import read_log
 from goodfast.data.summary import log_reading_notes
 from goodfast.data.write import check_output, prediction_table
-from goodfast.errors import ArgumentError, DataError, NotFittedError, require_choice
+from goodfast.errors import ArgumentError, DataError, MissingColumnError, NotFittedError, require_choice
 from goodfast.student import Student, predict_for_class
 from goodfast.training import checkpoint, distributed, store
 from goodfast.training.evaluate import evaluate, probabilities
@@ -109,10 +109,15 @@ class KnowledgeTracer(Settings):
         """Read a log as the training log was read. Options that fitted only that file are let go."""
         remembered = self.fitted.reading | self.reading_options()
         meaning = {name: value for name, value in remembered.items() if name in _MEANING}
-        # UTF-8 goes first: it fails on other text, where another encoding would misread it silently.
-        for options in (remembered | {"encoding": "utf-8"}, meaning) if remembered != meaning else ():
+        if remembered != meaning:
+            # UTF-8 goes first: it fails on other text, where another encoding would misread it silently.
             with suppress(DataError):
-                return read_log(log, **options | reading)
+                return read_log(log, **remembered | {"encoding": "utf-8"} | reading)
+            with suppress(DataError):
+                try:
+                    return read_log(log, **meaning | {"columns": remembered.get("columns")} | reading)
+                except MissingColumnError:  # a bad value in a named column must not let another stand in
+                    return read_log(log, **meaning | reading)
         return read_log(log, **remembered | reading)
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:

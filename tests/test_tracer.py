@@ -163,3 +163,11 @@ def test_a_remembered_encoding_never_misreads_a_utf8_file(tmp_path):
     tracer = KnowledgeTracer("irt").fit(tmp_path / "cp1252.csv", encoding="cp1252")
     for encoding in ("cp1252", "utf-8"):
         assert (tracer.predict_proba(tmp_path / f"{encoding}.csv") == tracer.predict_proba(log)).all()
+
+
+def test_a_bad_value_in_a_remembered_column_never_lets_another_column_stand_in():
+    log = LOG[:600].assign(first_try=(1 - LOG["correct"]).astype(str))
+    tracer = KnowledgeTracer("pfa").fit(log, columns={"correct": "first_try"})
+    log.loc[5, "first_try"] = "perhaps"
+    with pytest.raises(DataError, match="perhaps"):
+        tracer.predict_proba(log)
