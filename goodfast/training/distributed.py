@@ -1,5 +1,7 @@
 """Training as one of several processes."""
 
+import gc
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,8 +46,12 @@ def torchrun_group(device_name: str) -> Iterator[bool]:
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # DistributedDataParallel imports this module, whose default arguments would hold the group for good.
+    # The group's threads would then outlive it, and one still at work when Python exits aborts the process.
+    importlib.import_module("torch.distributed.nn.functional")
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield rank() == 0
     finally:
+        gc.collect()  # a finished DistributedDataParallel can hold the group from a reference cycle
         dist.destroy_process_group()

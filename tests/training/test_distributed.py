@@ -11,18 +11,38 @@ from goodfast import KnowledgeTracer, simulate
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="gloo is tested on Linux")
 
 GOOD_UNDER_DDP = """
-import torch, torch.distributed as dist, goodfast
-dist.init_process_group("gloo")
-torch.manual_seed(dist.get_rank())
-good = goodfast.GOOD(8, blocks=1)
-wrapped, optimiser = torch.nn.parallel.DistributedDataParallel(good), torch.optim.SGD(good.parameters(), 0.1)
-before = good.denoiser.up_weight.clone()
-for _ in range(4):
-    optimiser.zero_grad()
-    good.loss(wrapped(torch.randn(2, 5, 8), torch.randn(2, 5, 8)), torch.ones(2, 5)).backward()
-    optimiser.step()
-torch.save([before, good.denoiser.up_weight], f"{dist.get_rank()}.pt")
-dist.destroy_process_group()
+import torch, goodfast
+from goodfast.training.distributed import rank, torchrun_group
+
+def train():
+    torch.manual_seed(rank())
+    good = goodfast.GOOD(8, blocks=1)
+    wrapped = torch.nn.parallel.DistributedDataParallel(good)
+    optimiser = torch.optim.SGD(good.parameters(), 0.1)
+    before = good.denoiser.up_weight.clone()
+    for _ in range(4):
+        optimiser.zero_grad()
+        good.loss(wrapped(torch.randn(2, 5, 8), torch.randn(2, 5, 8)), torch.ones(2, 5)).backward()
+        optimiser.step()
+    torch.save([before, good.denoiser.up_weight], f"{rank()}.pt")
+
+with torchrun_group("cpu"):
+    train()
+"""
+
+THREADS_AROUND_TRAINING = """
+import gc, json, pathlib, goodfast
+from goodfast.training.distributed import rank, torchrun_group
+
+def gloo_workers():
+    return sum("gloo_runloop" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm"))
+
+gc.disable()  # a collection that happens to run must not hide a reference cycle
+tracer = goodfast.KnowledgeTracer(backbone="qdkt", d_model=8, epochs=1, device="cpu", progress=False)
+with torchrun_group("cpu"):
+    tracer.fit(goodfast.simulate(30, 12))
+    out, during = pathlib.Path(f"{rank()}.json"), gloo_workers()
+out.write_text(json.dumps([during, gloo_workers()]))
 """
 
 
@@ -61,3 +81,12 @@ def test_good_trains_in_a_users_distributed_loop(tmp_path):
     torchrun(tmp_path, "loop.py")
     (before, first), (_, second) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert torch.equal(first, second) and not torch.equal(first, before)
+
+
+def test_no_worker_thread_outlives_the_group(tmp_path):
+    """One that is still freeing a tensor when Python exits aborts a run that had succeeded."""
+    (tmp_path / "threads.py").write_text(THREADS_AROUND_TRAINING)
+    torchrun(tmp_path, "threads.py")
+    for rank in (0, 1):
+        during, after = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert during > 0 and after == 0
