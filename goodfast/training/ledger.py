@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 
 from goodfast.data.log import Log
-from goodfast.data.splits import answers_by_student
 
-OPENING = 3  # questions that identify a student whose log has been cut short
-STUDENT, COUNT, ANSWERS, OPENING_HASH = range(4)
+# A history that is not whole is known by its two ends. Two students rarely share a run this long.
+RUN = 16
+OPENING, CLOSING = 3, 4  # what stands in for a run where less is left: first questions, and last answers
+STUDENT, COUNT, WHOLE, FIRST_QUESTION, OPENING_HASH, FIRST_RUN, LAST_RUN, CLOSING_HASH = range(8)
+
+_BASE = 0x9E3779B97F4A7C15
 
 
 def _hash_names(names: pd.Index) -> np.ndarray:
@@ -23,67 +26,111 @@ def _scramble(x: np.ndarray) -> np.ndarray:
     return x ^ (x >> np.uint64(31))
 
 
-def _entries(log: Log, count: np.ndarray) -> np.ndarray:
-    """[students, 4] for the first `count` answers of each student."""
-    log = log.select(log.answered) if not log.answered.all() else log
-    first = log.offsets[:-1]
-    place = (np.arange(len(log)) - first[log.student]).astype(np.uint64)
-    asked = _scramble(_hash_names(log.questions)[log.question] + place)
+class _Runs:
+    """Hashes of runs of consecutive values. Equal runs get equal hashes, wherever they lie."""
 
-    def total(each: np.ndarray, most: np.ndarray) -> np.ndarray:
-        running = np.concatenate([np.zeros(1, np.uint64), each.cumsum()])
-        return running[first + most] - running[first]
+    def __init__(self, values: np.ndarray) -> None:
+        self._sums = np.zeros(len(values) + 1, np.uint64)
+        np.cumsum(_scramble(values) * np.full(len(values), _BASE, np.uint64).cumprod(), out=self._sums[1:])
 
-    answers = total(_scramble(asked + log.correct.astype(np.uint64)), count)
-    columns = (
-        _hash_names(log.students),
-        count.astype(np.uint64),
-        answers,
-        total(asked, count.clip(max=OPENING)),
-    )
-    return np.stack(columns, 1).view(np.int64)
+    def __call__(self, start: np.ndarray, length: np.ndarray | int) -> np.ndarray:
+        shift = np.uint64(pow(_BASE, -1, 2**64)) ** start.astype(np.uint64)
+        return ((self._sums[start + length] - self._sums[start]) * shift).view(np.int64)
+
+
+class _Histories:
+    """A log's answered rows, ready to be entered in a ledger or compared with one."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log = log if log.answered.all() else log.select(log.answered)
+        self.ids = _hash_names(log.students).view(np.int64)
+        self.first, self.length = log.offsets[:-1], np.diff(log.offsets)
+        asked = _hash_names(log.questions)[log.question]
+        self.questions, self.answers = _Runs(asked), _Runs(asked + log.correct.astype(np.uint64))
+
+    def entries(self) -> np.ndarray:
+        first, length = self.first, self.length
+        questions = (self.questions(first, length.clip(max=n)) for n in (1, OPENING))
+        run, closing = length.clip(max=RUN), length.clip(max=CLOSING)
+        ends = (self.answers(first + length - n, n) for n in (run, closing))
+        whole, first_run = self.answers(first, length), self.answers(first, run)
+        return np.stack([self.ids, length, whole, *questions, first_run, *ends], 1)
+
+    def find(self, entries: np.ndarray) -> np.ndarray:
+        """The student who has each entry's id, or -1."""
+        return pd.Index(self.ids).get_indexer(pd.Index(entries[:, STUDENT]))
+
+    def continues(self, who: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """Whether each student in `who` begins with the whole history of their entry in `kept`."""
+        return self.answers(self.first[who], np.minimum(self.length[who], kept[:, COUNT])) == kept[:, WHOLE]
+
+    def trained(self, who: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """How many first answers of each student in `who` belong to their entry in `kept`."""
+        first, length, count = self.first[who], self.length[who], kept[:, COUNT]
+        shared, whole = np.minimum(length, count), self.continues(who, kept)
+        begins = self.answers(first, shared.clip(max=RUN)) == kept[:, FIRST_RUN]
+        # Too little is left to be sure of. Leaving out too much is the safe mistake.
+        opens = np.where(
+            shared < OPENING,
+            self.questions(first, shared.clip(max=1)) == kept[:, FIRST_QUESTION],
+            self.questions(first, shared.clip(max=OPENING)) == kept[:, OPENING_HASH],
+        )
+        result = shared * (begins | (opens & (length < count.clip(max=RUN))))
+        result[~whole] = np.maximum(result[~whole], self._end(who[~whole], kept[~whole]))
+        return result
+
+    def _end(self, who: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """After how many answers each entry's history ends, if its last answers are here; otherwise 0."""
+        entry_of = np.full(len(self.ids), -1)
+        entry_of[who] = np.arange(len(who))
+        last = np.flatnonzero(entry_of[self.log.student] >= 0)
+        entry = entry_of[self.log.student[last]]
+        place = last + 1 - self.first[who][entry]
+        long = place >= RUN
+        length = np.where(long, RUN, place.clip(max=CLOSING))
+        start = last + 1 - length
+        same = self.answers(start, length) == kept[entry, np.where(long, LAST_RUN, CLOSING_HASH)]
+        # A few answers to one question recur by chance, and so do any few in a long history.
+        telling = (self.log.question[start] != self.log.question[last]) & (place <= kept[entry, COUNT])
+        found = same & (long | telling)
+        result = np.zeros(len(who), np.int64)
+        np.maximum.at(result, entry[found], place[found])
+        return result
 
 
 @dataclass(frozen=True)
 class Ledger:
-    entries: np.ndarray = field(default_factory=lambda: np.empty((0, 4), np.int64))
+    entries: np.ndarray = field(default_factory=lambda: np.empty((0, CLOSING_HASH + 1), np.int64))
 
     def plus(self, log: Log) -> "Ledger":
-        """With this log's answers added. Two schools may use one id, so the opening is part of the key."""
-        entries = np.concatenate([self.entries, _entries(log, answers_by_student(log))])
-        entries = entries[entries[:, COUNT] > 0]
-        entries = entries[np.argsort(-entries[:, COUNT], kind="stable")]
-        return Ledger(
-            entries[np.unique(entries[:, STUDENT] ^ entries[:, OPENING_HASH], return_index=True)[1]]
-        )
+        """With this log's histories, in place of those that they continue. Two schools may use one id."""
+        histories = _Histories(log)
+        who = histories.find(self.entries)
+        continued = who >= 0
+        continued[continued] = histories.continues(who[continued], self.entries[continued])
+        entries = np.concatenate([self.entries[~continued], histories.entries()])
+        return Ledger(entries[entries[:, COUNT] > 0])
 
     def trained(self, log: Log) -> np.ndarray:
         """For each of the log's students, how many of their first answers were trained on."""
-        present = answers_by_student(log)
-        result = np.zeros(len(present), np.int64)
-        students = pd.Index(_hash_names(log.students).view(np.int64)).get_indexer(
-            pd.Index(self.entries[:, STUDENT])
-        )
+        histories = _Histories(log)
+        result = np.zeros(len(log.students), np.int64)
+        students = histories.find(self.entries)
         entries, students = self.entries[students >= 0], students[students >= 0]
         while len(students):  # once, unless an id has several entries
-            turn = np.unique(students, return_index=True)[1]
-            kept, who = entries[turn], students[turn]
-            count = np.zeros_like(present)
-            count[who] = np.minimum(kept[:, COUNT], present[who])
-            found = _entries(log, count)[who]
-            # A shorter history cannot be checked whole. Leaving out too much is the safe mistake.
-            same_opening = (found[:, OPENING_HASH] == kept[:, OPENING_HASH]) | (present[who] < OPENING)
-            same = np.where(
-                present[who] < kept[:, COUNT], same_opening, found[:, ANSWERS] == kept[:, ANSWERS]
-            )
-            result[who] = np.maximum(result[who], count[who] * same)
+            who, turn = np.unique(students, return_index=True)
+            result[who] = np.maximum(result[who], histories.trained(who, entries[turn]))
             entries, students = np.delete(entries, turn, 0), np.delete(students, turn)
         return result
+
+    def has_id(self, log: Log) -> np.ndarray:
+        """For each of the log's students, whether a training student had the same id."""
+        return np.isin(_hash_names(log.students).view(np.int64), self.entries[:, STUDENT])
 
 
 def fingerprint(log: Log) -> str:
     """A hash of all that training reads, so that a run resumes only on its own log."""
-    digest = blake2b(_entries(log, answers_by_student(log)).tobytes(), digest_size=16)
+    digest = blake2b(_Histories(log).entries().tobytes(), digest_size=16)
     for column in (
         _hash_names(log.concepts),
         log.concept_sets[log.concept_set],
