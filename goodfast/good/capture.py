@@ -11,6 +11,7 @@ import torch
 from goodfast.ops.backend import why_not_fused
 
 DRIVER = "libcuda.so.1"
+SYNC_IS_AN_ERROR = 2
 
 # Destroying a stream is unsafe while torch's allocator remembers it, so they are handed on instead.
 _spare_streams: defaultdict[torch.device, list[int]] = defaultdict(list)
@@ -39,6 +40,8 @@ def why_not(device: torch.device) -> str | None:
     with torch.cuda.device(device):
         if torch.cuda.is_current_stream_capturing():
             return "a CUDA graph is being captured"
+    if torch.cuda.get_sync_debug_mode() == SYNC_IS_AN_ERROR:
+        return "it waits for the device, which torch's sync debug mode forbids"
     reason = why_not_fused(device)
     return reason and f"only the fused kernels can be captured, and {reason}"
 

@@ -99,6 +99,9 @@ def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: s
             # precision. Those kernels too must have had their first use by then.
             ddim_step(w, given.select(slice(1)), x[:1], table[0], backend)
             graph.precisions.add(precision)
+        # What overflows float16 ends in NaN or infinity.
+        if len(broken := (~result.isfinite().all(1)).nonzero()[:, 0]):
+            result[broken] = _eager(w, given.select(broken), x[broken], table, backend)
         return result
     except GraphFault as fault:
         reason = _faults[_model(given)] = str(fault)

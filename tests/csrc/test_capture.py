@@ -15,7 +15,8 @@ FIRST, SECOND = torch.device("cuda:0"), torch.device("cuda:1")
 @pytest.fixture
 def cuda(driver, monkeypatch):
     cuda = mock.Mock()
-    for name in ("CUDAGraph", "ExternalStream", "device", "graph", "stream", "is_current_stream_capturing"):
+    questions = "is_current_stream_capturing", "get_sync_debug_mode"
+    for name in ("CUDAGraph", "ExternalStream", "device", "graph", "stream", *questions):
         stand_in = mock.MagicMock(spec=getattr(torch.cuda, name))
         cuda.attach_mock(stand_in, name)
         monkeypatch.setattr(torch.cuda, name, stand_in)
@@ -56,3 +57,9 @@ def test_declines_during_a_capture_and_without_kernels(cuda, monkeypatch, captur
     cuda.is_current_stream_capturing.return_value = capturing
     monkeypatch.setattr(capture, "why_not_fused", lambda device: not_fused)
     assert capture.why_not(SECOND) == reason
+
+
+def test_declines_where_waiting_is_an_error_as_in_a_training_steps_rehearsal(cuda):
+    cuda.is_current_stream_capturing.return_value = False
+    cuda.get_sync_debug_mode.return_value = 2
+    assert "sync debug mode" in capture.why_not(SECOND)

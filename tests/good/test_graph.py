@@ -178,6 +178,15 @@ def test_a_call_warms_up_the_plain_loop_that_an_outer_capture_would_record(devic
     assert not seen
 
 
+def test_a_query_that_overflows_float16_is_redone(device):
+    w, given, x, *rest = problem([100, 90, 100], device=device)
+    assert_matches_loop(w, given, x, *rest)
+    x[[3, 280]] = x[[3, 280]].abs() * 1e6
+    got, expected = graph.sample(w, given, x, *rest), sampler.loop(w, given, x, rest[0], "reference")
+    assert ((got - expected).norm(dim=1) < 3e-3 * expected.norm(dim=1)).all()
+    assert graph.why_not(w, given) is None
+
+
 def test_threads_get_their_own_results(device):
     problems = [problem([60 + n, 100, 100], device=device) for n in range(6)]
     with ThreadPoolExecutor(3) as pool:
