@@ -15,6 +15,8 @@ class DataError(GoodfastError, ValueError):
 class MissingColumnError(DataError):
     """A column that was asked for by name is not in the table."""
 
+    column = ""  # the name
+
 
 class ArgumentError(GoodfastError, ValueError):
     """An option or argument has a value that cannot work."""

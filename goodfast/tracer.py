@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from goodfast.data.alike import read_alike
 from goodfast.data.log import Log
 from goodfast.data.read import read_log
 from goodfast.data.summary import log_reading_notes
 from goodfast.data.write import check_output, prediction_table
-from goodfast.errors import ArgumentError, DataError, MissingColumnError, NotFittedError, require_choice
+from goodfast.errors import ArgumentError, NotFittedError, require_choice
 from goodfast.student import Student, predict_for_class
 from goodfast.training import checkpoint, distributed, store
 from goodfast.training.evaluate import evaluate, probabilities
@@ -22,9 +23,6 @@ from goodfast.training.fitted import Fitted
 from goodfast.training.hardware import choose_device
 from goodfast.training.resume import SavedRun
 from goodfast.training.settings import Settings
-
-# Reading options that say what the answers mean, and so hold for every log that a model reads.
-_MEANING = ("concept_separator", "timestamps", "merge", "pass_mark")
 
 
 @dataclass(eq=False, repr=False)
@@ -64,9 +62,11 @@ class KnowledgeTracer(Settings):
 
     def partial_fit(self, log: Any, *, epochs: int | None = None, **reading: Any) -> Self:
         """Go on training with the answers in `log` that are new. It holds each student's whole history."""
+        settings = copy(self)
+        settings.epochs = self.epochs if epochs is None else epochs
         if not self.__sklearn_is_fitted__():
-            return self.fit(log, **reading)
-        self.check()
+            return self._adopt(settings.fit(log, **reading).fitted)
+        settings.check()
         return self._adopt(
             fit_further(self.fitted, log_reading_notes(self.read(log, **reading)), self, epochs)
         )
@@ -107,18 +107,7 @@ class KnowledgeTracer(Settings):
 
     def read(self, log: Any, **reading: Any) -> Log:
         """Read a log as the training log was read. Options that fitted only that file are let go."""
-        remembered = self.fitted.reading | self.reading_options()
-        meaning = {name: value for name, value in remembered.items() if name in _MEANING}
-        if remembered != meaning:
-            # UTF-8 goes first: it fails on other text, where another encoding would misread it silently.
-            with suppress(DataError):
-                return read_log(log, **remembered | {"encoding": "utf-8"} | reading)
-            with suppress(DataError):
-                try:
-                    return read_log(log, **meaning | {"columns": remembered.get("columns")} | reading)
-                except MissingColumnError:  # a bad value in a named column must not let another stand in
-                    return read_log(log, **meaning | reading)
-        return read_log(log, **remembered | reading)
+        return read_alike(log, self.fitted.reading | self.reading_options(), reading)
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Write a folder of safetensors and JSON. It must be new or empty, unless `overwrite`."""
@@ -167,8 +156,8 @@ class KnowledgeTracer(Settings):
     def _adopt(self, fitted: Fitted) -> Self:
         self.check_machine()
         fitted.model.to(choose_device(self.device)).configure(backend=self.backend, sampler=self.sampler)
-        if self.sampling_steps != "auto":
-            fitted.model.configure(sampling_steps=int(self.sampling_steps))
+        steps = fitted.sampling_steps if self.sampling_steps == "auto" else int(self.sampling_steps)
+        fitted.model.configure(sampling_steps=steps)
         self.fitted_ = fitted
         return self
 

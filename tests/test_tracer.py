@@ -171,3 +171,29 @@ def test_a_bad_value_in_a_remembered_column_never_lets_another_column_stand_in()
     log.loc[5, "first_try"] = "perhaps"
     with pytest.raises(DataError, match="perhaps"):
         tracer.predict_proba(log)
+
+
+def test_a_missing_remembered_column_takes_no_other_with_it(tmp_path):
+    log = LOG[:600].assign(first_try=1 - LOG["correct"])
+    named = log.rename(columns={"user_id": "who"})
+    tracer = KnowledgeTracer("pfa").fit(named, columns={"user_id": "who", "correct": "first_try"})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    for later in (log, tmp_path / "log.csv"):
+        assert (tracer.predict_proba(later) == tracer.predict_proba(named)).all()
+
+
+def test_auto_goes_back_to_the_sampling_steps_that_training_chose(tmp_path):
+    tracer = KnowledgeTracer("dkt", "good", epochs=1, d_model=8, progress=False).fit(LOG[:300])
+    chosen = tracer.sampling_steps_
+    assert tracer.set_params(sampling_steps=7).sampling_steps_ == 7
+    tracer.save(tmp_path)
+    assert KnowledgeTracer.load(tmp_path).sampling_steps_ == 7
+    assert KnowledgeTracer.load(tmp_path, sampling_steps="auto").sampling_steps_ == chosen
+    assert tracer.set_params(sampling_steps="auto").sampling_steps_ == chosen
+
+
+def test_a_first_partial_fit_keeps_to_its_epochs():
+    tracer = KnowledgeTracer(**QUICK | {"epochs": 9}).partial_fit(LOG[:600], epochs=2)
+    assert (len(tracer.history_), tracer.epochs) == (2, 9)
+    with pytest.raises(ArgumentError, match="epochs"):
+        tracer.partial_fit(LOG, epochs=0)

@@ -69,7 +69,9 @@ def find(names: Sequence[str], wanted: str) -> int:
     if not found:
         nearest = get_close_matches(wanted, names, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise MissingColumnError(f"There is no column {wanted!r}.{hint} {_listing(names)}")
+        error = MissingColumnError(f"There is no column {wanted!r}.{hint} {_listing(names)}")
+        error.column = wanted
+        raise error
     if len(found) > 1:
         raise DataError(f"{len(found)} columns are called {wanted!r}. Rename or remove all but one.")
     return found[0]

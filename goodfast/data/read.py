@@ -47,7 +47,8 @@ def read_log(source: Any, **options: Any) -> Log:
     try:
         return build_log(*_path_rows(Path(source).expanduser(), chosen))
     except DataError as error:
-        raise type(error)(f"{source}: {error}") from None
+        error.args = (f"{source}: {error}",)
+        raise
     except UnicodeError:
         raise DataError(
             f"{source}: This is not {chosen.encoding} text. Name its encoding with "

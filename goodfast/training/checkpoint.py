@@ -39,7 +39,7 @@ def pack(
             "plugin_options": plan.plugin_options,
             "members": plan.members,
             "sizes": asdict(plan.sizes),
-            "sampling_steps": fitted.model.sampling_steps,
+            "sampling_steps": fitted.sampling_steps,
         },
         "timestamps_mark_start": fitted.timestamps_mark_start,
         "reading": fitted.reading,

@@ -84,7 +84,7 @@ def fit_further(fitted: Fitted, log: Log, settings: Settings, epochs: int | None
             replace(fitted.model.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
         )
         model.configure(
-            backend=settings.backend, sampler=settings.sampler, sampling_steps=fitted.model.sampling_steps
+            backend=settings.backend, sampler=settings.sampler, sampling_steps=fitted.sampling_steps
         )
         start = replace(fitted, model=model, vocabulary=vocabulary, ledger=fitted.ledger.plus(train))
         data = model.dataset(start.encode(train), new[~held], learn=True)

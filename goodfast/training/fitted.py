@@ -1,6 +1,6 @@
 """A trained model, with all that it needs to read a log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,11 @@ class Fitted:
     reading: dict[str, Any]  # the options with which the training log was read
     curve: list[dict[str, Any]]  # one entry an epoch
     best_epoch: int
+    # What training settled on. A tracer may have the model sample another number for a while.
+    sampling_steps: int | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sampling_steps", self.model.sampling_steps)
 
     @property
     def validation_auc(self) -> float | None:
