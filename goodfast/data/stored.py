@@ -1,9 +1,7 @@
-"""Tables in files that are not delimited text: Parquet, Arrow, workbooks and JSON."""
+"""Tables in files that are not delimited text: Parquet, Arrow and workbooks."""
 
-import json
 import warnings
-from collections.abc import Iterator, Set
-from itertools import chain, islice
+from collections.abc import Set
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,11 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from goodfast.data.cells import id_text, text_array
-from goodfast.data.columns import key
-from goodfast.data.files import open_bytes, open_text
+from goodfast.data.files import open_bytes
+from goodfast.data.json_records import json_table
 from goodfast.data.options import ReadOptions, flag
 from goodfast.data.tables import HEADER_ROWS, Table, arrow_table, best_header, header_score
 from goodfast.errors import DataError
-
-_RECORDS_AT_ONCE = 50_000
 
 
 def parquet_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
@@ -85,40 +81,6 @@ def _only_log_sheet(book: CalamineWorkbook, known: Set[str]) -> str:
             f"Choose one with {flag('sheet', 'NAME')}."
         )
     return best[0]
-
-
-def json_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
-    """An object on each line, or one array of objects. Arrow's reader would round long ids."""
-    names: dict[str, None] = {}
-    parts = []
-    for records in _json_batches(path, options.encoding):
-        names |= dict.fromkeys(chain.from_iterable(records))
-        useful = [name for name in names if key(name) in known]
-        parts.append(pa.table({name: text_array(record.get(name) for record in records) for name in useful}))
-    if not names:
-        raise DataError("The file is empty.")
-    table, listed = pa.concat_tables(parts, promote_options="default"), list(names)
-    return Table(listed, lambda wanted, _: [table[listed[i]] for i in wanted], row_word="record")
-
-
-def _json_batches(path: Path, encoding: str) -> Iterator[list[dict[str, Any]]]:
-    decode = json.JSONDecoder(parse_int=str).decode
-    with open_text(path, encoding) as file:
-        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
-        while batch := list(islice(lines, _RECORDS_AT_ONCE)):
-            is_array = batch[0][1].lstrip().startswith("[")
-            numbers, texts = zip(*batch, *(lines if is_array else ()), strict=True)
-            try:
-                # One call for many lines is twice as fast.
-                records = decode("".join(texts) if is_array else "[" + ",".join(texts) + "]")
-            except (json.JSONDecodeError, RecursionError) as error:
-                place = numbers[min(getattr(error, "lineno", 1), len(numbers)) - 1]
-                raise DataError(
-                    f"The JSON breaks off at line {place}. Write one object a line, or one array."
-                ) from None
-            if not all(isinstance(record, dict) for record in records):
-                raise DataError("Every JSON record must be an object, with a key for each column.")
-            yield records
 
 
 OPENERS = {

@@ -1,6 +1,7 @@
 """Timestamps as milliseconds since 1970, and whether they are fine enough to tell answers apart."""
 
 import math
+import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
 
 from goodfast.data.cells import Column, is_text, mask, text_array
 from goodfast.data.options import MILLISECONDS, ReadOptions, flag
@@ -131,23 +133,24 @@ def _iso(texts: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
 
 
 def _from_text(column: Column, date_order: str | None) -> np.ndarray:
-    texts = _year_first(column, date_order)
+    # A time with no zone is UTC already.
+    texts = pc.replace_substring_regex(_year_first(column, date_order), r" (GMT|UTC)$", "")
     if (times := _iso(texts)) is not None:
         return times
     # The general parser would fill in a missing date from today's, and guess whether a day comes first.
     dated = pc.match_substring_regex(texts, r"\d{4}|\d[ -][A-Za-z]{3,}[ -]\d\d")
     unordered = pc.match_substring_regex(texts, r"(^|\s)\d\d?[./-]\d\d?[./-]\d\d")
+    # dateutil reads "GMT+2" the POSIX way, as two hours behind.
+    texts = pc.replace_substring_regex(texts, r"(?:GMT|UTC)([+-][\d:]+).*", r"\1")
     written = pc.if_else(pc.and_not(dated, unordered), texts, None).to_pandas()
     times = np.full(len(written), np.nan)
-    for layout in ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p"):
+    for layout in (*_named_month_layouts(written), "ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p"):
         if (unread := np.isnan(times)).any():
             times[unread] = _parse(written[unread], layout)
     rest = np.flatnonzero(np.isnan(times))
     # Stop early on a column of something else, as this parser takes a value at a time.
     for chunk in np.array_split(rest, 1 + len(rest) // 10_000):
-        # dateutil reads "GMT+2" the POSIX way, as two hours behind.
-        offsets = written.iloc[chunk].str.replace(r"(?:GMT|UTC)([+-][\d:]+).*", r"\1", regex=True)
-        times[chunk] = _parse(offsets, "mixed")
+        times[chunk] = _parse(written.iloc[chunk], "mixed")
         if (bad := np.isnan(times[chunk])).any():
             column.take(chunk[bad][:1]).refuse(
                 np.array([True]),
@@ -155,6 +158,13 @@ def _from_text(column: Column, date_order: str | None) -> np.ndarray:
                 f"with {flag('columns', 'timestamp=')}.",
             )
     return times
+
+
+def _named_month_layouts(texts: pd.Series) -> list[str]:
+    """The layouts of a few dates like 31 Jan 2024. With a name and a full year, they have one reading."""
+    with warnings.catch_warnings(action="ignore"):  # it remarks on a day that comes first
+        guesses = {guess_datetime_format(text) for text in texts[:: 1 + len(texts) // 20].dropna()}
+    return sorted(layout for layout in guesses if layout and "%Y" in layout and "%b" in layout.lower())
 
 
 def _parse(texts: pd.Series, layout: str) -> np.ndarray:

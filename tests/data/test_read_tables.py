@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from goodfast.data import json_records
 from goodfast.data.formats import LINE_FORMATS, TABLE_FORMATS
 from goodfast.data.options import FORMATS, ReadOptions
 from goodfast.data.read import read_log
@@ -233,3 +234,26 @@ def test_one_student_may_have_100_000_answers():
     log = read_log(one_student(timestamp=1_700_000_000 - np.arange(100_000)))
     assert log.offsets.tolist() == [0, 100_000]
     assert log.answer_of_row.tolist() == list(range(100_000))[::-1]
+
+
+@pytest.mark.parametrize(
+    "late", [10**20 + 1, 2**53 + 1, 1.5, "007", True, None, [10**20 + 1, 2], "2024-01-31", {"a": 1}], ids=str
+)
+@pytest.mark.parametrize("early", [7, 0.5, "x", None, [1]], ids=str)
+def test_json_lines_read_as_one_array_does_whatever_type_comes_late(tmp_path, monkeypatch, early, late):
+    monkeypatch.setattr(json_records, "BLOCK_CHARACTERS", 400)
+    monkeypatch.setattr(json_records, "_SAMPLE_CHARACTERS", 150)
+    records = [{"user_id": 1, "question_id": n, "skill": early, "correct": n % 2} for n in range(30)]
+    for place in (5, 29):
+        records[place] |= {"skill": late, "elapsed_ms": 900}
+    lines = read_log(save(tmp_path, "\n".join(map(json.dumps, records)), "a.jsonl"))
+    array = read_log(save(tmp_path, json.dumps(records), "a.json"))
+    assert answers(lines) == answers(array)
+    np.testing.assert_array_equal(lines.elapsed_ms, array.elapsed_ms)
+
+
+def test_json_lines_name_a_bad_line_in_a_later_block(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_records, "BLOCK_CHARACTERS", 400)
+    line = json.dumps({"user_id": 1, "question_id": 2, "correct": 1}) + "\n"
+    with pytest.raises(DataError, match="line 32"):
+        read_log(save(tmp_path, line * 30 + "\n{oops\n" + line, "a.jsonl"))
