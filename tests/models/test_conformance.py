@@ -169,7 +169,8 @@ def test_a_live_student_equals_predict_proba_past_the_window(case):
 def test_a_saved_model_predicts_the_same(case, tmp_path):
     tracer = random_model(case)
     tracer.save(tmp_path)
-    assert_array_equal(goodfast.KnowledgeTracer.load(tmp_path).predict_proba(LOG), tracer.predict_proba(LOG))
+    loaded = goodfast.KnowledgeTracer.load(tmp_path, device=tracer.device)
+    assert_array_equal(loaded.predict_proba(LOG), tracer.predict_proba(LOG))
 
 
 def steps_of(case, **settings):

@@ -112,7 +112,7 @@ def test_a_step_of_fixed_size_has_the_same_loss():
     data, losses = model.dataset(answers, np.ones(len(answers), bool)), []
     tokens = int(data.windows.length[:3].sum())
     for windows, capacity in (([0, 1, 2], tokens), ([0, 1, 2, data.empty_window], tokens + 9)):
-        history, rows, scored = data.assemble(torch.tensor(windows), capacity, data.window)
+        history, rows, scored = data.assemble(data.place(np.array(windows)), capacity, data.window)
         losses.append(model(Batch(data.columns[rows], history, None, scored / scored.sum())))
     torch.testing.assert_close(*losses)
 
@@ -121,7 +121,7 @@ def test_the_gate_reaches_the_state():
     tracer = tracer_of(Gru, "hd").fit(LOG)
     plugin, results = tracer.fitted.model.members[0].plugin, []
     for value in (0.0, 1.0):
-        plugin.gate = lambda batch, embedded, v=value: (torch.full((len(batch.steps), 1), v), 0.0)
+        plugin.gate = lambda batch, embedded, v=value: (torch.full_like(batch.steps.times[:, :1], v), 0.0)
         results.append(tracer.predict_proba(LOG) - tracer.predict_proba(LOG.assign(correct=1 - LOG.correct)))
     assert np.abs(results[0]).max() == 0 < np.abs(results[1]).max()
 

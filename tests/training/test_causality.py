@@ -30,7 +30,7 @@ def following(x):
 
 
 def step(batch):
-    return torch.arange(batch.mask.shape[1])
+    return torch.arange(batch.mask.shape[1], device=batch.mask.device)
 
 
 LEAKS = [
@@ -43,9 +43,9 @@ LEAKS = [
     (lambda b: (b.interval + 2).log(), "its own or later times", 1),
     (lambda b: following(b.question) / 10, "later questions", 0),
     (lambda b: b.previous(b.correct).float().mean(0), "other students", 1),
-    (lambda b: torch.tensor(b.mask.shape[1] / 10), "padding", 0),
+    (lambda b: b.lag.new_tensor(b.mask.shape[1] / 10), "padding", 0),
     (lambda b: b.mask.sum(1, keepdim=True) / 10, "how many steps follow", 0),
-    (lambda b: torch.rand(b.mask.shape), "chance, even in evaluation mode", 0),
+    (lambda b: torch.rand_like(b.lag), "chance, even in evaluation mode", 0),
 ]
 
 
@@ -71,7 +71,7 @@ def test_our_own_attention_passes(window):
 
 def test_states_that_are_not_numbers_do_not_pass():
     with pytest.raises(TrainingError, match="not finite"):
-        goodfast.check_causality(backbone_with(lambda b: torch.tensor(torch.nan)), window=4)
+        goodfast.check_causality(backbone_with(lambda b: b.lag * torch.nan), window=4)
 
 
 def test_the_callers_random_numbers_are_left_alone():
