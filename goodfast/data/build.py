@@ -149,7 +149,9 @@ def _put_in_order(answers: Answers, position: np.ndarray | None) -> None:
         # A row with no position follows every earlier row of its student.
         latest = pd.Series(np.nan_to_num(position, nan=-np.inf)).groupby(answers.student).cummax()
         position = np.where(np.isnan(position), latest, position)
-    keys = {"student": answers.student} | ({} if position is None else {"position": position})
+    keys = {"student": answers.student}
+    if position is not None and (position[1:] < position[:-1]).any():
+        keys["position"] = position
     order = pa.compute.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])  # stable
     answers.keep(order.to_numpy().view(np.int64))
 

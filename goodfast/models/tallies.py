@@ -61,7 +61,7 @@ class Tallies(Features):
     def _totals(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
         question = np.where(answers.question < len(self.by_question), answers.question, 0)
         concept_set = answers.vocabulary.for_model[1][answers.concept_set]
-        return self.by_set.cpu().numpy()[concept_set], self.by_question.cpu().numpy()[question]
+        return _rows_of(self.by_set, concept_set), _rows_of(self.by_question, question)
 
     def _describe(
         self, answers: Answers, of_set: np.ndarray, of_question: np.ndarray, carry: Carry | None
@@ -97,6 +97,11 @@ class Tallies(Features):
         mean = np.stack([np.bincount(member_row, column, len(y)) / count for column in members])
         by_key = np.concatenate([whole.reshape(len(described), 2, -1), mean[:, None]], 1, dtype=np.float32)
         return np.concatenate([item, by_key.reshape(-1, len(y))], dtype=np.float16).T
+
+
+def _rows_of(table: Tensor, codes: np.ndarray) -> np.ndarray:
+    """Only these rows leave a GPU."""
+    return table.index_select(0, torch.as_tensor(codes, device=table.device)).cpu().numpy()
 
 
 def _features(s: np.ndarray, place: np.ndarray, now: np.ndarray | None) -> np.ndarray:
