@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from goodfast.data.cells import Column, row_numbers
 from goodfast.data.concepts import MAX_CONCEPTS, ConceptSets
@@ -149,11 +150,16 @@ def _put_in_order(answers: Answers, position: np.ndarray | None) -> None:
         # A row with no position follows every earlier row of its student.
         latest = pd.Series(np.nan_to_num(position, nan=-np.inf)).groupby(answers.student).cummax()
         position = np.where(np.isnan(position), latest, position)
-    keys = {"student": answers.student}
-    if position is not None and (position[1:] < position[:-1]).any():
-        keys["position"] = position
-    order = pa.compute.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])  # stable
-    answers.keep(order.to_numpy().view(np.int64))
+    # With the row in its low half, a plain sort of the key is stable, and many times as fast as an argsort.
+    order = answers.student.astype(np.int64) << 32 | np.arange(len(answers.row))
+    order.sort()
+    order &= 0xFFFFFFFF
+    if position is not None:
+        student, position = answers.student[order], position[order]
+        if ((position[1:] < position[:-1]) & (student[1:] == student[:-1])).any():
+            keys = pa.table({"student": student, "position": position})
+            order = order[pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names])]  # stable
+    answers.keep(order)
 
 
 def _in_use(codes: np.ndarray, names: pa.Array) -> tuple[np.ndarray, pd.Index]:

@@ -87,7 +87,7 @@ class Tallies(Features):
         counted = answers.answered[row]
         counted[len(y) : 2 * len(y)] &= answers.question > 0  # rows with no question are not one question
         kept = None if carry is None else carry.setdefault("tallies", {})
-        s = before(key, counted, np.stack(inputs)[:, row], DECAY[: len(inputs)], kept)
+        s = before(key, counted, np.stack(inputs).take(row, axis=1), DECAY[: len(inputs)], kept)
         if carry is not None:
             carry["count"] = carry.get("count", 0) + int(answers.answered.sum())
 

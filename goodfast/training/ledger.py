@@ -45,8 +45,13 @@ class _Histories:
         self.log = log = log if log.answered.all() else log.select(log.answered)
         self.ids = _hash_names(log.students).view(np.int64)
         self.first, self.length = log.offsets[:-1], np.diff(log.offsets)
-        asked = _hash_names(log.questions)[log.question]
-        self.questions, self.answers = _Runs(asked), _Runs(asked + log.correct.astype(np.uint64))
+        self._names = _hash_names(log.questions)
+        self.answers = _Runs(self._names[log.question] + log.correct.astype(np.uint64))
+
+    def questions(self, first: np.ndarray, length: np.ndarray) -> np.ndarray:
+        """Hashes of runs of up to `OPENING` questions."""
+        asked = np.pad(self.log.question, (0, OPENING))[first[:, None] + np.arange(OPENING)]
+        return _Runs(self._names[asked.ravel()])(np.arange(len(first)) * OPENING, length)
 
     def entries(self) -> np.ndarray:
         first, length = self.first, self.length
