@@ -56,7 +56,7 @@ def _uniform(text: str, known: Set[str]) -> Block | None:
         data = text.encode()
         table = arrow_json.read_json(
             pa.BufferReader(data),
-            arrow_json.ReadOptions(block_size=len(data) + 1),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
             arrow_json.ParseOptions(pa.schema(kind), unexpected_field_behavior="error"),
         )
         useful = table.select([name for name in table.column_names if key(name) in known])
