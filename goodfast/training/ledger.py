@@ -95,8 +95,8 @@ class _Histories:
         length = np.where(long, RUN, place.clip(max=CLOSING))
         start = last + 1 - length
         same = self.answers(start, length) == kept[entry, np.where(long, LAST_RUN, CLOSING_HASH)]
-        # A few answers to one question recur by chance, and so do any few in a long history.
-        telling = (self.log.question[start] != self.log.question[last]) & (place <= kept[entry, COUNT])
+        # A few answers recur by chance in a drill of one question, or at the same place in a fixed test.
+        telling = (self.log.question[start] != self.log.question[last]) & (place < kept[entry, COUNT])
         found = same & (long | telling)
         result = np.zeros(len(who), np.int64)
         np.maximum.at(result, entry[found], place[found])

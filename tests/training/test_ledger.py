@@ -52,6 +52,9 @@ def test_a_later_term_and_another_school_are_new():
     # The same test, in the same order, taken by other students with the same ids.
     retaken = LOG.assign(correct=school(1).correct)
     assert counts(retaken) == counts(retaken[retaken.step < 20]) == {0}
+    short = LOG[LOG.step < 12]
+    ends_alike = short.assign(correct=short.correct ^ (short.step < 6))
+    assert counts(ends_alike, Ledger().plus(read_log(short))) == {0}
 
 
 def test_going_on_with_a_drill_is_new():
