@@ -1,6 +1,5 @@
 """Scores a fitted model on a log."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,10 @@ import torch
 from torch import Tensor
 
 from goodfast.data.log import Log
-from goodfast.data.splits import answers_by_student
 from goodfast.errors import DataError
 from goodfast.training import metrics
 from goodfast.training.fitted import Fitted
 from goodfast.training.predict import predict
-
-logger = logging.getLogger("goodfast")
 
 
 def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None) -> Tensor:
@@ -26,15 +22,7 @@ def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None) ->
 
 def untrained(fitted: Fitted, log: Log) -> np.ndarray:
     """For each of the log's answers, whether it is answered and the model was not trained on it."""
-    trained = fitted.ledger.trained(log)
-    if unmatched := np.count_nonzero(
-        fitted.ledger.has_id(log) & (trained == 0) & (answers_by_student(log) > 0)
-    ):
-        logger.info(
-            f"Students with a training student's id, but neither end of that history: {unmatched:,}. "
-            "Their answers count as new."
-        )
-    return log.answered & (log.position >= trained[log.student])
+    return log.answered & (log.position >= fitted.ledger.trained(log)[log.student])
 
 
 def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:

@@ -1,12 +1,16 @@
 """Which answers a model was trained on, kept as a count and hashes for each student."""
 
+import logging
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
 import pandas as pd
 
 from goodfast.data.log import Log
+
+logger = logging.getLogger("goodfast")
 
 # A history that is not whole is known by its two ends. Two students rarely share a run this long.
 RUN = 16
@@ -45,17 +49,28 @@ class _Histories:
         self.log = log = log if log.answered.all() else log.select(log.answered)
         self.ids = _hash_names(log.students).view(np.int64)
         self.first, self.length = log.offsets[:-1], np.diff(log.offsets)
-        self._names = _hash_names(log.questions)
-        self.answers = _Runs(self._names[log.question] + log.correct.astype(np.uint64))
 
-    def questions(self, first: np.ndarray, length: np.ndarray) -> np.ndarray:
-        """Hashes of runs of up to `OPENING` questions."""
-        asked = np.pad(self.log.question, (0, OPENING))[first[:, None] + np.arange(OPENING)]
-        return _Runs(self._names[asked.ravel()])(np.arange(len(first)) * OPENING, length)
+    @cached_property
+    def _names(self) -> np.ndarray:
+        return _hash_names(self.log.questions)
+
+    @cached_property
+    def answers(self) -> _Runs:
+        return _Runs(self._names[self.log.question] + self.log.correct.astype(np.uint64))
+
+    @cached_property
+    def _openings(self) -> _Runs:
+        """`OPENING` questions for each student. Those past the student's end are never read."""
+        asked = np.pad(self.log.question, (0, OPENING))[self.first[:, None] + np.arange(OPENING)]
+        return _Runs(self._names[asked.ravel()])
+
+    def opening(self, who: np.ndarray, length: np.ndarray) -> np.ndarray:
+        """Hashes of these students' first questions, up to `OPENING` of them."""
+        return self._openings(who * OPENING, length)
 
     def entries(self) -> np.ndarray:
-        first, length = self.first, self.length
-        questions = (self.questions(first, length.clip(max=n)) for n in (1, OPENING))
+        first, length, everyone = self.first, self.length, np.arange(len(self.ids))
+        questions = (self.opening(everyone, length.clip(max=n)) for n in (1, OPENING))
         run, closing = length.clip(max=RUN), length.clip(max=CLOSING)
         ends = (self.answers(first + length - n, n) for n in (run, closing))
         whole, first_run = self.answers(first, length), self.answers(first, run)
@@ -77,8 +92,8 @@ class _Histories:
         # Too little is left to be sure of. Leaving out too much is the safe mistake.
         opens = np.where(
             shared < OPENING,
-            self.questions(first, shared.clip(max=1)) == kept[:, FIRST_QUESTION],
-            self.questions(first, shared.clip(max=OPENING)) == kept[:, OPENING_HASH],
+            self.opening(who, shared.clip(max=1)) == kept[:, FIRST_QUESTION],
+            self.opening(who, shared.clip(max=OPENING)) == kept[:, OPENING_HASH],
         )
         result = shared * (begins | (opens & (length < count.clip(max=RUN))))
         result[~whole] = np.maximum(result[~whole], self._end(who[~whole], kept[~whole]))
@@ -122,15 +137,17 @@ class Ledger:
         result = np.zeros(len(log.students), np.int64)
         students = histories.find(self.entries)
         entries, students = self.entries[students >= 0], students[students >= 0]
+        known = np.unique(students)
         while len(students):  # once, unless an id has several entries
             who, turn = np.unique(students, return_index=True)
             result[who] = np.maximum(result[who], histories.trained(who, entries[turn]))
             entries, students = np.delete(entries, turn, 0), np.delete(students, turn)
+        if unmatched := np.count_nonzero((result[known] == 0) & (histories.length[known] > 0)):
+            logger.info(
+                f"Students with a training student's id, but neither end of that history: {unmatched:,}. "
+                "Their answers count as new."
+            )
         return result
-
-    def has_id(self, log: Log) -> np.ndarray:
-        """For each of the log's students, whether a training student had the same id."""
-        return np.isin(_hash_names(log.students).view(np.int64), self.entries[:, STUDENT])
 
 
 def fingerprint(log: Log) -> str:
