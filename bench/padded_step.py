@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from bench import padded
 from goodfast.good import schedule
 from goodfast.good.module import ROLLOUT_STEPS
-from goodfast.training.hardware import training_precision
+from goodfast.hardware import training_precision
 from goodfast.training.step import CLIP_NORM
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from goodfast.training.hardware import training_precision
+from goodfast.hardware import training_precision
 from goodfast.training.step import CLIP_NORM
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import goodfast
-from goodfast.data.write import write_table
+from goodfast.io.write import write_table
 from goodfast.models import registry
 
 SHAPES = {

@@ -12,7 +12,7 @@ from bench import padded
 from bench.baseline import BASELINE, EAGER, TOLERANCE, checked_error, compiled, graphed
 from bench.hardware import ON_GPU
 from bench.shapes import SHAPES
-from goodfast.data.history import History
+from goodfast.batching.history import History
 from goodfast.ops.adaln import adaln
 from goodfast.ops.attention import cross_attention, monotonic_attention
 from goodfast.ops.temporal_conv import temporal_conv

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from goodfast.data.read import read_log
-from goodfast.data.write import prediction_table, write_table
+from goodfast.io.read import read_log
+from goodfast.io.write import prediction_table, write_table
 
 ROWS = int(os.environ.get("GOODFAST_BENCH_ROWS", 1_000_000))
 
 # A fresh process, so that its peak memory is the reader's alone.
 MEASURE = """
 import sys, time
-from goodfast.data.read import read_log
+from goodfast.io.read import read_log
 log = read_log(sys.argv[1])
 for backbone in sys.argv[2:]:  # and all else that comes before the first training step
     from goodfast import KnowledgeTracer

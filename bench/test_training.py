@@ -19,11 +19,11 @@ from bench import pykt_peer
 from bench.baseline import BASELINE, compiled, graphed
 from bench.hardware import DEVICE, ON_GPU
 from bench.padded_step import PaddedStep, akt
-from goodfast.data.batch import Batch
+from goodfast.batching.batch import Batch
 from goodfast.data.splits import hold_out
+from goodfast.hardware import uses_bfloat16
 from goodfast.models import registry
 from goodfast.training.fit import make_loop, prepare
-from goodfast.training.hardware import uses_bfloat16
 
 SAMPLE = None if ON_GPU else 200  # students; a GPU takes the whole log
 NETWORKS = [name for name in registry.backbone_names() if registry.backbone_type(name).neural]

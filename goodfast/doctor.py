@@ -7,9 +7,9 @@ import torch
 
 import goodfast
 from goodfast.good.graph import runner_status
+from goodfast.hardware import choose_device, uses_bfloat16
 from goodfast.ops.backend import describe
 from goodfast.training.graphed import why_not_graphed
-from goodfast.training.hardware import choose_device, uses_bfloat16
 
 
 def diagnose(device: str = "auto") -> dict[str, Any]:

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from goodfast.data import events
-from goodfast.data.batch import Steps
-from goodfast.data.catalogue import mastery_probe, questions_of
-from goodfast.data.events import Candidates, Event
+from goodfast.batching.batch import Steps
+from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
-from goodfast.data.write import atomic_output
 from goodfast.errors import ArgumentError, DataError, OutputError
-from goodfast.plain import json_ready
-from goodfast.training.fitted import Fitted
-from goodfast.training.live import Live, predict_together
+from goodfast.inference import events
+from goodfast.inference.events import Candidates, Event
+from goodfast.inference.live import Live, predict_together
+from goodfast.io.write import atomic_output
+from goodfast.json_values import json_ready
+from goodfast.teaching.catalogue import mastery_probe, questions_of
 
 STATE_FORMAT = "goodfast student 1"
 

@@ -9,20 +9,21 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from goodfast.data.alike import read_alike
+from goodfast.checkpoint import packing, store
+from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
-from goodfast.data.read import read_log
-from goodfast.data.summary import log_reading_notes
-from goodfast.data.write import check_output, prediction_table
 from goodfast.errors import ArgumentError, NotFittedError, require_choice
+from goodfast.hardware import choose_device
+from goodfast.inference.evaluate import evaluate, probabilities
+from goodfast.io.alike import read_alike
+from goodfast.io.read import read_log
+from goodfast.io.summary import log_reading_notes
+from goodfast.io.write import check_output, prediction_table
+from goodfast.settings import Settings
 from goodfast.student import Student, predict_for_class
-from goodfast.training import checkpoint, distributed, store
-from goodfast.training.evaluate import evaluate, probabilities
+from goodfast.training import distributed
 from goodfast.training.fit import fit, fit_further
-from goodfast.training.fitted import Fitted
-from goodfast.training.hardware import choose_device
 from goodfast.training.resume import SavedRun
-from goodfast.training.settings import Settings
 
 
 @dataclass(eq=False, repr=False)
@@ -111,7 +112,7 @@ class KnowledgeTracer(Settings):
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Write a folder of safetensors and JSON. It must be new or empty, unless `overwrite`."""
-        stored = checkpoint.pack(self.fitted, self)
+        stored = packing.pack(self.fitted, self)
         if distributed.rank() == 0:
             store.claim(path, overwrite)
             store.write(path, stored)
@@ -121,7 +122,7 @@ class KnowledgeTracer(Settings):
         """Open a saved model, running no code from it. `params` override the saved ones, as `device` may."""
         stored = store.read(path)
         tracer = cls(**stored.description["settings"])
-        fitted = checkpoint.unpack(stored, backbone)
+        fitted = packing.unpack(stored, backbone)
         # `unpack` has checked this name. The one among the settings could name a module to import.
         backbone = backbone or fitted.model.plan.backbone_name
         return tracer.set_params(backbone=backbone, **params)._adopt(fitted)

@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 from goodfast import KnowledgeTracer, cross_validate, read_log, simulate
 from goodfast.errors import ArgumentError, DataError, NotFittedError
-from goodfast.training import cross_validation
+from goodfast.evaluation import cross_validation
 
 LOG = simulate(120, 24)
 QUICK = {"epochs": 2, "members": 1, "d_model": 16, "progress": False}

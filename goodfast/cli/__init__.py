@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 
-from goodfast.cli.commands import app
+from goodfast.cli import evaluation, logs, setup, teaching, training  # noqa: F401 (each adds its commands)
+from goodfast.cli.app import app
 from goodfast.errors import GoodfastError
 
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-from goodfast.data.options import ReadOptions
 from goodfast.errors import ArgumentError
+from goodfast.io.options import ReadOptions
 
 LogPath = Annotated[Path, typer.Argument(metavar="LOG", help="A file or folder of answers.", readable=False)]
 ModelPath = Annotated[

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from goodfast.plain import json_ready
+from goodfast.json_values import json_ready
 
 
 def _text(value: Any) -> str:

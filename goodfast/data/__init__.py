@@ -1,1 +1,1 @@
-"""Logs, vocabularies, splits and packed batches. Nothing here knows of any model."""
+"""The canonical log, vocabularies, splits and the simulator."""

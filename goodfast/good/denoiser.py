@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from goodfast.data.history import History
+from goodfast.batching.history import History
 from goodfast.ops.adaln import adaln
 from goodfast.ops.attention import cross_attention
 from goodfast.ops.temporal_conv import temporal_conv

@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from goodfast.data.history import History
+from goodfast.batching.history import History
 from goodfast.errors import ArgumentError, require_choice
 from goodfast.good import schedule
 from goodfast.good.denoiser import Conditioning, Denoiser, denoise
-from goodfast.good.head import Head
 from goodfast.good.padded import Packing, check_tensor
 from goodfast.good.sampler import SAMPLERS, sample
+from goodfast.nn.head import Head
 from goodfast.ops.backend import BACKENDS
 from goodfast.profiling import nvtx_range
 from goodfast.reference.dense import eager_cpu

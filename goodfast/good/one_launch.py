@@ -9,7 +9,7 @@ from goodfast.errors import BackendError
 from goodfast.good.denoiser import Conditioning, Weights, ddim_step
 from goodfast.good.schedule import ddim_table
 from goodfast.ops.backend import why_not_fused, why_not_kernel
-from goodfast.ops.trial import FAILED, TOLERANCE, Trial, require_close
+from goodfast.ops.check_inputs import FAILED, TOLERANCE, Trial, require_close
 
 if TYPE_CHECKING:
     from goodfast.kernels.sampler_layout import Layout, Tiling

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from goodfast.data.history import History
+from goodfast.batching.history import History
 from goodfast.errors import ArgumentError
 from goodfast.reference.dense import eager_cpu
 

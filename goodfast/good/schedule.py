@@ -1,10 +1,11 @@
 """The noise schedule, and DDIM's coefficients. It holds no network."""
 
-import math
 from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+from goodfast.nn.sinusoids import time_embedding
 
 LEVELS = 1000
 
@@ -18,14 +19,6 @@ def add_noise(clean: Tensor, level: Tensor) -> Tensor:
     """Equation 11: √ᾱ x⁰ + √(1 − ᾱ) ε, for clean [tokens, d] and level [tokens]."""
     alpha = signal(clean.device)[level, None]
     return alpha.sqrt().to(clean.dtype) * clean + (1 - alpha).sqrt().to(clean.dtype) * torch.randn_like(clean)
-
-
-def time_embedding(level: Tensor, width: int) -> Tensor:
-    """Sinusoids of the noise level: [levels, width], in float64."""
-    half = -(-width // 2)
-    rates = torch.exp(torch.arange(half, dtype=torch.float64, device=level.device) * (-math.log(1e4) / half))
-    angles = level[:, None] * rates
-    return torch.cat([angles.sin(), angles.cos()], 1)[:, :width]
 
 
 @lru_cache(maxsize=None)  # noqa: UP033  (CUDA graphs read these by address, so none is ever evicted)

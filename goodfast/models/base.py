@@ -4,25 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-import numpy as np
 from torch import Tensor, nn
 
-from goodfast.data.answers import Answers, Carry
-from goodfast.data.batch import Batch, Steps
-from goodfast.data.history import History
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """Rows for tables indexed by code. A table's first dimension is the code, so that it can grow."""
-
-    questions: int
-    concept_sets: int
-    concepts: int
-    window: int
-    has_questions: bool = True
-    has_timestamps: bool = False
-    has_elapsed: bool = False
+from goodfast.batching.batch import Batch, Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.features.base import Features
+from goodfast.nn.embeddings import Embedded
 
 
 @dataclass(frozen=True)
@@ -37,39 +25,6 @@ class Recipe:
     averaging: float = 0.9  # decay of the running average of the weights, each step
     warm_up: float = 0.0  # if set, the share of the epochs in which the rate rises, before a cosine decay
     members: int = 1  # copies that train side by side, and whose logits are averaged
-
-
-class Features(nn.Module):
-    """Running features of a student's whole history, made before it is cut into windows. Here, none."""
-
-    def __init__(self, sizes: Sizes) -> None:
-        super().__init__()
-
-    def of(self, answers: Answers, carry: Carry | None = None) -> np.ndarray:
-        """float16 or float32 [rows, features], from earlier answered rows only.
-
-        With a `carry`, the rows are one student's, and follow those of earlier calls with it.
-        """
-        return np.empty((len(answers), 0), np.float16)
-
-    def learn(self, answers: Answers, new: np.ndarray) -> np.ndarray:
-        """Add the `new` training answers to any statistics kept, and give the features to train on."""
-        return self.over(answers)
-
-    def over(self, answers: Answers) -> np.ndarray:
-        """`of`, for a log of any size."""
-        return answers.gather(lambda rows: self.of(answers[rows]))
-
-
-class Embedded(NamedTuple):
-    question: Tensor  # e_t [tokens, d_model], free of the answer
-    answer: Tensor  # x_t [tokens, d_model], GOOD's target; junk on a query
-    keep: Tensor | None = None  # [answered, 1]: a plug-in's gate on what each answer adds to the history
-
-    @property
-    def remembered(self) -> Tensor:
-        """x_t as the history reads it."""
-        return self.answer if self.keep is None else self.answer * self.keep
 
 
 class Backbone(nn.Module):

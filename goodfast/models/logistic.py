@@ -8,12 +8,15 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from goodfast.batching.batch import Batch, Steps
+from goodfast.batching.history import History
 from goodfast.data.answers import Answers, Carry
-from goodfast.data.batch import Batch, Steps
-from goodfast.data.history import History
-from goodfast.data.running import before
-from goodfast.models.base import Backbone, Embedded, Features, Sizes
+from goodfast.data.sizes import Sizes
+from goodfast.features.base import Features
+from goodfast.features.scan import before
+from goodfast.models.base import Backbone
 from goodfast.models.regression import regress
+from goodfast.nn.embeddings import Embedded
 
 
 class Weights(nn.Module):

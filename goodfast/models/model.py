@@ -9,12 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from goodfast.batching.batch import Batch, Columns, Dataset
+from goodfast.batching.windows import Windows
 from goodfast.data.answers import Answers
-from goodfast.data.batch import Batch, Columns, Dataset
-from goodfast.data.times import times
-from goodfast.data.windows import Windows
+from goodfast.data.sizes import Sizes
+from goodfast.features.times import times
 from goodfast.good.module import GOOD
-from goodfast.models.base import Backbone, Embedded, Plugin, Prediction, Sizes
+from goodfast.models.base import Backbone, Plugin, Prediction
+from goodfast.nn.embeddings import Embedded
 from goodfast.profiling import nvtx_range
 
 

@@ -8,8 +8,9 @@ from types import ModuleType
 from typing import Any
 
 from goodfast.errors import ArgumentError, require_choice
-from goodfast.models import backbones, custom, plugins
+from goodfast.models import backbones, baselines, plugins
 from goodfast.models.base import Backbone, Plugin
+from goodfast.models.custom import adapter
 
 DEFAULT_BACKBONE = "tally"
 
@@ -19,7 +20,7 @@ def _names(package: ModuleType) -> list[str]:
 
 
 def backbone_names() -> list[str]:
-    return _names(backbones)
+    return sorted([*_names(backbones), *_names(baselines)])
 
 
 def plugin_names() -> list[str]:
@@ -30,7 +31,7 @@ def name_of(backbone: Any) -> str:
     """What results and saved models call a backbone."""
     if not _is_own(backbone):
         return DEFAULT_BACKBONE if backbone is None else backbone
-    name = backbone.rpartition(":")[2] if isinstance(backbone, str) else custom.user_class(backbone).__name__
+    name = backbone.rpartition(":")[2] if isinstance(backbone, str) else adapter.user_class(backbone).__name__
     # Under one of our names, a saved model would be loaded as ours.
     return f"{name} (yours)" if name in backbone_names() else name
 
@@ -40,16 +41,17 @@ def _is_own(backbone: Any) -> bool:
 
 
 def is_ours(kind: type) -> bool:
-    return kind.__module__.startswith((f"{backbones.__name__}.", f"{plugins.__name__}."))
+    return kind.__module__.startswith(tuple(f"{home.__name__}." for home in (backbones, baselines, plugins)))
 
 
 def backbone_type(backbone: Any) -> type[Backbone]:
     """From a name, a user's class, or "package.module:Class". That imports, so it must come from no file."""
     if _is_own(backbone):
-        return custom.adapt(custom.user_class(backbone))
+        return adapter.adapt(adapter.user_class(backbone))
     name = name_of(backbone)
     require_choice("backbone", name, backbone_names())
-    return import_module(f"{backbones.__name__}.{name}").BACKBONE
+    home = backbones if name in _names(backbones) else baselines
+    return import_module(f"{home.__name__}.{name}").BACKBONE
 
 
 def plugin_type(name: str) -> type[Plugin]:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel
+from goodfast.ops.check_inputs import Trial
 from goodfast.ops.rules import norm_dtype, why_not_rows
-from goodfast.ops.trial import Trial
 from goodfast.reference import adaln as reference
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel, why_not_atomics
+from goodfast.ops.check_inputs import Trial
 from goodfast.ops.rules import why_not_spans
-from goodfast.ops.trial import Trial
 from goodfast.reference import attention as reference
 from goodfast.reference.attention import Own
 from goodfast.reference.spans import Spans

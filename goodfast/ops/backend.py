@@ -123,6 +123,6 @@ def describe(device: torch.device) -> dict[str, object]:
         }
     if reason := why_not_fused(device):
         return {"backend": "reference", "reason": reason}
-    from goodfast.ops.survey import survey
+    from goodfast.ops.check_all import survey
 
     return survey(device)

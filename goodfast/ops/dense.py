@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel
+from goodfast.ops.check_inputs import Mismatch, Trial
 from goodfast.ops.rules import norm_dtype, why_not_rows
-from goodfast.ops.trial import Mismatch, Trial
 from goodfast.reference import dense as reference
 
 TRIAL_RATE = 0.25

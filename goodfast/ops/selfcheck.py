@@ -18,7 +18,7 @@ import triton
 
 from goodfast.kernels import toolchain
 from goodfast.ops.backend import Form
-from goodfast.ops.trial import FAILED, Mismatch, Trial
+from goodfast.ops.check_inputs import FAILED, Mismatch, Trial
 
 CRASHES = ("illegal memory access", "illegal instruction", "misaligned address")
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel, why_not_atomics
+from goodfast.ops.check_inputs import Trial
 from goodfast.ops.rules import product_dtype, why_not_rows, why_not_spans
-from goodfast.ops.trial import Trial
 from goodfast.reference import temporal_conv as reference
 from goodfast.reference.spans import Spans
 

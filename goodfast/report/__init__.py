@@ -1,1 +1,1 @@
-"""Plots, the HTML report and the reproduction of the papers."""
+"""Plots and the HTML report."""

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from goodfast.data.cells import id_text
+from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.data.splits import answers_by_student
-from goodfast.data.summary import reading_notes, summarise
 from goodfast.errors import DataError, unknown
+from goodfast.inference import metrics
+from goodfast.inference.evaluate import describe, probabilities, untrained
+from goodfast.io.cells import id_text
+from goodfast.io.summary import reading_notes, summarise
 from goodfast.report.baseline import question_baseline, shrunk_rate
 from goodfast.student import Student
 from goodfast.tracer import KnowledgeTracer
-from goodfast.training import metrics
-from goodfast.training.evaluate import describe, probabilities, untrained
-from goodfast.training.fitted import Fitted
 
 HARDEST, FEWEST_TO_RANK = 10, 5
 HISTORY_EDGES = np.array([0, 1, 5, 10, 20, 50, 100, 200, 500, 1000])

@@ -12,7 +12,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from goodfast.data.write import atomic_output
+from goodfast.io.write import atomic_output
 from goodfast.report import plots
 from goodfast.report.findings import Findings, examine
 from goodfast.report.style import INK, MASTERY_COLOURS, image

@@ -1,1 +1,1 @@
-"""The training loop, prediction, metrics, cross-validation and checkpoints."""
+"""Fitting: the loop, a step, its CUDA graph, several processes, resuming and the leak check."""

@@ -9,16 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from goodfast.batching.batch import Batch
 from goodfast.data.answers import Answers
-from goodfast.data.batch import Batch
+from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import LeakError, TrainingError
+from goodfast.hardware import choose_device, seeded
+from goodfast.inference.predict import predict
 from goodfast.models import registry
-from goodfast.models.base import Embedded, Plugin, Sizes
+from goodfast.models.base import Plugin
 from goodfast.models.model import Blueprint, Model
-from goodfast.training.hardware import choose_device, seeded
-from goodfast.training.predict import predict
-from goodfast.training.settings import Settings
+from goodfast.nn.embeddings import Embedded
+from goodfast.settings import Settings
 
 logger = logging.getLogger("goodfast")
 QUESTIONS, CONCEPTS = 40, 7

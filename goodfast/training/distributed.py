@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
-from goodfast.training.hardware import choose_device
+from goodfast.hardware import choose_device
 
 
 def _joined() -> bool:

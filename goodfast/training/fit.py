@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from goodfast.batching.batch import Dataset
+from goodfast.checkpoint.fitted import Fitted
+from goodfast.checkpoint.record import Ledger
 from goodfast.data.answers import Answers
-from goodfast.data.batch import Dataset
 from goodfast.data.log import Log
+from goodfast.data.sizes import Sizes
 from goodfast.data.splits import hold_out
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
-from goodfast.models.base import Sizes
+from goodfast.hardware import choose_device, seeded
+from goodfast.inference.evaluate import untrained
+from goodfast.inference.predict import TOKENS_AT_ONCE, batches
 from goodfast.models.model import Model
+from goodfast.settings import Settings
 from goodfast.training import distributed
 from goodfast.training.causality import require_causal
-from goodfast.training.evaluate import untrained
-from goodfast.training.fitted import Fitted
-from goodfast.training.hardware import choose_device, seeded
-from goodfast.training.ledger import Ledger
 from goodfast.training.loop import Loop, Validation
-from goodfast.training.predict import TOKENS_AT_ONCE, batches
 from goodfast.training.progress import with_progress
 from goodfast.training.resume import SavedRun
-from goodfast.training.settings import Settings
 
 # Unless the user sets the batch size, an epoch has this many steps and, if it can, a step this many answers.
 FEWEST_STEPS, FEWEST_TOKENS = 10, 2048

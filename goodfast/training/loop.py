@@ -12,15 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from goodfast.data.batch import Dataset
+from goodfast.batching.batch import Dataset
 from goodfast.errors import TrainingError
 from goodfast.good.module import ROLLOUT_STEPS
+from goodfast.hardware import training_precision
+from goodfast.inference import metrics
+from goodfast.inference.predict import predict
 from goodfast.models.base import Recipe
 from goodfast.models.model import Model
-from goodfast.training import distributed, metrics
+from goodfast.training import distributed
 from goodfast.training.graphed import GraphedSteps, why_not_graphed
-from goodfast.training.hardware import training_precision
-from goodfast.training.predict import predict
 from goodfast.training.step import Step
 
 logger = logging.getLogger("goodfast")

@@ -2,13 +2,14 @@
 
 import os
 
+from goodfast.checkpoint import packing, store
+from goodfast.checkpoint.fitted import Fitted
+from goodfast.checkpoint.record import fingerprint
 from goodfast.data.log import Log
 from goodfast.errors import ArgumentError
-from goodfast.training import checkpoint, distributed, store
-from goodfast.training.fitted import Fitted
-from goodfast.training.ledger import fingerprint
+from goodfast.settings import Settings
+from goodfast.training import distributed
 from goodfast.training.loop import Loop
-from goodfast.training.settings import Settings
 
 
 class SavedRun:
@@ -24,19 +25,19 @@ class SavedRun:
         self._log_hash = fingerprint(log)
         if self._earlier is None:
             return None
-        before, now = self._earlier.description["settings"], checkpoint.saved_settings(self._settings)
+        before, now = self._earlier.description["settings"], packing.saved_settings(self._settings)
         changed = [f"{name} was {before[name]!r}" for name in before if before[name] != now[name]]
         if self._earlier.description["log"] != self._log_hash:
             changed.append("it read another log")
         if changed:
             raise ArgumentError(f"Cannot resume the run in {self._folder}: {', '.join(changed)}.")
-        return None if self._earlier.training else checkpoint.unpack(self._earlier, self._settings.backbone)
+        return None if self._earlier.training else packing.unpack(self._earlier, self._settings.backbone)
 
     def restore(self, loop: Loop) -> None:
         if self._earlier and self._earlier.training:
-            best, curve = checkpoint.model_weights(self._earlier), self._earlier.description["curve"]
+            best, curve = packing.model_weights(self._earlier), self._earlier.description["curve"]
             loop.restore(self._earlier.training, best, curve)
 
     def save(self, fitted: Fitted, training: store.Tensors | None = None) -> None:
         if distributed.rank() == 0:
-            store.write(self._folder, checkpoint.pack(fitted, self._settings, self._log_hash, training))
+            store.write(self._folder, packing.pack(fitted, self._settings, self._log_hash, training))

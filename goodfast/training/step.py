@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from goodfast.data.batch import Batch, Dataset
-from goodfast.data.windows import in_pieces
+from goodfast.batching.batch import Batch, Dataset
+from goodfast.batching.windows import in_pieces
+from goodfast.hardware import training_precision
 from goodfast.models.base import Recipe
 from goodfast.models.model import Model
 from goodfast.training import distributed
-from goodfast.training.hardware import training_precision
 
 CLIP_NORM = 1.0
 CPU_TOKENS, MOST_THREADS = 3072, 4  # a step runs in pieces of this size a thread, which stay in the cache

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goodfast import read_log, simulate
+from goodfast.batching.windows import Windows, in_pieces
 from goodfast.data.answers import Answers
-from goodfast.data.running import before
 from goodfast.data.splits import hold_out, under_protocol
 from goodfast.data.splits import tested_in_fold as in_fold
-from goodfast.data.times import times
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.data.windows import Windows, in_pieces
+from goodfast.features.scan import before
+from goodfast.features.times import times
 
 quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 

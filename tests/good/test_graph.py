@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from goodfast import GOOD
-from goodfast.data.history import History
+from goodfast.batching.history import History
 from goodfast.errors import BackendError
 from goodfast.good import capture, denoiser, graph, micro_batches, sampler
 from goodfast.good.denoiser import Denoiser

@@ -11,11 +11,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import goodfast
+from goodfast.inference.predict import predict
 from goodfast.models import registry
-from goodfast.models.attention import Attention
+from goodfast.nn.attention import Attention
 from goodfast.reference.dense import eager_cpu
 from goodfast.training.fit import prepare
-from goodfast.training.predict import predict
 
 WINDOW = 8
 SMALL = {"d_model": 16, "heads": 2, "d_ff": 32, "prototypes": 3, "top_k": 2}

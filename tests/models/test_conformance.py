@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 import goodfast
-from goodfast.data.batch import Batch
+from goodfast.batching.batch import Batch
 from goodfast.models import registry
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.training.step import Step

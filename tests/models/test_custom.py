@@ -10,11 +10,11 @@ from torch import nn
 
 import goodfast
 from goodfast import KnowledgeTracer
-from goodfast.data.batch import Batch
+from goodfast.batching.batch import Batch
+from goodfast.checkpoint import store
 from goodfast.errors import ArgumentError, ModelFileError
 from goodfast.models import registry
 from goodfast.models.backbones.qdkt import QDKT
-from goodfast.training import store
 
 LOG = goodfast.simulate(24, 20, 20, 4)
 

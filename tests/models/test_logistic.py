@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 import goodfast
 from goodfast import KnowledgeTracer
 from goodfast.errors import ArgumentError
-from goodfast.models.backbones.das3h import DAS3H, SPANS_MS
+from goodfast.models.baselines.das3h import DAS3H, SPANS_MS
 
 MODELS = {
     "irt": {"backbone": "irt"},

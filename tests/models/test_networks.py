@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from goodfast.data.batch import Batch
-from goodfast.data.history import History
+from goodfast.batching.batch import Batch
+from goodfast.batching.history import History
 from goodfast.errors import ArgumentError, DataError
-from goodfast.models.attention import MonotonicAttention
 from goodfast.models.backbones import lpkt
 from goodfast.models.backbones.dtransformer import Prototypes
 from goodfast.models.backbones.saint_plus import LAG_BUCKETS, lag_bucket
 from goodfast.models.backbones.sparsekt import threshold_weights, top_k_weights
+from goodfast.nn.attention import MonotonicAttention
 from goodfast.reference.attention import attend
 from goodfast.training.step import Step
 from tests.models.harness import Case, as_on_a_gpu, no_host_reads, outputs, school, untrained

@@ -7,9 +7,9 @@ import pytest
 from goodfast import KnowledgeTracer, read_log, simulate
 from goodfast.data import answers as answers_module
 from goodfast.data.answers import Answers
+from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.models.base import Sizes
-from goodfast.models.tallies import EASINESS, KEYS, Tallies
+from goodfast.features.tallies import EASINESS, KEYS, Tallies
 
 LOG = simulate(200, 20, questions=40)
 

@@ -12,7 +12,7 @@ import triton.language as tl  # noqa: E402
 from goodfast.kernels import adaln as kernels  # noqa: E402
 from goodfast.kernels.pieces import load_rows, normalise, store_rows  # noqa: E402
 from goodfast.kernels.rowwise import my_rows  # noqa: E402
-from goodfast.ops.survey import survey  # noqa: E402
+from goodfast.ops.check_all import survey  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("auto_fuses")
 
@@ -87,8 +87,8 @@ def test_the_survey_passes_right_kernels(device):
 
 
 def test_every_check_can_fail(device, monkeypatch):
-    monkeypatch.setattr("goodfast.ops.survey.HEADS", 1)
-    monkeypatch.setattr("goodfast.ops.survey.WIDTH", 16)
+    monkeypatch.setattr("goodfast.ops.check_all.HEADS", 1)
+    monkeypatch.setattr("goodfast.ops.check_all.WIDTH", 16)
     for launcher, place in [
         ("adaln.forward", None),
         ("temporal_conv.backward", 2),

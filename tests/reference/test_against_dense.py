@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from goodfast.data.history import History
+from goodfast.batching.history import History
 from goodfast.reference import dense, tiles
 from goodfast.reference.adaln import adaln
 from goodfast.reference.attention import cross_attention, monotonic_attention

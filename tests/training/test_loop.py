@@ -7,9 +7,10 @@ import torch
 
 from goodfast import KnowledgeTracer, read_log, simulate
 from goodfast.errors import TrainingError
-from goodfast.training import graphed, loop, predict, step
+from goodfast.hardware import seeded
+from goodfast.inference import predict
+from goodfast.training import graphed, loop, step
 from goodfast.training.fit import make_loop, prepare
-from goodfast.training.hardware import seeded
 
 LOG = read_log(simulate(40, 14))
 SMALL = {

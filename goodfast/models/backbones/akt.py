@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from goodfast.data.batch import Batch, Steps
-from goodfast.data.history import History
-from goodfast.good.head import Head
-from goodfast.models.attention import Attention, Block, MonotonicAttention
-from goodfast.models.base import Backbone, Embedded, Sizes
-from goodfast.models.embeddings import Rasch
+from goodfast.batching.batch import Batch, Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.models.base import Backbone
+from goodfast.nn.attention import Attention, Block, MonotonicAttention
+from goodfast.nn.embeddings import Embedded, Rasch
+from goodfast.nn.head import Head
 
 
 class AKT(Backbone):

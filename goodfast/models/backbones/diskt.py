@@ -5,13 +5,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from goodfast.batching.batch import Batch, Steps
+from goodfast.batching.history import History
 from goodfast.data.answers import Answers, Carry
-from goodfast.data.batch import Batch, Steps
-from goodfast.data.history import History
-from goodfast.data.running import before
-from goodfast.models.attention import AddNorm, GeluMLP
+from goodfast.data.sizes import Sizes
+from goodfast.features.base import Features
+from goodfast.features.scan import before
 from goodfast.models.backbones.simplekt import SimpleKT
-from goodfast.models.base import Embedded, Features, Sizes
+from goodfast.nn.attention import AddNorm, GeluMLP
+from goodfast.nn.embeddings import Embedded
 from goodfast.reference.attention import attend
 from goodfast.reference.tiles import Tiles
 

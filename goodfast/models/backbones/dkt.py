@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from goodfast.data.batch import Steps
-from goodfast.data.history import History
-from goodfast.models.base import Backbone, Embedded, Sizes
-from goodfast.models.embeddings import Table, response_table
-from goodfast.models.recurrent import Recurrent
+from goodfast.batching.batch import Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.models.base import Backbone
+from goodfast.nn.embeddings import Embedded, Table, response_table
+from goodfast.nn.recurrent import Recurrent
 from goodfast.reference.dense import dropout
 
 

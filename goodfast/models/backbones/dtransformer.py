@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from goodfast.data.batch import Batch, Steps
-from goodfast.data.history import History
-from goodfast.models.attention import AddNorm, Block, GeluMLP, MonotonicAttention
-from goodfast.models.base import Backbone, Embedded, Recipe, Sizes
-from goodfast.models.embeddings import Rasch
-from goodfast.models.recompute import recomputed
+from goodfast.batching.batch import Batch, Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.models.base import Backbone, Recipe
+from goodfast.nn.attention import AddNorm, Block, GeluMLP, MonotonicAttention
+from goodfast.nn.embeddings import Embedded, Rasch
+from goodfast.nn.recompute import recomputed
 from goodfast.reference.attention import monotonic_weights
 from goodfast.reference.dense import eager_cpu
 from goodfast.reference.spans import Spans

@@ -1,9 +1,9 @@
 """FoLiBiKT (Im et al. 2023)."""
 
+from goodfast.data.sizes import Sizes
 from goodfast.errors import require_choice
-from goodfast.models.attention import Attention, MonotonicAttention
 from goodfast.models.backbones.akt import AKT
-from goodfast.models.base import Sizes
+from goodfast.nn.attention import Attention, MonotonicAttention
 
 
 class FoLiBiKT(AKT):

@@ -8,14 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from goodfast.data.batch import Steps
-from goodfast.data.history import History
+from goodfast.batching.batch import Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
 from goodfast.errors import DataError
-from goodfast.good.head import Linear
-from goodfast.models.base import Backbone, Embedded, Recipe, Sizes
-from goodfast.models.embeddings import Table, response_table
-from goodfast.models.lockstep import Lockstep
-from goodfast.models.recompute import recomputed
+from goodfast.models.base import Backbone, Recipe
+from goodfast.nn.embeddings import Embedded, Table, response_table
+from goodfast.nn.head import Linear
+from goodfast.nn.recompute import recomputed
+from goodfast.nn.time_major import TimeMajor
 from goodfast.reference.dense import dropout
 
 BACKGROUND = 0.03  # the Q-matrix's entry for a concept that a question lacks
@@ -88,7 +89,7 @@ class LPKT(Backbone):
         q_rows = learned.new_full((len(steps), len(self.first_state)), BACKGROUND)
         q_rows.scatter_(1, steps.concepts, torch.where(steps.concepts > 0, 1.0, BACKGROUND))
         mix = q_rows / q_rows.sum(1, keepdim=True)
-        order = Lockstep(history)
+        order = TimeMajor(history)
         inputs = order.split(q_rows[:n], mix[:n], *self._inputs(steps[:n], learned, history.answers))
         state = self.first_state.expand(len(history.first), -1, -1)
         state = state if history.past is None else history.past[self][0]

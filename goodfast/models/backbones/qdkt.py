@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor
 
-from goodfast.data.batch import Batch, Steps
-from goodfast.data.history import History
-from goodfast.good.head import Head
-from goodfast.models.base import Backbone, Embedded, Sizes
-from goodfast.models.embeddings import Rasch
-from goodfast.models.recurrent import Recurrent
+from goodfast.batching.batch import Batch, Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.models.base import Backbone
+from goodfast.nn.embeddings import Embedded, Rasch
+from goodfast.nn.head import Head
+from goodfast.nn.recurrent import Recurrent
 from goodfast.reference.dense import dropout
 
 

@@ -5,12 +5,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from goodfast.data.batch import Steps
-from goodfast.data.history import History
-from goodfast.good.head import Head
-from goodfast.models.attention import Attention, Block
-from goodfast.models.base import Backbone, Embedded, Sizes
-from goodfast.models.embeddings import Rasch, Sinusoids
+from goodfast.batching.batch import Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.models.base import Backbone
+from goodfast.nn.attention import Attention, Block
+from goodfast.nn.embeddings import Embedded, Rasch, Sinusoids
+from goodfast.nn.head import Head
 
 
 class SimpleKT(Backbone):

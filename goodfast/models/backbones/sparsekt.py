@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError, require_choice
-from goodfast.models.attention import Attention
 from goodfast.models.backbones.simplekt import SimpleKT
-from goodfast.models.base import Sizes
+from goodfast.nn.attention import Attention
 from goodfast.reference.attention import Own, attend
 from goodfast.reference.spans import Spans
 from goodfast.reference.tiles import HIDDEN, Tiles

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from goodfast.data.batch import Steps
-from goodfast.data.history import History
-from goodfast.good.head import Head, Linear
-from goodfast.models.base import Backbone, Embedded, Recipe, Sizes
-from goodfast.models.embeddings import Table
-from goodfast.models.recurrent import Recurrent
-from goodfast.models.tallies import EASINESS, GAPS, UNTIMED, Tallies
+from goodfast.batching.batch import Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.features.tallies import EASINESS, GAPS, UNTIMED, Tallies
+from goodfast.models.base import Backbone, Recipe
+from goodfast.nn.embeddings import Embedded, Table
+from goodfast.nn.head import Head, Linear
+from goodfast.nn.recurrent import Recurrent
 from goodfast.reference.dense import dropout
 
 # Hidden at these rates in training, so that the model has practice for a log that lacks them.

@@ -6,11 +6,12 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from goodfast.data.batch import Steps
-from goodfast.data.history import History
-from goodfast.models.attention import Attention, GeluMLP, PreNorm
-from goodfast.models.base import Backbone, Embedded, Recipe, Sizes
-from goodfast.models.embeddings import Rasch
+from goodfast.batching.batch import Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.models.base import Backbone, Recipe
+from goodfast.nn.attention import Attention, GeluMLP, PreNorm
+from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.reference.attention import Own
 from goodfast.reference.spans import Spans
 

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from goodfast.data.batch import Batch
+from goodfast.batching.batch import Batch
 from goodfast.good.module import GOOD
-from goodfast.models.base import Backbone, Embedded, Plugin, Prediction
+from goodfast.models.base import Backbone, Plugin, Prediction
+from goodfast.nn.embeddings import Embedded
 
 
 class Good(Plugin):

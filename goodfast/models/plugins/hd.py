@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from goodfast.data.batch import Batch
-from goodfast.data.history import History
-from goodfast.good.head import MLP, Linear
-from goodfast.models.base import Backbone, Embedded, Plugin
-from goodfast.models.recurrent import Recurrent
+from goodfast.batching.batch import Batch
+from goodfast.batching.history import History
+from goodfast.models.base import Backbone, Plugin
+from goodfast.nn.embeddings import Embedded
+from goodfast.nn.head import MLP, Linear
+from goodfast.nn.recurrent import Recurrent
 from goodfast.reference.dense import dropout
 
 FIRST_SCORE = -1.0  # so that training begins by keeping most answers

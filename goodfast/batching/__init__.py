@@ -1,0 +1,1 @@
+"""Windows, packed batches and histories."""

@@ -1,0 +1,1 @@
+"""A model's folder, its migrations and its training record."""

@@ -1,0 +1,93 @@
+"""Turns a fitted model and its settings into what `store` writes, and back."""
+
+from dataclasses import asdict, fields
+from typing import Any
+
+import torch
+
+from goodfast.checkpoint.fitted import Fitted
+from goodfast.checkpoint.record import Ledger
+from goodfast.checkpoint.store import Stored, Tensors
+from goodfast.data.sizes import Sizes
+from goodfast.data.vocabulary import Vocabulary
+from goodfast.errors import ModelFileError
+from goodfast.json_values import json_ready
+from goodfast.models import registry
+from goodfast.models.model import Blueprint, Model
+from goodfast.settings import Settings
+
+# These say where and how fast a model runs. They belong to the machine, not to the model.
+MACHINE_SETTINGS = ("device", "backend", "sampler", "progress")
+LEDGER = "ledger"
+
+
+def saved_settings(settings: Settings) -> dict[str, Any]:
+    values = {f.name: getattr(settings, f.name) for f in fields(Settings) if f.name not in MACHINE_SETTINGS}
+    return json_ready(values | {"backbone": settings.backbone_name})
+
+
+def pack(
+    fitted: Fitted, settings: Settings, log_hash: str | None = None, training: Tensors | None = None
+) -> Stored:
+    plan = fitted.model.plan
+    description = {
+        "settings": saved_settings(settings),
+        "model": {
+            "backbone": plan.backbone_name,
+            "plugin": plan.plugin_name,
+            "backbone_options": plan.backbone_options,
+            "plugin_options": plan.plugin_options,
+            "members": plan.members,
+            "sizes": asdict(plan.sizes),
+            "sampling_steps": fitted.sampling_steps,
+        },
+        "timestamps_mark_start": fitted.timestamps_mark_start,
+        "reading": fitted.reading,
+        "log": log_hash,
+        "best_epoch": fitted.best_epoch,
+        "curve": fitted.curve,
+        "vocabulary": fitted.vocabulary.to_json(),
+    }
+    weights = {**fitted.model.state_dict(), LEDGER: torch.from_numpy(fitted.ledger.entries)}
+    return Stored(description, weights, training)
+
+
+def model_weights(stored: Stored) -> Tensors:
+    return {name: tensor for name, tensor in stored.weights.items() if name != LEDGER}
+
+
+def unpack(stored: Stored, backbone: Any = None) -> Fitted:
+    """On the CPU. `backbone` is the user's own class, if the model was built on one."""
+    saved, model = stored.description, stored.description["model"]
+    if backbone is None and model["backbone"] not in registry.backbone_names():
+        raise ModelFileError(
+            f"This model was built on the backbone {model['backbone']}, which goodfast does not have. "
+            "Name its class with --backbone package.module:Class (backbone= in Python)."
+        )
+    plan = Blueprint(
+        model["backbone"],
+        model["plugin"],
+        registry.backbone_type(backbone or model["backbone"]),
+        registry.plugin_type(model["plugin"]),
+        model["backbone_options"],
+        model["plugin_options"],
+        model["members"],
+        Sizes(**model["sizes"]),
+    )
+    try:
+        with torch.random.fork_rng(devices=[]):
+            network = Model(plan).eval().requires_grad_(False)
+        network.configure(sampling_steps=model["sampling_steps"]).load_state_dict(model_weights(stored))
+    except (RuntimeError, TypeError) as error:  # the weights' shapes, or the options' names
+        raise ModelFileError(
+            f"The saved weights do not fit the backbone {model['backbone']}: {error}"
+        ) from error
+    return Fitted(
+        network,
+        Vocabulary.from_json(saved["vocabulary"]),
+        Ledger(stored.weights[LEDGER].numpy()),
+        saved["timestamps_mark_start"],
+        saved["reading"],
+        saved["curve"],
+        saved["best_epoch"],
+    )

@@ -1,0 +1,47 @@
+"""The `goodfast` program, and what its commands share."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import goodfast
+
+if TYPE_CHECKING:
+    from goodfast.data.log import Log
+    from goodfast.tracer import KnowledgeTracer
+
+Given = dict[str, Any]
+logger = logging.getLogger("goodfast")
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"goodfast {goodfast.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def goodfast_command(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Knowledge tracing: from a student's earlier answers, predict the next."""
+
+
+def noted(log: "Log") -> "Log":
+    from goodfast.io.summary import log_reading_notes
+
+    return log_reading_notes(log)
+
+
+def opened(model: Path, log: Path, running: Given, reading: Given) -> tuple["KnowledgeTracer", "Log"]:
+    tracer = goodfast.KnowledgeTracer.load(model, **running)
+    return tracer, noted(tracer.read(log, **reading))

@@ -1,0 +1,1 @@
+"""Comparisons, cross-validation and intervals."""

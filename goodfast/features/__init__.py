@@ -1,0 +1,1 @@
+"""Running statistics of a student's history, in NumPy."""

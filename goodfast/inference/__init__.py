@@ -1,0 +1,1 @@
+"""Bulk prediction, metrics, and a student's state."""

@@ -1,0 +1,61 @@
+"""Runs a model over a data set's wanted rows."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from goodfast.batching.batch import Batch, Dataset
+from goodfast.batching.windows import in_pieces
+
+# A CPU is fastest on what fits its cache; a GPU on what fills it.
+TOKENS_AT_ONCE = {"cpu": 4096, "cuda": 2**17}
+
+
+def batches(data: Dataset, tokens: int) -> Iterator[tuple[Batch, Tensor]]:
+    """Batches of about `tokens`, each with the rows that its wanted tokens stand for."""
+    w = data.windows
+    query_edges = np.searchsorted(w.query_window, np.arange(len(w) + 1))
+    queries_in = np.diff(query_edges)
+    for piece in in_pieces(np.arange(len(w)), w.length + queries_in, tokens):
+        history, rows, scored = data.assemble_exactly(piece)
+        count = queries_in[piece]
+        if not count.any():
+            yield Batch(data.columns[rows], history, scored), rows[scored]
+            continue
+        window = np.repeat(np.arange(len(piece)), count)
+        query = np.arange(count.sum()) + (query_edges[piece] - np.cumsum(count) + count)[window]
+        for first in range(0, len(query), tokens):
+            some = query[first : first + tokens]
+            asked = history.with_queries(
+                data.place(window[first : first + tokens]), data.place(w.query_seen[some])
+            )
+            every_row = torch.cat([rows, data.place(w.query_row[some])])
+            wanted = torch.arange(len(rows), len(every_row), device=data.device)
+            wanted = wanted if first else torch.cat([scored, wanted])
+            yield Batch(data.columns[every_row], asked, wanted), every_row[wanted]
+
+
+@torch.no_grad()
+def predict(read: Callable[[Batch], Tensor], data: Dataset) -> Tensor:
+    """`read` of each of the data's rows, and NaN where a row is not wanted."""
+    tokens = TOKENS_AT_ONCE[data.device.type]
+    while True:
+        try:
+            return _predict(read, data, tokens)
+        except torch.OutOfMemoryError:
+            if tokens <= data.window:
+                raise
+            tokens //= 2
+
+
+def _predict(read: Callable[[Batch], Tensor], data: Dataset, tokens: int) -> Tensor:
+    result = None
+    for batch, rows in batches(data, tokens):
+        values = read(batch)
+        if result is None:
+            result = values.new_full((data.rows, *values.shape[1:]), torch.nan)
+        result[rows] = values
+    assert result is not None
+    return result

@@ -1,0 +1,1 @@
+"""Reading and writing logs: the schema, the readers, merging and the writers."""

@@ -1,0 +1,98 @@
+"""EdNet KT1: a file for each student, and a questions.csv with the right answers and the tags."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from goodfast.errors import DataError
+from goodfast.io.cells import Column, mask, text_array
+from goodfast.io.columns import find, key
+from goodfast.io.delimited import delimited_table
+from goodfast.io.files import first_lines
+from goodfast.io.options import ReadOptions
+from goodfast.io.rows import Rows, with_defaults
+
+COLUMNS = {
+    "question_id": "question_id",
+    "correct": "user_answer",
+    "timestamp": "timestamp",
+    "elapsed_ms": "elapsed_time",
+}
+_KEY_COLUMNS = ("question_id", "correct_answer", "tags")
+_STUDENT_FILE = re.compile(r"u\d+\.csv")
+_FILES_AT_ONCE = 2000
+
+
+def _student_files(path: Path) -> Iterator[Path]:
+    """`path` is the release's folder, its KT1 folder, or one student's file."""
+    folder = path / "KT1" if (path / "KT1").is_dir() else path
+    folder, names = (folder, os.listdir(folder)) if folder.is_dir() else (path.parent, [path.name])  # noqa: PTH208
+    return (folder / name for name in sorted(names) if _STUDENT_FILE.fullmatch(name))
+
+
+def recognises(path: Path) -> bool:
+    first = next(_student_files(path), None)
+    return first is not None and "user_answer" in "".join(first_lines(first, "utf-8")[:1])
+
+
+def read(path: Path, options: ReadOptions) -> Rows:
+    files = list(_student_files(path))
+    if not files:
+        raise DataError("No student files, named like u1.csv, were found.")
+    questions, right, tags = _answer_key(files[0].resolve().parent, options)
+    batches = (files[start : start + _FILES_AT_ONCE] for start in range(0, len(files), _FILES_AT_ONCE))
+    table = pa.concat_tables(part for batch in batches for part in _parse(batch, options.encoding))
+    rows, word = range(1, len(table) + 1), "the students' combined row"
+    columns = {
+        role: Column(table[role], COLUMNS.get(role, "file name"), rows, word) for role in table.column_names
+    }
+
+    codes, asked = columns["question_id"].distinct()
+    entry = pc.index_in(asked, questions).take(codes)
+    chosen = columns["correct"].without("").values
+    columns["correct"] = columns["correct"].holding(pc.equal(chosen, right.take(entry)))
+    tags = tags.dictionary_encode().take(entry)
+    columns["concept_id"] = Column(tags, "tags", rows, word)
+    skip = {"had a question that questions.csv does not list": mask(entry.is_null())}
+    return Rows(columns, with_defaults(options, concept_separator=";", time_unit="ms"), skip=skip)
+
+
+def _answer_key(folder: Path, options: ReadOptions) -> list[pa.Array]:
+    """Each question's id, right answer and tags."""
+    places = (
+        base / sub / "questions.csv" for base in (folder, *folder.parents[:2]) for sub in ("contents", "")
+    )
+    found = next((place for place in places if place.is_file()), None)
+    if found is None:
+        raise DataError("EdNet's right answers are in contents/questions.csv. Put that folder beside KT1.")
+    table = delimited_table(found, options.encoding, set(map(key, _KEY_COLUMNS)))
+    question, right, tags = table.load_named(*_KEY_COLUMNS)
+    return [text_array(column.text().to_pylist()) for column in (question, right, tags.without("-1"))]
+
+
+def _parse(files: list[Path], encoding: str) -> Iterator[pa.Table]:
+    """Many files as one text, with the student put before each line: most files hold only a few rows."""
+    texts = []
+    for file in files:
+        if lines := file.read_text(encoding).split():  # no cell has spaces in it
+            texts.append((lines[0], file.stem, lines[1:]))
+    for header, group in groupby(texts, key=lambda text: text[0]):
+        names = header.split(",")
+        place = {role: str(find(names, name)) for role, name in COLUMNS.items()} | {"user_id": "student"}
+        text = "".join(
+            f"{student}," + f"\n{student},".join(lines) + "\n" for _, student, lines in group if lines
+        )
+        table = arrow_csv.read_csv(
+            pa.BufferReader((text or "\n").encode()),
+            arrow_csv.ReadOptions(column_names=["student", *map(str, range(len(names)))]),
+            convert_options=arrow_csv.ConvertOptions(
+                include_columns=list(place.values()), column_types=dict.fromkeys(place.values(), pa.string())
+            ),
+        )
+        yield table.rename_columns(list(place))

@@ -1,0 +1,1 @@
+"""One file for each logistic baseline. The file gives it its name, and calls its class `BACKBONE`."""

@@ -1,0 +1,207 @@
+"""Makes a `Backbone` of a user's plain module over padded sequences. See docs/your-backbone.md."""
+
+import copyreg
+import inspect
+import sys
+from dataclasses import replace
+from functools import cache, reduce
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from goodfast.batching.batch import Batch, Steps
+from goodfast.batching.history import History
+from goodfast.data.sizes import Sizes
+from goodfast.errors import ArgumentError
+from goodfast.features.times import INTERVAL, UNKNOWN
+from goodfast.models.base import Backbone, Recipe
+from goodfast.models.custom.sequences import CONCEPT_SLOTS, Rows, Sequences
+from goodfast.nn.embeddings import Embedded, Rasch
+from goodfast.nn.head import Head
+
+TARGET_WIDTH, DROPOUT = 64, 0.1  # unless the module has its own `target`, or an option named dropout
+QUERIES_AT_ONCE = {"cpu": 128, "cuda": 2048}  # each is a whole sequence
+
+
+def _rows(steps: Steps, keep: Tensor | None) -> Rows:
+    concepts = F.pad(steps.concepts, (0, CONCEPT_SLOTS - steps.concepts.shape[1]))
+    keep = steps.times.new_ones(len(steps), 1) if keep is None else keep.float()
+    return steps.question, steps.concept, concepts, steps.correct, steps.times, keep
+
+
+class Padded(Backbone):
+    """Its history is the raw answers, over which the user's module runs afresh in every pass."""
+
+    module_type: ClassVar[type[nn.Module]]
+
+    def __init__(self, sizes: Sizes, own_head: bool, **options: Any) -> None:
+        super().__init__(sizes, own_head)
+        self._name = self.module_type.__name__
+        given = {name: value for name, value in options.items() if value is not inspect.Parameter.empty}
+        try:
+            inspect.signature(self.module_type).bind(sizes, **given)
+        except TypeError as error:
+            raise ArgumentError(
+                f"{self._name} is built as {self._name}(sizes, **backbone_options), which fails: {error}."
+            ) from None
+        self.module = self.module_type(sizes, **given)
+        self.dropout = given["dropout"] if isinstance(given.get("dropout"), int | float) else DROPOUT
+        self.embedding = None if hasattr(self.module, "target") else Rasch(sizes, TARGET_WIDTH, False)
+        self._loss: Tensor | float = 0.0
+        self.d_model, self.d_state = self._measure()
+        if own_head:
+            self.head = Head(self.d_state, self.dropout)
+
+    @torch.no_grad()
+    def _measure(self) -> tuple[int, int]:
+        """The widths of the target and the state, from a trial on two sequences of one step."""
+        codes = torch.zeros(2, dtype=torch.long)
+        steps = Steps(codes, codes, codes[:, None], torch.zeros(2, 0), codes, torch.full((2, 3), UNKNOWN))
+        self.eval()
+        widths = self._embed(steps).answer.shape[-1], self._run(self._singly(steps))[0].shape[-1]
+        self.train()
+        return widths
+
+    @staticmethod
+    def _singly(steps: Steps) -> Sequences:
+        index = torch.arange(len(steps), device=steps.question.device)[:, None]
+        return Sequences(_rows(steps, None), index, torch.ones_like(index, dtype=torch.bool))
+
+    def _checked(self, method: str, value: Any, sequences: Sequences) -> Tensor:
+        shape = tuple(sequences.mask.shape)
+        if not (isinstance(value, Tensor) and value.is_floating_point() and value.shape[:-1] == shape):
+            got = f"{value.dtype} {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+            raise ArgumentError(
+                f"{self._name}.{method} must return floats of shape [B, L, width]. Given B, L = {shape}, "
+                f"it returned {got}."
+            )
+        return value
+
+    def _run(self, sequences: Sequences) -> tuple[Tensor, Tensor | float]:
+        result = self.module(sequences)
+        state, loss = result if isinstance(result, tuple) and len(result) == 2 else (result, 0.0)
+        if not (isinstance(loss, int | float) or (isinstance(loss, Tensor) and loss.ndim == 0)):
+            raise ArgumentError(f"{self._name}.forward must return states, or states and one scalar loss.")
+        return self._checked("forward", state, sequences), loss
+
+    def _embed(self, steps: Steps) -> Embedded:
+        if self.embedding is not None:
+            return self.embedding(steps)
+        # Each step is its own sequence, so a target cannot see another. Blanking the answer leaves e_t.
+        times = steps.times.clone()
+        times[:, INTERVAL:] = UNKNOWN
+        blank = replace(steps, correct=torch.zeros_like(steps.correct), times=times)
+        sequences = self._singly(Steps.join([blank, steps]))
+        target = self._checked("target", self.module.target(sequences), sequences)[:, 0]  # type: ignore[operator]
+        return Embedded(target[: len(steps)], target[len(steps) :])
+
+    def embed(self, steps: Steps, history: History) -> Embedded:
+        return self._embed(steps)
+
+    def encode(self, steps: Steps, embedded: Embedded, history: History) -> Rows:
+        return _rows(steps, embedded.keep)
+
+    def read(self, steps: Steps, embedded: Embedded, encoded: Rows, history: History) -> Tensor:
+        states, n = [], history.answered
+        if n:
+            states.append(self._read_answered(encoded, history, gated=embedded.keep is not None))
+        size = QUERIES_AT_ONCE[steps.question.device.type]
+        for first in range(n, history.tokens, size):
+            some = slice(first, first + size)
+            states.append(
+                self._read_queries(steps[some], encoded, history.spans.start[some], history.position[some])
+            )
+        return torch.cat(states)
+
+    def _read_answered(self, rows: Rows, history: History, gated: bool) -> Tensor:
+        """One sequence for each window. Its shape is known without reading the device."""
+        n, total = history.answered, len(rows[0])
+        window, position = history.window[:n], history.position[:n].long()
+        length = torch.ones_like(history.first).scatter_reduce(0, window, position + 1, "amax")
+        step = torch.arange(history.depth + total - n, device=window.device)
+        index = (history.first[:, None] + step).clamp(max=total - 1)
+        sequences = Sequences(rows, index, step < length[:, None])
+        state, loss = self._run(sequences)
+        if self.training:
+            if gated and not sequences.keep_was_read:
+                raise ArgumentError(
+                    f"This plug-in gates answers through batch.keep, which {self._name}.forward never reads. "
+                    "Multiply each answer's embedding by it."
+                )
+            self._loss = loss
+        return state[window, position]
+
+    def _read_queries(self, queries: Steps, rows: Rows, start: Tensor, seen: Tensor) -> Tensor:
+        """One sequence for each query: the answers that it sees, then itself."""
+        own, seen = torch.arange(len(queries), device=seen.device), seen.long()
+        step = torch.arange(int(seen.max()) + 1, device=seen.device)
+        index = torch.where(step < seen[:, None], start[:, None] + step, len(rows[0]) + own[:, None])
+        rows = tuple(torch.cat(pair) for pair in zip(rows, _rows(queries, None), strict=True))
+        return self._run(Sequences(rows, index, step <= seen[:, None]))[0][own, seen]
+
+    def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor | float:
+        assert batch.share is not None
+        loss, self._loss = self._loss, 0.0
+        return loss * batch.share.sum()
+
+
+class _Made(type):
+    """The type of `adapt`'s classes. Pickle cannot find those by name, so it makes them again."""
+
+
+def _can_be_saved(default: Any) -> bool:
+    if isinstance(default, list | tuple):
+        return all(map(_can_be_saved, default))
+    return default in (None, inspect.Parameter.empty) or isinstance(default, bool | int | float | str)
+
+
+@cache
+def adapt(module_type: type) -> type[Backbone]:
+    """A `Backbone` class whose options are those of the module's own arguments that JSON can hold."""
+    if issubclass(module_type, Backbone):
+        return module_type
+    arguments = list(inspect.signature(module_type).parameters.values())[1:]
+    options = [
+        p.replace(kind=p.KEYWORD_ONLY)
+        for p in arguments
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and _can_be_saved(p.default)
+    ]
+    members = {
+        "module_type": module_type,
+        "recipe": getattr(module_type, "recipe", Recipe()),
+        "__signature__": inspect.Signature(options),
+        "__doc__": module_type.__doc__,
+    }
+    return _Made(module_type.__name__, (Padded,), members)  # type: ignore[return-value]
+
+
+copyreg.pickle(_Made, lambda made: (adapt, (made.module_type,)))  # type: ignore[arg-type, attr-defined, return-value]
+
+
+def user_class(backbone: Any) -> type:
+    """The class itself, or the one that "package.module:Class" names."""
+    found = _imported(backbone) if isinstance(backbone, str) else backbone
+    if isinstance(found, nn.Module):
+        raise ArgumentError(
+            f"backbone takes the class {type(found).__name__}, not an instance: goodfast builds it once it "
+            "knows the log's sizes. Give its arguments as backbone_options."
+        )
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise ArgumentError(f"backbone must be a name or a subclass of torch.nn.Module, not {found!r}.")
+    return found
+
+
+def _imported(path: str) -> Any:
+    module, _, name = path.partition(":")
+    # An installed command does not look in the working folder, where a user's own file is likeliest to be.
+    folder = str(Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        return reduce(getattr, name.split("."), import_module(module))
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise ArgumentError(f"Cannot import the backbone {path} (package.module:Class): {error}.") from error

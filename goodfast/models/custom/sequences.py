@@ -1,0 +1,82 @@
+"""Right-padded sequences: what a user's own backbone is given."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from goodfast.features.times import ELAPSED, INTERVAL, LAG, UNKNOWN
+
+CONCEPT_SLOTS = 16  # fixed, so that rows from any two logs have one shape
+
+# For each token: question, concept, concepts, correct, times and keep.
+Rows = tuple[Tensor, ...]
+
+
+class Sequences:
+    """B windows of up to L steps, padded on the right. Each tensor is [B, L] unless it says otherwise.
+
+    The state at step t may use `question`, `concept`, `concepts` and `lag` up to t, and `correct`,
+    `interval`, `elapsed` and `keep` before t. Code 0 is padding, or an id that training did not see.
+    """
+
+    def __init__(self, rows: Rows, index: Tensor, mask: Tensor) -> None:
+        self._rows, self._index = rows, index
+        self.mask = mask  # true on real steps; every sequence has at least one
+
+    def _column(self, column: int, padding: float) -> Tensor:
+        values = self._rows[column][self._index]
+        return values.masked_fill(~(self.mask if values.ndim == 2 else self.mask[..., None]), padding)
+
+    @cached_property
+    def question(self) -> Tensor:
+        """Codes below `sizes.questions`."""
+        return self._column(0, 0)
+
+    @cached_property
+    def concept(self) -> Tensor:
+        """Codes below `sizes.concept_sets`: one for each distinct set of concepts."""
+        return self._column(1, 0)
+
+    @cached_property
+    def concepts(self) -> Tensor:
+        """[B, L, 16] codes below `sizes.concepts`: the set's members, then 0."""
+        return self._column(2, 0)
+
+    @cached_property
+    def correct(self) -> Tensor:
+        """0 or 1."""
+        return self._column(3, 0)
+
+    @cached_property
+    def _times(self) -> Tensor:
+        return self._column(4, UNKNOWN)
+
+    @property
+    def lag(self) -> Tensor:
+        """Seconds, or -1: the latest gap between answers that is known before this one is given."""
+        return self._times[..., LAG]
+
+    @property
+    def interval(self) -> Tensor:
+        """Seconds since the previous answer, or -1."""
+        return self._times[..., INTERVAL]
+
+    @property
+    def elapsed(self) -> Tensor:
+        """Seconds spent on this answer, or -1."""
+        return self._times[..., ELAPSED]
+
+    @cached_property
+    def keep(self) -> Tensor:
+        """[B, L, 1]: a plug-in's gate, or 1. Multiply what each answer adds to the history by it."""
+        return self._column(5, 1)
+
+    @property
+    def keep_was_read(self) -> bool:
+        return "keep" in vars(self)
+
+    @staticmethod
+    def previous(x: Tensor) -> Tensor:
+        """[B, L, ...] moved one step later, with zeros at the first step."""
+        return torch.cat([torch.zeros_like(x[:, :1]), x[:, :-1]], 1)

@@ -1,0 +1,1 @@
+"""Mastery, recommendations and question analysis."""
