@@ -8,7 +8,7 @@ import torch
 import goodfast
 from goodfast.good.graph import runner_status
 from goodfast.hardware import choose_device, uses_bfloat16
-from goodfast.ops.backend import describe
+from goodfast.ops.check_all import describe
 from goodfast.training.graphed import why_not_graphed
 
 

@@ -9,13 +9,13 @@ from goodfast.errors import BackendError
 from goodfast.good.denoiser import Conditioning, Weights, ddim_step
 from goodfast.good.schedule import ddim_table
 from goodfast.ops.backend import why_not_fused, why_not_kernel
-from goodfast.ops.check_inputs import FAILED, TOLERANCE, Trial, require_close
+from goodfast.ops.check_problem import FAILED, TOLERANCE, CheckProblem, require_close
 
 if TYPE_CHECKING:
     from goodfast.kernels.sampler_layout import Layout, Tiling
 
-TRIAL_STEPS = 2
-TRIAL_OVERFLOWS = 3  # queries of the trial whose x is too large for float16
+CHECK_STEPS = 2
+CHECK_OVERFLOWS = 3  # queries of the problem whose x is too large for float16
 
 
 def why_not(w: Weights, given: Conditioning, backend: str = "auto") -> str | None:
@@ -30,7 +30,7 @@ def why_not(w: Weights, given: Conditioning, backend: str = "auto") -> str | Non
 
     layout, tiling = _plan(given)
     tensors, strict = (*w, *_tensors(given)), backend == "fused"
-    reason = why_too_wide(layout) or why_not_kernel(try_sampler, tensors, layout, tiling, warn=not strict)
+    reason = why_too_wide(layout) or why_not_kernel(check_sampler, tensors, layout, tiling, warn=not strict)
     if strict and reason and FAILED in reason:
         raise BackendError(f"backend='fused' cannot be used: {reason}.")
     return reason
@@ -55,30 +55,30 @@ def _tensors(given: Conditioning) -> tuple[Tensor | None, ...]:
     return given.modulation, given.keys, given.values, *(given.own or (None, None))
 
 
-def try_sampler(trial: Trial, layout: "Layout", tiling: "Tiling") -> None:
+def check_sampler(problem: CheckProblem, layout: "Layout", tiling: "Tiling") -> None:
     from goodfast.kernels import sampler
 
-    d, queries, history = layout.width, trial.queries, trial.history
-    drawn = trial.draw(d, d, *[layout.blocks] * 8, d, d, queries, history, history, queries, queries)
+    d, queries, history = layout.width, problem.queries, problem.history
+    drawn = problem.draw(d, d, *[layout.blocks] * 8, d, d, queries, history, history, queries, queries)
     count = len(Weights._fields)
     weights, tensors = [t * t.shape[-1] ** -0.5 for t in drawn[:count]], drawn[count:]
-    x = trial.normal(queries, d)
-    x[:TRIAL_OVERFLOWS] = x[:TRIAL_OVERFLOWS].abs() * 1e6
-    table = ddim_table(TRIAL_STEPS, d, torch.device("cpu"), torch.float64)
+    x = problem.normal(queries, d)
+    x[:CHECK_OVERFLOWS] = x[:CHECK_OVERFLOWS].abs() * 1e6
+    table = ddim_table(CHECK_STEPS, d, torch.device("cpu"), torch.float64)
 
-    spans, device = trial.spans(trial.device), trial.device
+    spans, device = problem.spans(problem.device), problem.device
     inputs = [w.to(device) for w in weights], [t if t is None else t.to(device) for t in tensors]
     got = sampler.sample(
         layout, tiling, *inputs, spans.start, spans.stop, x.to(device), table.to(device)
     ).cpu()
 
     modulation, keys, values, *own = (t.double() for t in tensors if t is not None)
-    given = Conditioning(modulation, keys, values, trial.spans(), (own[0], own[1]) if own else None)
+    given = Conditioning(modulation, keys, values, problem.spans(), (own[0], own[1]) if own else None)
     want = x.double()
     for row in table:
         want = ddim_step(Weights(*(w.double() for w in weights)), given, want, row, "reference")
     if not own:
         want[given.spans.stop == given.spans.start] = 0
-    n = TRIAL_OVERFLOWS
+    n = CHECK_OVERFLOWS
     require_close("the sample", got[n:], want[n:], TOLERANCE[torch.float16])
     require_close("a sample that overflows float16", got[:n], want[:n], TOLERANCE[torch.bfloat16])

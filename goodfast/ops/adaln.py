@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel
-from goodfast.ops.check_inputs import Trial
+from goodfast.ops.check_problem import CheckProblem
 from goodfast.ops.rules import norm_dtype, why_not_rows
 from goodfast.reference import adaln as reference
 
@@ -15,13 +15,15 @@ def adaln(x: Tensor, gamma: Tensor, beta: Tensor, *, backend: str = "auto") -> T
     """γ ⊙ LayerNorm(x) + β. All are [tokens, width]."""
     if wants_kernel(backend, x):
         dtype = norm_dtype(x, gamma, beta)
-        if accepts(backend, try_adaln, (x, gamma, beta), dtype, unfit=why_not_rows(x, gamma, beta)):
+        if accepts(backend, check_adaln, (x, gamma, beta), dtype, unfit=why_not_rows(x, gamma, beta)):
             return adaln_op(x, gamma, beta, dtype)
     return reference.adaln(x, gamma, beta)
 
 
-def try_adaln(trial: Trial, dtype: torch.dtype) -> None:
-    trial.compare(lambda *inputs: adaln_op(*inputs, dtype), reference.adaln, trial.draw(*[trial.queries] * 3))
+def check_adaln(problem: CheckProblem, dtype: torch.dtype) -> None:
+    problem.compare(
+        lambda *inputs: adaln_op(*inputs, dtype), reference.adaln, problem.draw(*[problem.queries] * 3)
+    )
 
 
 @torch.library.custom_op("goodfast::adaln", mutates_args=())

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel, why_not_atomics
-from goodfast.ops.check_inputs import Trial
+from goodfast.ops.check_problem import CheckProblem
 from goodfast.ops.rules import why_not_spans
 from goodfast.reference import attention as reference
 from goodfast.reference.attention import Own
@@ -60,7 +60,7 @@ def _fused(
 ) -> Tensor | None:
     inputs = q, k, v, *(own or (None, None)), decay, slopes
     unfit = _why_not_heads(q, k, v, own, decay, slopes) or why_not_spans(spans, q) or why_not_atomics(k, v)
-    if not accepts(backend, try_attention, inputs, unfit=unfit):
+    if not accepts(backend, check_attention, inputs, unfit=unfit):
         return None
     return attention_op(*inputs, spans.start, spans.stop, spans.at)[0]
 
@@ -81,20 +81,20 @@ def _why_not_heads(
     return None
 
 
-def try_attention(trial: Trial) -> None:
-    queries, history, heads = trial.queries, trial.history, trial.shape(0)[0]
-    *inputs, decay, slopes = trial.draw(queries, history, history, queries, queries, heads, heads)
+def check_attention(problem: CheckProblem) -> None:
+    queries, history, heads = problem.queries, problem.history, problem.shape(0)[0]
+    *inputs, decay, slopes = problem.draw(queries, history, history, queries, queries, heads, heads)
     decay, slopes = None if decay is None else decay.sigmoid(), None if slopes is None else slopes.abs() / 16
-    spans = trial.spans(trial.device)
-    ranges = None if slopes is None else slopes.to(trial.device), spans.start, spans.stop, spans.at
+    spans = problem.spans(problem.device)
+    ranges = None if slopes is None else slopes.to(problem.device), spans.start, spans.stop, spans.at
 
     def exact(q: Tensor, k: Tensor, v: Tensor, own_k: Any, own_v: Any, decay: Tensor | None) -> Tensor:
         rest = None if own_k is None else (own_k, own_v), None if slopes is None else slopes.double()
         if decay is None:
-            return reference.cross_attention(q, k, v, trial.spans(), *rest)
-        return reference.monotonic_attention(q, k, v, trial.spans(), decay, *rest)
+            return reference.cross_attention(q, k, v, problem.spans(), *rest)
+        return reference.monotonic_attention(q, k, v, problem.spans(), decay, *rest)
 
-    trial.compare(lambda *tensors: attention_op(*tensors, *ranges)[0], exact, (*inputs, decay))
+    problem.compare(lambda *tensors: attention_op(*tensors, *ranges)[0], exact, (*inputs, decay))
 
 
 _INPUTS = (

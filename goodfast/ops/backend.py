@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from goodfast.errors import BackendError, require_choice
+from goodfast.ops.check_problem import Form
 
 BACKENDS = ("auto", "reference", "fused")
 KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 OLDEST_CARD = (8, 0)
-
-Form = tuple[torch.dtype, tuple[int, ...]] | None  # a tensor's dtype, and its shape after the first axis
 
 
 @cache
@@ -50,24 +49,24 @@ def wants_kernel(backend: str, x: Tensor) -> bool:
 
 def accepts(
     backend: str,
-    trial: Callable[..., None],
+    check: Callable[..., None],
     tensors: Sequence[Tensor | None],
     *options: Hashable,
     unfit: str | None = None,
 ) -> bool:
     """Whether to run the kernel. If it cannot be run, "fused" raises.
 
-    The forms of `tensors` and the `options` name its configuration, which `trial` checks on first use.
+    The forms of `tensors` and the `options` name its configuration, which `check` checks on first use.
     `unfit` is the operation's own objection to this call, if it has one.
     """
-    reason = unfit or why_not_kernel(trial, tensors, *options, warn=backend == "auto")
+    reason = unfit or why_not_kernel(check, tensors, *options, warn=backend == "auto")
     if reason and backend == "fused":
         raise BackendError(f"backend='fused' cannot be used: {reason}.")
     return not reason
 
 
 def why_not_kernel(
-    trial: Callable[..., None], tensors: Sequence[Tensor | None], *options: Hashable, warn: bool
+    check: Callable[..., None], tensors: Sequence[Tensor | None], *options: Hashable, warn: bool
 ) -> str | None:
     given = [t for t in tensors if t is not None]
     for t in given:
@@ -80,11 +79,11 @@ def why_not_kernel(
         None if t is None else (t.dtype, tuple([operator.index(n) for n in t.shape[1:]])) for t in tensors
     ]
     backward = torch.is_grad_enabled() and any(t.requires_grad for t in given)
-    return _obstacle(trial, given[0].device, tuple(forms), options, backward, warn) or None
+    return _obstacle(check, given[0].device, tuple(forms), options, backward, warn) or None
 
 
 def _obstacle(
-    trial: Callable[..., None],
+    check: Callable[..., None],
     device: torch.device,
     forms: tuple[Form, ...],
     options: tuple[Hashable, ...],
@@ -95,7 +94,7 @@ def _obstacle(
         return reason
     from goodfast.ops import selfcheck
 
-    fault = selfcheck.fault(selfcheck.Configuration(trial, device, forms, options, backward))
+    fault = selfcheck.fault(selfcheck.Configuration(check, device, forms, options, backward))
     if fault and warn:
         warnings.warn(f"Taking a slower path: {fault}.", RuntimeWarning, stacklevel=1)
     return fault
@@ -112,17 +111,3 @@ def why_not_atomics(*inputs: Tensor) -> str | None:
     if trains and torch.are_deterministic_algorithms_enabled():
         return "this backward pass uses atomic additions, and torch is set to deterministic algorithms"
     return None
-
-
-def describe(device: torch.device) -> dict[str, object]:
-    """What "auto" does on this device and why, after running each operation's self-check."""
-    if device.type != "cuda":
-        return {
-            "backend": "reference",
-            "reason": f"the kernels need an NVIDIA GPU, and the device is {device}",
-        }
-    if reason := why_not_fused(device):
-        return {"backend": "reference", "reason": reason}
-    from goodfast.ops.check_all import survey
-
-    return survey(device)

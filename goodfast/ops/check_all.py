@@ -6,9 +6,9 @@ from functools import partial
 import torch
 
 from goodfast.errors import BackendError
-from goodfast.kernels import toolchain
 from goodfast.ops.adaln import adaln
 from goodfast.ops.attention import cross_attention, monotonic_attention
+from goodfast.ops.backend import why_not_fused
 from goodfast.ops.dense import add_norm, relu_dropout
 from goodfast.ops.temporal_conv import temporal_conv
 from goodfast.reference.spans import Spans
@@ -16,8 +16,22 @@ from goodfast.reference.spans import Spans
 WIDTH, HEADS = 64, 4
 
 
-def survey(device: torch.device) -> dict[str, object]:
+def describe(device: torch.device) -> dict[str, object]:
+    """What "auto" does on this device and why, after running each operation's self-check."""
+    if device.type != "cuda":
+        return {
+            "backend": "reference",
+            "reason": f"the kernels need an NVIDIA GPU, and the device is {device}",
+        }
+    if reason := why_not_fused(device):
+        return {"backend": "reference", "reason": reason}
+    return check_every_kernel(device)
+
+
+def check_every_kernel(device: torch.device) -> dict[str, object]:
     """`checks` has "passed" or the fault for each operation. One that fails falls back alone."""
+    from goodfast.kernels import toolchain
+
     checks = {}
     with torch.inference_mode(False), torch.random.fork_rng([device] if device.type == "cuda" else []):
         for name, call in _calls(device).items():

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel
-from goodfast.ops.check_inputs import Mismatch, Trial
+from goodfast.ops.check_problem import CheckProblem, Mismatch
 from goodfast.ops.rules import norm_dtype, why_not_rows
 from goodfast.reference import dense as reference
 
-TRIAL_RATE = 0.25
+CHECK_RATE = 0.25
 
 
 def relu_dropout(x: Tensor, rate: float, *, backend: str = "auto") -> Tensor:
     """The middle of a feed-forward layer. With no dropout there is nothing to fuse."""
     if rate != 0 and wants_kernel(backend, x):
         rows = x.flatten(0, -2) if x.ndim > 2 else x
-        if accepts(backend, try_relu_dropout, (rows,), unfit=why_not_rows(rows) or _why_not_rate(rate)):
+        if accepts(backend, check_relu_dropout, (rows,), unfit=why_not_rows(rows) or _why_not_rate(rate)):
             return relu_dropout_op(rows, _seed(x), rate).view(x.shape)
     return reference.relu_dropout(x, rate)
 
@@ -31,7 +31,7 @@ def add_norm(
         unfit = why_not_rows(x, branch) or _why_not_rate(rate)
         if weight.shape != x.shape[-1:] or bias.shape != x.shape[-1:]:
             unfit = "the weight and the bias must have one entry for each column"
-        if accepts(backend, try_add_norm, inputs, dtype, drops, unfit=unfit):
+        if accepts(backend, check_add_norm, inputs, dtype, drops, unfit=unfit):
             return add_norm_op(*inputs, _seed(x) if drops else None, rate, dtype)
     return reference.add_norm(x, branch, weight, bias, rate)
 
@@ -45,32 +45,32 @@ def _seed(x: Tensor) -> Tensor:
     return torch.randint(2**62, (1,), device=x.device)
 
 
-def _trial_dropout(trial: Trial) -> tuple[Tensor, Tensor]:
+def _dropout_for_check(problem: CheckProblem) -> tuple[Tensor, Tensor]:
     """A seed, and the factor that it gives each entry. Both kernels drop the same entries."""
-    seed = torch.tensor([2**40 + 1], device=trial.device)
-    ones = torch.ones(trial.queries, *trial.shape(0), device=trial.device, dtype=trial.dtype(0))
-    kept = (relu_dropout_op(ones, seed, TRIAL_RATE) != 0).cpu().double()
+    seed = torch.tensor([2**40 + 1], device=problem.device)
+    ones = torch.ones(problem.queries, *problem.shape(0), device=problem.device, dtype=problem.dtype(0))
+    kept = (relu_dropout_op(ones, seed, CHECK_RATE) != 0).cpu().double()
     dropped = 1 - float(kept.mean())
-    if abs(dropped - TRIAL_RATE) > 2.5 * kept.numel() ** -0.5:  # nearly six standard deviations
-        raise Mismatch(f"it drops {dropped:.2f} of the entries at a rate of {TRIAL_RATE}")
-    return seed, kept / (1 - TRIAL_RATE)
+    if abs(dropped - CHECK_RATE) > 2.5 * kept.numel() ** -0.5:  # nearly six standard deviations
+        raise Mismatch(f"it drops {dropped:.2f} of the entries at a rate of {CHECK_RATE}")
+    return seed, kept / (1 - CHECK_RATE)
 
 
-def try_relu_dropout(trial: Trial) -> None:
-    seed, factor = _trial_dropout(trial)
-    trial.compare(
-        lambda x: relu_dropout_op(x, seed, TRIAL_RATE),
+def check_relu_dropout(problem: CheckProblem) -> None:
+    seed, factor = _dropout_for_check(problem)
+    problem.compare(
+        lambda x: relu_dropout_op(x, seed, CHECK_RATE),
         lambda x: reference.relu_dropout(x, 0) * factor,
-        trial.draw(trial.queries),
+        problem.draw(problem.queries),
     )
 
 
-def try_add_norm(trial: Trial, dtype: torch.dtype, drops: bool) -> None:
-    seed, factor = _trial_dropout(trial) if drops else (None, 1)
-    trial.compare(
-        lambda *inputs: add_norm_op(*inputs, seed, TRIAL_RATE * drops, dtype),
+def check_add_norm(problem: CheckProblem, dtype: torch.dtype, drops: bool) -> None:
+    seed, factor = _dropout_for_check(problem) if drops else (None, 1)
+    problem.compare(
+        lambda *inputs: add_norm_op(*inputs, seed, CHECK_RATE * drops, dtype),
         lambda x, branch, weight, bias: reference.add_norm(x, branch * factor, weight, bias, 0),
-        trial.draw(trial.queries, trial.queries, *trial.shape(0) * 2),
+        problem.draw(problem.queries, problem.queries, *problem.shape(0) * 2),
     )
 
 

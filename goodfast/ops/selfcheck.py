@@ -17,8 +17,7 @@ import torch
 import triton
 
 from goodfast.kernels import toolchain
-from goodfast.ops.backend import Form
-from goodfast.ops.check_inputs import FAILED, Mismatch, Trial
+from goodfast.ops.check_problem import FAILED, CheckProblem, Form, Mismatch
 
 CRASHES = ("illegal memory access", "illegal instruction", "misaligned address")
 
@@ -27,7 +26,7 @@ _lock = threading.Lock()
 
 
 class Configuration(NamedTuple):
-    trial: Callable[..., None]
+    check: Callable[..., None]
     device: torch.device
     forms: tuple[Form, ...]
     options: tuple[Hashable, ...]
@@ -35,7 +34,7 @@ class Configuration(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.trial.__name__.removeprefix("try_")
+        return self.check.__name__.removeprefix("check_")
 
 
 def fault(configuration: Configuration) -> str:
@@ -78,12 +77,12 @@ def _recall_or_check(configuration: Configuration) -> str:
 
 def _check(configuration: Configuration) -> tuple[str, bool]:
     """The verdict, and whether it will hold in the next process too."""
-    trial, device, forms, options, backward = configuration
+    check, device, forms, options, backward = configuration
     kernel = f"the {configuration.name} kernel"
     try:
         # Autograd's own threads may be the ones that are waiting for this check.
         with torch.autograd.set_multithreading_enabled(False):
-            trial(Trial(device, forms, backward), *options)
+            check(CheckProblem(device, forms, backward), *options)
     except Mismatch as mismatch:
         return f"{kernel} {FAILED} on {device} ({mismatch})", True
     except triton.OutOfResources as error:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel, why_not_atomics
-from goodfast.ops.check_inputs import Trial
+from goodfast.ops.check_problem import CheckProblem
 from goodfast.ops.rules import product_dtype, why_not_rows, why_not_spans
 from goodfast.reference import temporal_conv as reference
 from goodfast.reference.spans import Spans
@@ -23,7 +23,7 @@ def temporal_conv(
         unfit = (
             why_not_rows(x) or _why_not_taps(*inputs) or why_not_spans(spans, x) or why_not_atomics(history)
         )
-        if accepts(backend, try_temporal_conv, inputs, dtype, unfit=unfit):
+        if accepts(backend, check_temporal_conv, inputs, dtype, unfit=unfit):
             return temporal_conv_op(*inputs, spans.start, spans.stop, dtype)[0]
     return reference.temporal_conv(x, history, weight, bias, spans)
 
@@ -36,13 +36,13 @@ def _why_not_taps(x: Tensor, history: Tensor, weight: Tensor, bias: Tensor) -> s
     return None
 
 
-def try_temporal_conv(trial: Trial, dtype: torch.dtype) -> None:
-    (width,) = trial.shape(0)
-    x, history, weight, bias = trial.draw(trial.queries, trial.history, width, width)
-    spans = trial.spans(trial.device)
-    trial.compare(
+def check_temporal_conv(problem: CheckProblem, dtype: torch.dtype) -> None:
+    (width,) = problem.shape(0)
+    x, history, weight, bias = problem.draw(problem.queries, problem.history, width, width)
+    spans = problem.spans(problem.device)
+    problem.compare(
         lambda *inputs: temporal_conv_op(*inputs, spans.start, spans.stop, dtype)[0],
-        partial(reference.temporal_conv, spans=trial.spans()),
+        partial(reference.temporal_conv, spans=problem.spans()),
         (x, history, weight * weight.shape[1] ** -0.5, bias),
         dtype,
     )

@@ -9,6 +9,7 @@ from goodfast.errors import ArgumentError, BackendError
 from goodfast.ops import backend
 from goodfast.ops.adaln import adaln
 from goodfast.ops.attention import cross_attention
+from goodfast.ops.check_all import describe
 from goodfast.ops.dense import add_norm
 from goodfast.ops.temporal_conv import temporal_conv
 from tests.kernels.support import spans_of
@@ -103,7 +104,7 @@ def test_a_missing_c_compiler_is_a_reason(device, monkeypatch):
 
 
 def test_describe_on_a_cpu():
-    found = backend.describe(torch.device("cpu"))
+    found = describe(torch.device("cpu"))
     assert found["backend"] == "reference" and "NVIDIA GPU" in found["reason"]
 
 

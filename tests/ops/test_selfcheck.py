@@ -12,7 +12,7 @@ import triton.language as tl  # noqa: E402
 from goodfast.kernels import adaln as kernels  # noqa: E402
 from goodfast.kernels.pieces import load_rows, normalise, store_rows  # noqa: E402
 from goodfast.kernels.rowwise import my_rows  # noqa: E402
-from goodfast.ops.check_all import survey  # noqa: E402
+from goodfast.ops.check_all import check_every_kernel  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("auto_fuses")
 
@@ -78,9 +78,9 @@ def test_a_wrong_backward_pass_stops_training_but_not_inference(inputs, monkeypa
         adaln(*inputs, backend="fused")
 
 
-def test_the_survey_passes_right_kernels(device):
+def test_right_kernels_pass_every_check(device):
     before = torch.get_rng_state()
-    found = survey(device)
+    found = check_every_kernel(device)
     assert found["backend"] == "fused" and found["triton"] == triton.__version__
     assert list(found["checks"].values()) == ["passed"] * 6
     assert torch.equal(before, torch.get_rng_state())
@@ -97,7 +97,7 @@ def test_every_check_can_fail(device, monkeypatch):
         ("dense.add_norm_backward", 2),
     ]:
         spoil(monkeypatch, launcher, place)
-    found = survey(device)
+    found = check_every_kernel(device)
     assert found["backend"] == "reference"
     assert all("failed its self-check" in verdict for verdict in found["checks"].values())
 

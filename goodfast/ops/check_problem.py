@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from goodfast.ops.backend import Form
 from goodfast.reference.spans import Spans
 
 # Several times what rounding gives, and far below what a miscompiled kernel does.
@@ -14,12 +13,14 @@ TOLERANCE = {torch.float32: 2e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 FAINT = 0.05  # a gradient below this share of the upstream one has cancelled, and is judged against that
 FAILED = "failed its self-check"
 
+Form = tuple[torch.dtype, tuple[int, ...]] | None  # a tensor's dtype, and its shape after the first axis
+
 
 class Mismatch(Exception):
     """A kernel's result is not the reference's."""
 
 
-class Trial:
+class CheckProblem:
     """Inputs of a configuration's forms. They come from a private generator, the same on every device."""
 
     queries, history = 70, 230
