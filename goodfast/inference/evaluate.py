@@ -10,6 +10,7 @@ from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.errors import DataError
 from goodfast.inference import metrics
+from goodfast.inference.intervals import auc_interval, resampled_auc
 from goodfast.inference.predict import predict
 
 
@@ -37,6 +38,13 @@ def describe_training(fitted: Fitted) -> dict[str, Any]:
     return {**describe(fitted, "full"), **epochs, "validation_auc": fitted.validation_auc}
 
 
+def score(probability: np.ndarray, correct: np.ndarray, student: np.ndarray) -> dict[str, Any]:
+    """Every metric of these answers, with the 95% interval of the AUC as `auc_low` and `auc_high`."""
+    scores = metrics.score(torch.from_numpy(probability), torch.from_numpy(correct))
+    auc = auc_interval([resampled_auc(probability, correct, student)], correct)
+    return {"auc": scores["auc"], "auc_low": auc.low, "auc_high": auc.high} | scores
+
+
 def evaluate(fitted: Fitted, log: Log, include_trained: bool) -> dict[str, Any]:
     wanted = log.answered if include_trained else untrained(fitted, log)
     left_out = int(log.answered.sum() - wanted.sum())
@@ -47,5 +55,5 @@ def evaluate(fitted: Fitted, log: Log, include_trained: bool) -> dict[str, Any]:
             if left_out
             else "The log has no answered rows to score."
         )
-    scores = metrics.score(probabilities(fitted, log, wanted), torch.from_numpy(log.correct[wanted]))
+    scores = score(probabilities(fitted, log, wanted).numpy(), log.correct[wanted], log.student[wanted])
     return {**scores, "left_out": left_out, **describe(fitted, "full")}

@@ -1,10 +1,11 @@
-"""How good predictions are. Each is computed on the device that holds them."""
+"""Measures of how good predictions are. Each is computed on the device that holds the predictions."""
 
 import torch
 from torch import Tensor
 
 METRICS = ("auc", "acc", "rmse", "kl", "l2", "ece")
 CALIBRATION_BINS = 10
+SMALLEST_CHANCE = 1e-7  # so that one certain and wrong prediction does not make the log loss infinite
 
 
 def auc(probability: Tensor, correct: Tensor) -> Tensor:
@@ -15,8 +16,9 @@ def auc(probability: Tensor, correct: Tensor) -> Tensor:
 
 
 def log_loss(probability: Tensor, correct: Tensor) -> Tensor:
+    """The mean negative logarithm of the probability that was given to what happened, in nats."""
     chance = torch.where(correct == 1, probability, 1 - probability).double()
-    return -chance.clamp(min=1e-7).log().mean()
+    return -chance.clamp(min=SMALLEST_CHANCE).log().mean()
 
 
 def calibration(probability: Tensor, correct: Tensor) -> Tensor:
@@ -29,7 +31,7 @@ def calibration(probability: Tensor, correct: Tensor) -> Tensor:
 
 
 def score(probability: Tensor, correct: Tensor) -> dict[str, float]:
-    """`kl` is the mean log loss in nats and `l2` the root mean squared error, as in the GOOD paper."""
+    """Every metric, and the answers' count. As in the GOOD paper, `kl` is the log loss and `l2` the RMSE."""
     rmse = (probability.double() - correct).square().mean().sqrt().item()
     predicted, observed, size = calibration(probability, correct).T
     return {
