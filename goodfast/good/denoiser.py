@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from goodfast.batching.history import History
 from goodfast.ops.adaln import adaln
 from goodfast.ops.attention import cross_attention
+from goodfast.ops.basic import dropout, gelu, linear, linear_gelu
 from goodfast.ops.temporal_conv import temporal_conv
-from goodfast.reference.dense import dropout, gelu, linear, linear_gelu
 from goodfast.reference.spans import Spans
 
 CONV_TAPS = 3

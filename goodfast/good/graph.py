@@ -16,7 +16,7 @@ from goodfast.good.capture import runner_status
 from goodfast.good.denoiser import Conditioning, Weights, ddim_step
 from goodfast.good.graph_step import Step
 from goodfast.good.micro_batches import MicroBatches, cut
-from goodfast.reference.dense import eager_cpu
+from goodfast.ops.cpu import eager_cpu
 
 __all__ = ["clear", "runner_status", "sample", "why_not"]
 

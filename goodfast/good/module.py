@@ -15,8 +15,8 @@ from goodfast.good.padded import Packing, check_tensor
 from goodfast.good.sampler import SAMPLERS, sample
 from goodfast.nn.head import Head
 from goodfast.ops.backend import BACKENDS
+from goodfast.ops.cpu import eager_cpu
 from goodfast.profiling import nvtx_range
-from goodfast.reference.dense import eager_cpu
 
 ROLLOUT_STEPS = 5
 

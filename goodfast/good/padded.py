@@ -5,7 +5,7 @@ from torch import Tensor
 
 from goodfast.batching.history import History
 from goodfast.errors import ArgumentError
-from goodfast.reference.dense import eager_cpu
+from goodfast.ops.cpu import eager_cpu
 
 
 def check_tensor(

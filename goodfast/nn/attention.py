@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from goodfast.batching.history import History
 from goodfast.nn.head import MLP, Linear
 from goodfast.ops.attention import cross_attention, monotonic_attention
+from goodfast.ops.basic import dropout, gelu
 from goodfast.ops.dense import add_norm
 from goodfast.reference.attention import Own
-from goodfast.reference.dense import dropout, gelu
 from goodfast.reference.spans import Spans
 
 

@@ -22,7 +22,7 @@ class Embedded(NamedTuple):
         return self.answer if self.keep is None else self.answer * self.keep
 
 
-class Table(nn.Module):
+class Embedding(nn.Module):
     """An embedding whose row 0, for an absent or unseen id, starts at zero."""
 
     def __init__(self, rows: int, width: int, std: float = 1.0, blank_rows: int = 1) -> None:
@@ -36,9 +36,9 @@ class Table(nn.Module):
         return self.weight.index_select(0, codes.flatten()).unflatten(0, codes.shape)
 
 
-def response_table(width: int) -> Table:
+def response_table(width: int) -> Embedding:
     """g_r: one row for a wrong answer, and one for a right one."""
-    return Table(2, width, blank_rows=0)
+    return Embedding(2, width, blank_rows=0)
 
 
 class Sinusoids(nn.Module):
@@ -65,8 +65,11 @@ class Rasch(nn.Module):
     ) -> None:
         super().__init__()
         self.bare_answer = bare_answer
-        self.concept, self.variation = Table(sizes.concept_sets, width), Table(sizes.concept_sets, width)
-        self.difficulty = Table(sizes.questions, width if vector else 1, std=0)
+        self.concept, self.variation = (
+            Embedding(sizes.concept_sets, width),
+            Embedding(sizes.concept_sets, width),
+        )
+        self.difficulty = Embedding(sizes.questions, width if vector else 1, std=0)
         self.response = response_table(width)
         self.response_variation = response_table(width) if varied_response else None
 

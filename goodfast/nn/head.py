@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from goodfast.ops.basic import linear
 from goodfast.ops.dense import relu_dropout
-from goodfast.reference.dense import linear
 
 
 class Linear(nn.Linear):

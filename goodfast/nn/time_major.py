@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from goodfast.batching.history import History
-from goodfast.reference.dense import eager_cpu
+from goodfast.ops.cpu import eager_cpu
 
 
 class TimeMajor:

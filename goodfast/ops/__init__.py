@@ -1,1 +1,1 @@
-"""One function for each fused operation. Each picks the kernel or the reference, call by call."""
+"""One function for each operation. Each picks the kernel, the CPU form or the reference, call by call."""

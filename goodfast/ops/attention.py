@@ -1,5 +1,6 @@
 """Attention of packed queries over a packed history. `reference.attention` describes the arguments."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel, why_not_atomics
 from goodfast.ops.check_problem import CheckProblem
+from goodfast.ops.cpu import attention as tiled
+from goodfast.ops.reference_in_pieces import in_pieces
 from goodfast.ops.rules import why_not_spans
 from goodfast.reference import attention as reference
 from goodfast.reference.attention import Own
@@ -28,7 +31,9 @@ def cross_attention(
     """Softmax attention over each query's visible keys."""
     if wants_kernel(backend, q) and (out := _fused(backend, q, k, v, spans, None, own, slopes)) is not None:
         return out
-    return reference.cross_attention(q, k, v, spans, own, slopes)
+    if backend == "reference":
+        return in_pieces(partial(reference.cross_attention, slopes=slopes), q, k, v, spans, own)
+    return tiled.cross_attention(q, k, v, spans, own, slopes)
 
 
 def monotonic_attention(
@@ -45,7 +50,10 @@ def monotonic_attention(
     """AKT's attention, with a positive `decay` for each head."""
     if wants_kernel(backend, q) and (out := _fused(backend, q, k, v, spans, decay, own, slopes)) is not None:
         return out
-    return reference.monotonic_attention(q, k, v, spans, decay, own, slopes)
+    if backend == "reference":
+        attention = partial(reference.monotonic_attention, decay=decay, slopes=slopes)
+        return in_pieces(attention, q, k, v, spans, own)
+    return tiled.monotonic_attention(q, k, v, spans, decay, own, slopes)
 
 
 def _fused(

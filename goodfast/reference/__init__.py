@@ -1,1 +1,4 @@
-"""Every fused operation in plain PyTorch. This is also the CPU path."""
+"""Every fused operation in plain PyTorch, written to be read beside the papers' equations.
+
+Nothing here is tuned. The Triton kernels and the CPU forms in `goodfast.ops.cpu` are tested against it.
+"""

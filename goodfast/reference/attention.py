@@ -1,86 +1,32 @@
-"""Attention of packed queries over a packed history.
+"""Attention of packed queries over a packed history, as one masked matrix of scores.
 
-q is [queries, heads, width]; k and v are [rows, heads, width], and v's width may differ. `own` is the
-pair (k, v) of the queries themselves: each also sees its own, at distance 0, and no other query does.
+The arguments are the same for every form of attention:
+    q: [queries, heads, width].
+    k, v: [history rows, heads, width]. v's width may differ.
+    spans: the history rows that each query may see.
+    own: the queries' own keys and values. Each query also sees its own, at distance 0, and no other's.
+    slopes: [heads]. If given, a score falls by its head's slope for each step back (FoLiBiKT, TBKT).
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from goodfast.reference.dense import eager_cpu
 from goodfast.reference.spans import Spans
-from goodfast.reference.tiles import Tiles, plan
 
 Own = tuple[Tensor, Tensor] | None
 DECAY_FLOOR = 1e-5
 
 
-def attend(
-    q: Tensor, k: Tensor, v: Tensor, spans: Spans, own: Own, weigh: Callable[[Tensor, Tiles], Tensor]
-) -> Tensor:
-    """Σ_j α_j v_j, where `weigh` turns scaled scores [tiles, heads, q, k] into weights α.
-
-    `weigh` must give weight 0 to hidden keys. A query with no key gets zeros, whatever its weights.
-    """
-
-    def mix(tiles: Tiles, q: Tensor, k: Tensor, v: Tensor, *own: Tensor) -> Tensor:
-        q = q / math.sqrt(q.shape[-1])
-        scores = q @ k.contiguous().mT
-        if not own:
-            return weigh(scores, tiles) @ v
-        alpha = weigh(torch.cat([(q * own[0]).sum(-1, keepdim=True), scores], -1), tiles)
-        return torch.addcmul(alpha[..., 1:] @ v, alpha[..., :1], own[1])
-
-    return _tile_by_tile(mix, q, k, v, spans, own)
-
-
-def _tile_by_tile(
-    mix: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, spans: Spans, own: Own
-) -> Tensor:
-    if len(spans) == 0:
-        return v.new_zeros(0, *v.shape[1:])
-    tiling = plan(spans, own is not None)
-    # Scores are always at least float32: half precision is too coarse for a softmax over them.
-    exact = torch.promote_types(q.dtype, torch.float32)
-    with torch.autocast(q.device.type, enabled=False):
-        inputs = [tiling.of_queries(q.to(exact)), tiling.of_keys(k.to(exact)), tiling.of_keys(v.to(exact))]
-        inputs += [tiling.of_queries(t.to(exact)) for t in own or ()]
-        return tiling.to_queries([mix(*group) for group in zip(tiling.groups, *inputs, strict=True)]).to(
-            v.dtype
-        )
-
-
-def recency(scores: Tensor, tiles: Tiles, slopes: Tensor | None) -> Tensor:
-    """s − m_h (t − j), with one fixed slope m_h a head."""
-    return scores if slopes is None else scores - slopes[:, None, None] * tiles.distance
-
-
 def cross_attention(
     q: Tensor, k: Tensor, v: Tensor, spans: Spans, own: Own = None, slopes: Tensor | None = None
 ) -> Tensor:
-    """Equations 20 and 21: softmax over the visible keys."""
-    if own is not None or not eager_cpu(q):
-        return attend(q, k, v, spans, own, lambda s, t: (recency(s, t, slopes) + t.mask).softmax(-1))
-
-    def mix(tiles: Tiles, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """The same in one call, which is a third faster on a CPU."""
-        return F.scaled_dot_product_attention(q, k, v, recency(tiles.mask, tiles, slopes).to(q.dtype))
-
-    return _tile_by_tile(mix, q, k, v, spans, None)
-
-
-def monotonic_weights(scores: Tensor, tiles: Tiles, decay: Tensor) -> Tensor:
-    """AKT's weights: each score shrinks with the attention that lies between its key and the query."""
-    pi = (scores.detach() + tiles.mask).softmax(-1)
-    # Summed from the recent end: total minus prefix would cancel, and the root magnifies the error.
-    more_recent = F.pad(pi.cumsum(-1), (1, -1))
-    distance = more_recent.mul_(tiles.distance).sqrt_()
-    w = torch.exp2(distance * (decay[:, None, None] / -math.log(2))).clamp(min=DECAY_FLOOR)
-    return torch.addcmul(tiles.mask, scores, w).softmax(-1)
+    """GOOD's Equations 20 and 21: softmax(q kᵀ / √width + mask) v."""
+    k, v, visible, steps_back = _keys_in_time_order(k, v, spans, own)
+    alpha = _masked_softmax(_scores(q, k, steps_back, slopes), visible)
+    return torch.einsum("hqk,khw->qhw", alpha, v)
 
 
 def monotonic_attention(
@@ -92,5 +38,40 @@ def monotonic_attention(
     own: Own = None,
     slopes: Tensor | None = None,
 ) -> Tensor:
-    """AKT's attention, with a positive `decay` θ for each head. `slopes` makes it FoLiBiKT's."""
-    return attend(q, k, v, spans, own, lambda s, t: monotonic_weights(recency(s, t, slopes), t, decay))
+    """AKT's attention: each score is multiplied by exp(−θ d), with a positive `decay` θ for each head.
+
+    The distance d(t, j) is √((t − j) Σ_{i > j} π_i), where π is the ordinary attention. As in the
+    authors' code, d carries no gradient and the factor has a floor.
+    """
+    k, v, visible, steps_back = _keys_in_time_order(k, v, spans, own)
+    scores = _scores(q, k, steps_back, slopes)
+    pi = _masked_softmax(scores, visible).detach()
+    on_later_keys = F.pad(pi.flip(-1).cumsum(-1).flip(-1), (-1, 1))
+    distance = (steps_back * on_later_keys).sqrt()
+    factor = torch.exp(-decay[:, None, None] * distance).clamp(min=DECAY_FLOOR)
+    return torch.einsum("hqk,khw->qhw", _masked_softmax(scores * factor, visible), v)
+
+
+def _keys_in_time_order(
+    k: Tensor, v: Tensor, spans: Spans, own: Own
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """All keys and values, then for each pair [queries, keys] whether it is visible, and t − j."""
+    row = torch.arange(len(k), device=k.device)
+    visible = (spans.start[:, None] <= row) & (row < spans.stop[:, None])
+    steps_back = (spans.at[:, None] - row).clamp(min=0)
+    if own is None:
+        return k, v, visible, steps_back
+    itself = torch.eye(len(spans), dtype=torch.bool, device=k.device)
+    keys, values = torch.cat([k, own[0]]), torch.cat([v, own[1]])
+    return keys, values, torch.cat([visible, itself], 1), F.pad(steps_back, (0, len(spans)))
+
+
+def _scores(q: Tensor, k: Tensor, steps_back: Tensor, slopes: Tensor | None) -> Tensor:
+    """[heads, queries, keys]."""
+    scores = torch.einsum("qhw,khw->hqk", q, k) / math.sqrt(q.shape[-1])
+    return scores if slopes is None else scores - slopes[:, None, None] * steps_back
+
+
+def _masked_softmax(scores: Tensor, visible: Tensor) -> Tensor:
+    """A softmax over the visible keys. A query that sees no key gets weights of zero."""
+    return scores.masked_fill(~visible, torch.finfo(scores.dtype).min).softmax(-1) * visible

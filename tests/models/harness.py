@@ -14,7 +14,7 @@ import goodfast
 from goodfast.inference.predict import predict
 from goodfast.models import registry
 from goodfast.nn.attention import Attention
-from goodfast.reference.dense import eager_cpu
+from goodfast.ops.cpu import eager_cpu
 from goodfast.training.fit import prepare
 
 WINDOW = 8

@@ -14,8 +14,8 @@ from goodfast.features.scan import before
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.nn.attention import AddNorm, GeluMLP
 from goodfast.nn.embeddings import Embedded
-from goodfast.reference.attention import attend
-from goodfast.reference.tiles import Tiles
+from goodfast.ops.cpu.attention import attend
+from goodfast.ops.cpu.tiles import Tiles
 
 MEAN_DRAW = 0.505  # of the authors' random factor, max(U, 0.1)
 FIRST_BAR = 0.2

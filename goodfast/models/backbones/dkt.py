@@ -7,9 +7,9 @@ from goodfast.batching.batch import Steps
 from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.models.base import Backbone
-from goodfast.nn.embeddings import Embedded, Table, response_table
+from goodfast.nn.embeddings import Embedded, Embedding, response_table
 from goodfast.nn.recurrent import Recurrent
-from goodfast.reference.dense import dropout
+from goodfast.ops.basic import dropout
 
 
 class DKT(Backbone):
@@ -20,12 +20,14 @@ class DKT(Backbone):
         self.d_model, self.d_state, self.dropout, self.own_head = d_model, 2 * d_model, dropout, own_head
         self.recurrent = Recurrent(d_model, d_model)
         if own_head:
-            self.pair = Table(2 * sizes.concept_sets, d_model, blank_rows=2)
-            self.concept = Table(sizes.concept_sets, d_model, std=(3 * d_model) ** -0.5)  # the output weights
-            self.bias = Table(sizes.concept_sets, 1, std=0)
+            self.pair = Embedding(2 * sizes.concept_sets, d_model, blank_rows=2)
+            self.concept = Embedding(
+                sizes.concept_sets, d_model, std=(3 * d_model) ** -0.5
+            )  # the output weights
+            self.bias = Embedding(sizes.concept_sets, 1, std=0)
         else:
             # A generated target needs a question part and an answer part, which a table of pairs lacks.
-            self.concept, self.response = Table(sizes.concept_sets, d_model), response_table(d_model)
+            self.concept, self.response = Embedding(sizes.concept_sets, d_model), response_table(d_model)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         e = self.concept(steps.concept)

@@ -13,10 +13,10 @@ from goodfast.models.base import Backbone, Recipe
 from goodfast.nn.attention import AddNorm, Block, GeluMLP, MonotonicAttention
 from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.nn.recompute import recomputed
-from goodfast.reference.attention import monotonic_weights
-from goodfast.reference.dense import eager_cpu
+from goodfast.ops.cpu import eager_cpu
+from goodfast.ops.cpu.attention import monotonic_weights
+from goodfast.ops.cpu.tiles import HIDDEN, Tiles, plan
 from goodfast.reference.spans import Spans
-from goodfast.reference.tiles import HIDDEN, Tiles, plan
 
 LARGEST_GAIN = 5
 TEMPERATURE = 0.05

@@ -13,11 +13,11 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.errors import DataError
 from goodfast.models.base import Backbone, Recipe
-from goodfast.nn.embeddings import Embedded, Table, response_table
+from goodfast.nn.embeddings import Embedded, Embedding, response_table
 from goodfast.nn.head import Linear
 from goodfast.nn.recompute import recomputed
 from goodfast.nn.time_major import TimeMajor
-from goodfast.reference.dense import dropout
+from goodfast.ops.basic import dropout
 
 BACKGROUND = 0.03  # the Q-matrix's entry for a concept that a question lacks
 TIME_BUCKETS = 44  # the last begins at about a month
@@ -55,9 +55,9 @@ class LPKT(Backbone):
             )
         d = self.d_model = d_model
         self.d_state, self.dropout = 2 * d, dropout
-        self.question, self.response = Table(sizes.questions, d, std=0.01), response_table(d)
-        self.elapsed = Table(TIME_BUCKETS, d, std=0.1) if sizes.has_elapsed else None
-        self.interval = Table(TIME_BUCKETS, d, std=0.1) if sizes.has_timestamps else None
+        self.question, self.response = Embedding(sizes.questions, d, std=0.01), response_table(d)
+        self.elapsed = Embedding(TIME_BUCKETS, d, std=0.1) if sizes.has_elapsed else None
+        self.interval = Embedding(TIME_BUCKETS, d, std=0.1) if sizes.has_timestamps else None
         self.first_state = nn.Parameter(0.1 * torch.randn(sizes.concepts, d))
         self.learning = Linear((2 + sizes.has_elapsed) * d, d)
         # W_2, W_3 and W_4 are split by input, so that the loop multiplies only what depends on the state.

@@ -10,7 +10,7 @@ from goodfast.models.base import Backbone
 from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.nn.head import Head
 from goodfast.nn.recurrent import Recurrent
-from goodfast.reference.dense import dropout
+from goodfast.ops.basic import dropout
 
 
 class QDKT(Backbone):

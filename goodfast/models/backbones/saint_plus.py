@@ -8,7 +8,7 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.models.base import Backbone
 from goodfast.nn.attention import Attention, PreNorm
-from goodfast.nn.embeddings import Embedded, Table, response_table
+from goodfast.nn.embeddings import Embedded, Embedding, response_table
 from goodfast.nn.head import MLP, Head
 
 LONGEST_ELAPSED = 300  # seconds
@@ -58,12 +58,12 @@ class SAINTPlus(Backbone):
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout = d_model, 2 * d_model, dropout
         # From zero, so that a question seen a few times is its concept, and not noise.
-        self.question = Table(sizes.questions, d_model, std=0)
-        self.concept, self.response = Table(sizes.concept_sets, d_model), response_table(d_model)
-        self.position = Table(sizes.window, d_model, blank_rows=0)
+        self.question = Embedding(sizes.questions, d_model, std=0)
+        self.concept, self.response = Embedding(sizes.concept_sets, d_model), response_table(d_model)
+        self.position = Embedding(sizes.window, d_model, blank_rows=0)
         self.start = nn.Parameter(torch.randn(d_model))
         self.elapsed = nn.Parameter(torch.randn(d_model)) if sizes.has_elapsed else None
-        self.lag = Table(LAG_BUCKETS, d_model, std=0) if sizes.has_timestamps else None
+        self.lag = Embedding(LAG_BUCKETS, d_model, std=0) if sizes.has_timestamps else None
         self.encoder, self.decoder = (
             nn.ModuleList(Layer(d_model, heads, d_ff, dropout, decodes) for _ in range(blocks))
             for decodes in (False, True)

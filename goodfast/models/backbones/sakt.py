@@ -8,9 +8,9 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.models.base import Backbone
 from goodfast.nn.attention import Attention, Block
-from goodfast.nn.embeddings import Embedded, Table, response_table
+from goodfast.nn.embeddings import Embedded, Embedding, response_table
 from goodfast.nn.head import Head
-from goodfast.reference.dense import dropout
+from goodfast.ops.basic import dropout
 
 
 class SAKT(Backbone):
@@ -28,13 +28,13 @@ class SAKT(Backbone):
     ) -> None:
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout, self.own_head = d_model, 2 * d_model, dropout, own_head
-        self.concept = Table(sizes.concept_sets, d_model)
-        self.position = Table(sizes.window, d_model, blank_rows=0)
+        self.concept = Embedding(sizes.concept_sets, d_model)
+        self.position = Embedding(sizes.window, d_model, blank_rows=0)
         self.blocks = nn.ModuleList(
             Block(Attention(d_model, heads, distinct=True), d_model, d_model, dropout) for _ in range(blocks)
         )
         if own_head:
-            self.pair = Table(2 * sizes.concept_sets, d_model, blank_rows=2)
+            self.pair = Embedding(2 * sizes.concept_sets, d_model, blank_rows=2)
             self.head = Head(d_model, dropout, hidden=())
         else:
             # A generated target needs a question part and an answer part, which a table of pairs lacks.

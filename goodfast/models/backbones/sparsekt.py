@@ -10,9 +10,10 @@ from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError, require_choice
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.nn.attention import Attention
-from goodfast.reference.attention import Own, attend
+from goodfast.ops.cpu.attention import attend
+from goodfast.ops.cpu.tiles import HIDDEN, Tiles
+from goodfast.reference.attention import Own
 from goodfast.reference.spans import Spans
-from goodfast.reference.tiles import HIDDEN, Tiles
 
 TIE_BREAK = 2**-40  # for each step back: finer than float32 scores, so it orders only those that tie
 

@@ -8,10 +8,10 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.features.tallies import EASINESS, GAPS, UNTIMED, Tallies
 from goodfast.models.base import Backbone, Recipe
-from goodfast.nn.embeddings import Embedded, Table
+from goodfast.nn.embeddings import Embedded, Embedding
 from goodfast.nn.head import Head, Linear
 from goodfast.nn.recurrent import Recurrent
-from goodfast.reference.dense import dropout
+from goodfast.ops.basic import dropout
 
 # Hidden at these rates in training, so that the model has practice for a log that lacks them.
 HIDDEN_CONCEPTS, HIDDEN_TIMES = 0.1, 0.1
@@ -32,7 +32,7 @@ class Tally(Backbone):
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout = d_model, 2 * d_model, dropout
         self.has_timestamps, self.has_elapsed = sizes.has_timestamps, sizes.has_elapsed
-        self.concept = Table(sizes.concepts, d_model, std=0.3)
+        self.concept = Embedding(sizes.concepts, d_model, std=0.3)
         self.before = Linear(UNTIMED + (GAPS + 1) * self.has_timestamps, d_model)
         self.after = Linear(2 + 2 * self.has_timestamps + 3 * self.has_elapsed, d_model)
         self.recurrent = Recurrent(d_model, d_model)

@@ -9,7 +9,7 @@ from goodfast.models.base import Backbone, Plugin
 from goodfast.nn.embeddings import Embedded
 from goodfast.nn.head import MLP, Linear
 from goodfast.nn.recurrent import Recurrent
-from goodfast.reference.dense import dropout
+from goodfast.ops.basic import dropout
 
 FIRST_SCORE = -1.0  # so that training begins by keeping most answers
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from goodfast.reference.dense import eager_cpu
+from goodfast.ops.cpu import eager_cpu
 from goodfast.reference.spans import Spans
 
 QUERIES_A_TILE = 32
