@@ -1,45 +1,68 @@
-"""A simulated school, for the demo, the tests and the benchmarks."""
+"""Simulated logs, for the demo, the tests, the benchmarks and the default model's pretraining."""
 
 import numpy as np
 import pandas as pd
+
+from goodfast.data.laws import Laws
+from goodfast.data.school import School, Turn
+from goodfast.errors import require_choice
 
 TOPICS = ("fractions", "decimals", "ratios", "percentages", "equations", "geometry", "graphs", "probability")
 START_MS = 1_700_000_000_000
 
 
 def simulate(
-    students: int = 300, answers: int = 40, questions: int = 120, concepts: int = 8, seed: int = 0
+    students: int = 300,
+    answers: int = 40,
+    questions: int = 120,
+    concepts: int = 8,
+    seed: int = 0,
+    laws: str | Laws = "typical",
 ) -> pd.DataFrame:
-    """A canonical table in which students differ in ability, practise a concept for a while and learn it.
+    """The log of a simulated school, whose students differ in ability, practise concepts and learn them.
 
-    Each student gives between half and one and a half times `answers` answers.
+    Args:
+        students: how many students there are.
+        answers: each student gives between half and one and a half times this many answers.
+        questions: the size of the question bank.
+        concepts: how many concepts the questions cover.
+        seed: decides all that is random.
+        laws: "typical", or "random" for a school that draws its own laws from the seed. Those may bring
+            retries, fixed tests, spaced review, several concepts to a question, or missing columns.
+
+    Returns:
+        A row for each answer, grouped by student and in order: user_id, question_id, concept_id, correct,
+        timestamp (in milliseconds, when the answer was given) and elapsed_ms.
     """
     rng = np.random.default_rng(seed)
+    if not isinstance(laws, Laws):
+        require_choice("laws", laws, ("typical", "random"))
+        laws = Laws.draw(rng) if laws == "random" else Laws()
     concepts = min(concepts, questions)
-    length = rng.integers(-(-answers // 2), answers + answers // 2 + 1, students)
-    student = np.repeat(np.arange(students), length)
-    rows = len(student)
+    lengths = rng.integers(-(-answers // 2), answers + answers // 2 + 1, students)
+    school = School(laws, students, questions, concepts, rng)
+    question, correct, submitted, elapsed = _play(school, lengths)
 
-    switches = rng.random(rows) < 0.25
-    concept = rng.integers(concepts, size=rows + 1)[np.cumsum(switches)]
-    question = concept + concepts * rng.integers((questions - 1 - concept) // concepts + 1)
-    practice = pd.Series(student).groupby([student, concept]).cumcount().to_numpy()
-    pair = pd.factorize(student * concepts + concept)[0]
-    talent = rng.normal(0, 1.0, students)[student] + rng.normal(0, 0.8, pair.max() + 1)[pair]
-    logit = talent + 1.5 * (1 - np.exp(-practice / 6)) - rng.normal(0, 1.0, questions)[question]
-    correct = rng.random(rows) < 0.08 + 0.88 / (1 + np.exp(-logit))
-
-    elapsed = rng.lognormal(10, 0.5, rows).astype(np.int64) + 1000
-    breaks = (rng.random(rows) < 0.05) * rng.integers(3_600_000, 86_400_000, rows)
-    clock = pd.Series(elapsed + breaks).groupby(student).cumsum().to_numpy()
     topics = [TOPICS[c] if c < len(TOPICS) else f"topic {c + 1}" for c in range(concepts)]
-    return pd.DataFrame(
-        {
-            "user_id": pd.Index([f"s{s + 1}" for s in range(students)])[student],
-            "question_id": pd.Index([f"q{q + 1}" for q in range(questions)])[question],
-            "concept_id": pd.Index(topics)[concept],
-            "correct": correct.astype(np.int64),
-            "timestamp": START_MS + clock,
-            "elapsed_ms": elapsed,
-        }
-    )
+    cells = [";".join(topics[c] for c in dict.fromkeys(row)) for row in school.bank.concepts.tolist()]
+    table = {
+        "user_id": pd.Index([f"s{s + 1}" for s in range(students)]).repeat(lengths),
+        "question_id": pd.Index([f"q{q + 1}" for q in range(questions)])[question],
+        "concept_id": pd.Index(cells)[question],
+        "correct": correct,
+        "timestamp": START_MS + (1000 * submitted).astype(np.int64),
+        "elapsed_ms": (1000 * elapsed).astype(np.int64),
+    }
+    return pd.DataFrame({name: column for name, column in table.items() if name not in laws.missing_columns})
+
+
+def _play(school: School, lengths: np.ndarray) -> Turn:
+    """Every answer, grouped by student, where student s gives lengths[s] of them."""
+    longest_first = np.argsort(-lengths, kind="stable")
+    first_row = (lengths.cumsum() - lengths)[longest_first]
+    columns = Turn(*(np.empty(lengths.sum(), kind) for kind in (np.int32, np.int64, np.float64, np.float32)))
+    still_active = len(lengths) - np.bincount(lengths).cumsum()[:-1]
+    for turn, active in enumerate(still_active):
+        for column, values in zip(columns, school.take_turn(active), strict=True):
+            column[first_row[:active] + turn] = values
+    return columns
