@@ -35,6 +35,10 @@ def test_the_mark_that_makes_a_function_a_constant_to_the_compiler():
     assert torch.compiler.assume_constant_result(lambda: 0)._dynamo_marked_constant is True
 
 
+def test_the_question_of_whether_a_cpu_has_bfloat16_which_hardware_asks():
+    assert isinstance(torch.cpu._is_avx512_bf16_supported(), bool)
+
+
 def test_every_private_function_in_use_is_tested_here():
     private = re.compile(r"\btorch(?:\.\w+)*\.(_[a-zA-Z]\w*)")
     sources = (file.read_text("utf-8") for file in Path(goodfast.__file__).parent.rglob("*.py"))
