@@ -132,18 +132,18 @@ def auc_interval(seeds: Sequence[Resampled], correct: np.ndarray, level: float =
 
     This is Wilson's interval for a proportion, at the sample size that the standard error implies.
     """
-    from scipy.special import stdtrit
+    from scipy.special import ndtri, stdtrit
 
     auc, error, degrees = _standard_error(seeds)
     plain = interval(seeds, level)
     if np.isnan(auc) or np.isinf(error):
         return replace(plain, low=float(np.maximum(plain.low, 0)), high=float(np.minimum(plain.high, 1)))
-    # A few answers can be ranked perfectly by luck, and then no resample moves the AUC. So the size is at
-    # most what Mann and Whitney's variance gives for independent answers.
-    size = 3 * len(correct) * correct.mean() * (1 - correct.mean())
-    if error and 0 < auc < 1:
-        size = min(size, auc * (1 - auc) / error**2)
-    pull = stdtrit(degrees, (1 + level) / 2) ** 2 / size
+    implied_size = auc * (1 - auc) / error**2 if error and 0 < auc < 1 else np.inf
+    # A few answers can be ranked perfectly by luck, and then no resample moves the AUC. So the interval is
+    # never narrower than Mann and Whitney's variance makes it for independent answers.
+    independent_size = 3 * len(correct) * correct.mean() * (1 - correct.mean())
+    tail = (1 + level) / 2
+    pull = max(stdtrit(degrees, tail) ** 2 / implied_size, ndtri(tail) ** 2 / independent_size)
     centre, margin = auc + pull / 2, np.sqrt(pull * (auc * (1 - auc) + pull / 4))
     low, high = np.clip(np.array([centre - margin, centre + margin]) / (1 + pull), [0, auc], [auc, 1])
     return replace(plain, low=float(low), high=float(high))

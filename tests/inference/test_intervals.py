@@ -64,7 +64,7 @@ def test_equal_models_whose_seeds_differ_are_rarely_told_apart():
 def test_a_few_answers_in_perfect_order_prove_little():
     correct, student = np.tile([0, 1, 1, 1, 1, 1, 1], 2), np.repeat([0, 1], 7)
     auc = auc_interval([resampled_auc(correct * 0.5, correct, student)], correct)
-    assert auc.value == auc.high == 1 and auc.low < 0.5
+    assert auc.value == auc.high == 1 and auc.low < 0.6
 
 
 def test_one_student_gives_no_bounds_and_one_class_no_auc():
