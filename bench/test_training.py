@@ -134,7 +134,7 @@ def test_step_baseline(measure, plugin):
     steps, model = problem.data.columns[rows], problem.model
     codes = [column.view(STEP_STUDENTS, -1) for column in (steps.question, steps.concept, steps.correct)]
     with torch.no_grad():  # it must be the same model
-        ours = model.eval().configure(sampling_steps=1).head_input(Batch(steps, history))
+        ours = model.eval().with_run(sampling_steps=1).head_input(Batch(steps, history))
         state = akt(model.members[0].backbone, *codes)[0].flatten(0, 1)
         torch.testing.assert_close(state, ours[:, : state.shape[1]], rtol=1e-2, atol=1e-2)
 

@@ -1,6 +1,7 @@
 """Which device to use, how to seed it, and in what precision to train on it."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from goodfast.errors import ArgumentError, BackendError, require_choice
 
 PRECISIONS = ("auto", "bfloat16", "float32")
+_RANDOM_STATE = threading.RLock()
 
 
 def choose_device(name: str | torch.device) -> torch.device:
@@ -48,10 +50,15 @@ def training_precision(device: torch.device, precision: str) -> AbstractContextM
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Work on this device from this seed, and leave the caller's random numbers as they were."""
+    """Work on this device from this seed, and leave the caller's random numbers as they were.
+
+    Torch has one random state for the whole process, and dropout cannot be given another. So threads take
+    turns here. Hold it for one epoch at most, and never round a user's callback.
+    """
     on_gpu = device.type == "cuda"
     gpus = range(torch.cuda.device_count()) if on_gpu else []
     with (
+        _RANDOM_STATE,
         torch.random.fork_rng(gpus),
         torch.cuda.device(device) if on_gpu else nullcontext(),
         torch.enable_grad(),

@@ -44,6 +44,7 @@ class Settings:
     concept_separator: str | None = None
     timestamps: str | None = None
     progress: bool = True
+    weight_decay: float | None = None
 
     @property
     def backbone_name(self) -> str:
@@ -96,7 +97,7 @@ class Settings:
             require_choice(name, getattr(self, name), choices)
 
     def recipe(self) -> Recipe:
-        given = self._given("batch_size", "learning_rate", "patience", "members")
+        given = self._given("batch_size", "learning_rate", "weight_decay", "patience", "members")
         return replace(registry.backbone_type(self.backbone).recipe, **given)
 
     def blueprint(self, sizes: Sizes) -> Blueprint:

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from goodfast.checkpoint import packing, store
+from goodfast.checkpoint import folder, packing
 from goodfast.checkpoint.fitted import Fitted
+from goodfast.checkpoint.migrations import migrate
 from goodfast.data.log import Log
 from goodfast.errors import ArgumentError, NotFittedError, require_choice
 from goodfast.hardware import choose_device
@@ -22,8 +23,10 @@ from goodfast.io.write import check_output, prediction_table
 from goodfast.settings import Settings
 from goodfast.student import Student, predict_for_class
 from goodfast.training import distributed
-from goodfast.training.fit import fit, fit_further
+from goodfast.training.callbacks import Callback, checked_callbacks
+from goodfast.training.fit import fit
 from goodfast.training.resume import SavedRun
+from goodfast.training.update import fit_further
 
 
 @dataclass(eq=False, repr=False)
@@ -39,6 +42,8 @@ class KnowledgeTracer(Settings):
         log: Any,
         y: None = None,
         *,
+        validation: Any = None,
+        callbacks: Iterable[Callback] | None = None,
         out: str | os.PathLike | None = None,
         resume: bool = False,
         overwrite: bool = False,
@@ -47,19 +52,21 @@ class KnowledgeTracer(Settings):
         """Train, stopping on held-out students. With `out`, save there after every epoch."""
         self.check()
         choose_device(self.device)
+        callbacks = checked_callbacks(callbacks)
         if y is not None:
             raise ArgumentError("fit takes no y: the answers are the log's column `correct`.")
         if resume and out is None:
             raise ArgumentError("resume needs out, the folder of the run to go on with.")
         saved = None
         if out is not None:
-            check_output(out, [log])
+            check_output(out, [log, validation])
             saved = SavedRun(out, self, resume, overwrite)
         reading = self.reading_options() | reading
         answers = log_reading_notes(read_log(log, **reading))
         if answers.concept_separator is not None:
             reading["concept_separator"] = answers.concept_separator
-        return self._adopt(fit(answers, self, reading, saved))
+        held_out = None if validation is None else read_alike(validation, reading, {})
+        return self._adopt(fit(answers, self, reading, saved, held_out, callbacks))
 
     def partial_fit(self, log: Any, *, epochs: int | None = None, **reading: Any) -> Self:
         """Go on training with the answers in `log` that are new. It holds each student's whole history."""
@@ -112,17 +119,17 @@ class KnowledgeTracer(Settings):
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Write a folder of safetensors and JSON. It must be new or empty, unless `overwrite`."""
-        stored = packing.pack(self.fitted, self)
+        checkpoint = packing.pack(self.fitted, self)
         if distributed.rank() == 0:
-            store.claim(path, overwrite)
-            store.write(path, stored)
+            folder.claim(path, overwrite)
+            folder.write(path, checkpoint)
 
     @classmethod
     def load(cls, path: str | os.PathLike, *, backbone: Any = None, **params: Any) -> Self:
         """Open a saved model, running no code from it. `params` override the saved ones, as `device` may."""
-        stored = store.read(path)
-        tracer = cls(**stored.description["settings"])
-        fitted = packing.unpack(stored, backbone)
+        checkpoint = migrate(folder.read(path))
+        tracer = cls(**checkpoint.description["settings"])
+        fitted = packing.unpack(checkpoint, backbone)
         # `unpack` has checked this name. The one among the settings could name a module to import.
         backbone = backbone or fitted.model.plan.backbone_name
         return tracer.set_params(backbone=backbone, **params)._adopt(fitted)
@@ -150,16 +157,16 @@ class KnowledgeTracer(Settings):
         """`device`, `backend`, `sampler` and `sampling_steps` apply at once; the rest at the next `fit`."""
         for name in params:
             require_choice("parameter", name, self.get_params())
-        for name, value in params.items():
-            setattr(self, name, value)
-        return self._adopt(self.fitted_) if self.__sklearn_is_fitted__() else self
+        changed = replace(self, **params)
+        if self.__sklearn_is_fitted__():
+            changed._adopt(self.fitted_)  # raises before anything here has changed
+        vars(self).update(vars(changed))
+        return self
 
     def _adopt(self, fitted: Fitted) -> Self:
         self.check_machine()
-        fitted.model.to(choose_device(self.device)).configure(backend=self.backend, sampler=self.sampler)
-        steps = fitted.sampling_steps if self.sampling_steps == "auto" else int(self.sampling_steps)
-        fitted.model.configure(sampling_steps=steps)
-        self.fitted_ = fitted
+        device = choose_device(self.device)
+        self.fitted_ = fitted.with_run(device, self.backend, self.sampler, self.sampling_steps)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -61,7 +61,7 @@ def test_evaluate_leaves_out_what_was_trained_on(tracer):
 def test_evaluate_says_when_nothing_is_left_to_score(tracer):
     log = read_log(LOG[FIRST_HALF])
     with pytest.raises(DataError, match="--all"):
-        tracer.evaluate(log.select(tracer.fitted.ledger.trained(log)[log.student] > 0))
+        tracer.evaluate(log.select(tracer.fitted.record.trained(log)[log.student] > 0))
 
 
 def test_partial_fit_learns_new_ids_and_keeps_what_it_knew():
@@ -139,7 +139,7 @@ def test_cross_validation_tests_every_student_once_and_never_trains_on_them(monk
     result = cross_validate(KnowledgeTracer(**QUICK), LOG, folds=3)
     assert result["answers"] == len(LOG)
     assert result["auc"] == pytest.approx(np.mean([fold.figures["auc"] for fold in folds]))
-    assert not any(fold.fitted.ledger.trained(fold.test).any() for fold in folds)
+    assert not any(fold.fitted.record.trained(fold.test).any() for fold in folds)
 
 
 def test_folds_at_once_give_the_same_figures():

@@ -1,43 +1,80 @@
 """A trained model, with all that it needs to read a log."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
+import torch
 
-from goodfast.checkpoint.record import Ledger
+from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
+from goodfast.json_values import json_ready
 from goodfast.models.model import Model
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """A trained model. It never changes, so any number of students and threads may share it."""
+
     model: Model
     vocabulary: Vocabulary
-    ledger: Ledger
+    record: TrainingRecord  # which answers it was trained on
     timestamps_mark_start: bool
     reading: dict[str, Any]  # the options with which the training log was read
     curve: list[dict[str, Any]]  # one entry an epoch
     best_epoch: int
-    # What training settled on. A tracer may have the model sample another number for a while.
-    sampling_steps: int | None = field(init=False)
+    chosen_steps: int | None = None  # what training chose, if `model` may now sample another number of steps
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "sampling_steps", self.model.sampling_steps)
+    @property
+    def sampling_steps(self) -> int | None:
+        """The DDIM steps that training chose, or None for a model that does not sample."""
+        return self.chosen_steps or self.model.sampling_steps
 
     @property
     def validation_auc(self) -> float | None:
+        """The AUC on the held-out students in the epoch that was kept, if there was one."""
         return self.curve[self.best_epoch - 1]["validation_auc"] if self.best_epoch else None
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """32 hexadecimal digits that identify the architecture, the weights and the vocabulary.
+
+        Saving and loading keep it. The device, the run configuration and the training record are no part
+        of it, since a student's state does not depend on them.
+        """
+        plan = self.model.plan
+        design = [plan.label, plan.backbone_options, plan.plugin_options, asdict(plan.sizes)]
+        described = json_ready([design, self.vocabulary.to_json(), self.timestamps_mark_start])
+        digest = sha256(json.dumps(described, sort_keys=True, default=repr).encode())
+        for name, tensor in sorted(self.model.state_dict().items()):
+            digest.update(name.encode())
+            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:32]
+
+    def with_run(self, device: torch.device, backend: str, sampler: str, steps: int | str) -> "Fitted":
+        """The same trained model, on `device` and under another run configuration.
+
+        `steps` is a number of DDIM steps, or "auto" for what training chose. If nothing differs, the
+        result is this very object.
+        """
+        model = self.model.on(device).with_run(backend=backend, sampler=sampler)
+        if self.sampling_steps is not None:
+            model = model.with_run(sampling_steps=self.sampling_steps if steps == "auto" else steps)
+        return self if model is self.model else replace(self, model=model, chosen_steps=self.sampling_steps)
+
     def encode(self, log: Log) -> Answers:
+        """The log's answers in this model's codes."""
         self.check_timestamps(log)
         return Answers.of(log, self.vocabulary, self.timestamps_mark_start)
 
     def check_timestamps(self, log: Log) -> None:
-        """A timestamp that marks the answer must not be read as one that marks the display."""
+        """Refuse timestamps that mark the answer, if the model expects ones that mark the display."""
         timed = log.timestamp is not None and not np.isnan(log.timestamp).all()
         if self.timestamps_mark_start and timed and not log.timestamps_mark_start:
             raise DataError(

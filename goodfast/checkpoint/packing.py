@@ -1,4 +1,4 @@
-"""Turns a fitted model and its settings into what `store` writes, and back."""
+"""Turns a fitted model and its settings into what `folder` writes, and back."""
 
 from dataclasses import asdict, fields
 from typing import Any
@@ -6,14 +6,16 @@ from typing import Any
 import torch
 
 from goodfast.checkpoint.fitted import Fitted
-from goodfast.checkpoint.record import Ledger
-from goodfast.checkpoint.store import Stored, Tensors
+from goodfast.checkpoint.folder import Checkpoint, Tensors
+from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ModelFileError
+from goodfast.hardware import seeded
 from goodfast.json_values import json_ready
 from goodfast.models import registry
 from goodfast.models.model import Blueprint, Model
+from goodfast.models.run import RunConfig
 from goodfast.settings import Settings
 
 # These say where and how fast a model runs. They belong to the machine, not to the model.
@@ -28,7 +30,7 @@ def saved_settings(settings: Settings) -> dict[str, Any]:
 
 def pack(
     fitted: Fitted, settings: Settings, log_hash: str | None = None, training: Tensors | None = None
-) -> Stored:
+) -> Checkpoint:
     plan = fitted.model.plan
     description = {
         "settings": saved_settings(settings),
@@ -48,17 +50,17 @@ def pack(
         "curve": fitted.curve,
         "vocabulary": fitted.vocabulary.to_json(),
     }
-    weights = {**fitted.model.state_dict(), LEDGER: torch.from_numpy(fitted.ledger.entries)}
-    return Stored(description, weights, training)
+    weights = {**fitted.model.state_dict(), LEDGER: torch.from_numpy(fitted.record.entries)}
+    return Checkpoint(description, weights, training)
 
 
-def model_weights(stored: Stored) -> Tensors:
-    return {name: tensor for name, tensor in stored.weights.items() if name != LEDGER}
+def model_weights(checkpoint: Checkpoint) -> Tensors:
+    return {name: tensor for name, tensor in checkpoint.weights.items() if name != LEDGER}
 
 
-def unpack(stored: Stored, backbone: Any = None) -> Fitted:
+def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
     """On the CPU. `backbone` is the user's own class, if the model was built on one."""
-    saved, model = stored.description, stored.description["model"]
+    saved, model = checkpoint.description, checkpoint.description["model"]
     if backbone is None and model["backbone"] not in registry.backbone_names():
         raise ModelFileError(
             f"This model was built on the backbone {model['backbone']}, which goodfast does not have. "
@@ -75,9 +77,10 @@ def unpack(stored: Stored, backbone: Any = None) -> Fitted:
         Sizes(**model["sizes"]),
     )
     try:
-        with torch.random.fork_rng(devices=[]):
-            network = Model(plan).eval().requires_grad_(False)
-        network.configure(sampling_steps=model["sampling_steps"]).load_state_dict(model_weights(stored))
+        run = RunConfig(sampling_steps=model["sampling_steps"]) if model["sampling_steps"] else None
+        with seeded(0, torch.device("cpu")):  # new layers draw their first weights
+            network = Model(plan, run).eval().requires_grad_(False)
+        network.load_state_dict(model_weights(checkpoint))
     except (RuntimeError, TypeError) as error:  # the weights' shapes, or the options' names
         raise ModelFileError(
             f"The saved weights do not fit the backbone {model['backbone']}: {error}"
@@ -85,7 +88,7 @@ def unpack(stored: Stored, backbone: Any = None) -> Fitted:
     return Fitted(
         network,
         Vocabulary.from_json(saved["vocabulary"]),
-        Ledger(stored.weights[LEDGER].numpy()),
+        TrainingRecord(checkpoint.weights[LEDGER].numpy()),
         saved["timestamps_mark_start"],
         saved["reading"],
         saved["curve"],

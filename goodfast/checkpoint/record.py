@@ -119,17 +119,17 @@ class _Histories:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class TrainingRecord:
     entries: np.ndarray = field(default_factory=lambda: np.empty((0, CLOSING_HASH + 1), np.int64))
 
-    def plus(self, log: Log) -> "Ledger":
+    def plus(self, log: Log) -> "TrainingRecord":
         """With this log's histories, in place of those that they continue. Two schools may use one id."""
         histories = _Histories(log)
         who = histories.find(self.entries)
         continued = who >= 0
         continued[continued] = histories.continues(who[continued], self.entries[continued])
         entries = np.concatenate([self.entries[~continued], histories.entries()])
-        return Ledger(entries[entries[:, COUNT] > 0])
+        return TrainingRecord(entries[entries[:, COUNT] > 0])
 
     def trained(self, log: Log) -> np.ndarray:
         """For each of the log's students, how many of their first answers were trained on."""

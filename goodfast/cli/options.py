@@ -42,6 +42,7 @@ TRAINING: Group = {
     "window": (int, "How many earlier answers the network reads at most (100 by default)."),
     "batch_size": (int, "Windows in one step."),
     "learning_rate": (float, "AdamW's rate."),
+    "weight_decay": (float, "AdamW's weight decay."),
     "patience": (int, "Epochs without a better validation AUC before stopping."),
     "members": (int, "Copies of the model that train together and are averaged."),
     "precision": (str, "Of training: auto (the default), bfloat16 or float32."),

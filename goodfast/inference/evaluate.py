@@ -23,7 +23,7 @@ def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None) ->
 
 def untrained(fitted: Fitted, log: Log) -> np.ndarray:
     """For each of the log's answers, whether it is answered and the model was not trained on it."""
-    return log.answered & (log.position >= fitted.ledger.trained(log)[log.student])
+    return log.answered & (log.position >= fitted.record.trained(log)[log.student])
 
 
 def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:

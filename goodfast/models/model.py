@@ -1,6 +1,7 @@
 """A backbone and a plug-in, joined into the one module that is trained, saved and asked."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from goodfast.data.sizes import Sizes
 from goodfast.features.times import times
 from goodfast.good.module import GOOD
 from goodfast.models.base import Backbone, Plugin, Prediction
+from goodfast.models.run import RunConfig, hand_to_layers
 from goodfast.nn.embeddings import Embedded
 from goodfast.profiling import nvtx_range
 
@@ -73,11 +75,14 @@ class Member(nn.Module):
 
 
 class Model(nn.Module):
-    def __init__(self, plan: Blueprint) -> None:
+    """The running features and one or more members, built from a blueprint and a run configuration."""
+
+    def __init__(self, plan: Blueprint, run: RunConfig | None = None) -> None:
         super().__init__()
-        self.plan = plan
+        self.plan, self.run = plan, run or RunConfig()
         self.features = plan.backbone.features(plan.sizes)
         self.members = nn.ModuleList(Member(plan) for _ in range(plan.members))
+        hand_to_layers(self.run, self)
 
     def forward(self, batch: Batch) -> Tensor:
         """The batch's part of one step's loss. Each member answers for its own logits."""
@@ -118,17 +123,23 @@ class Model(nn.Module):
         """The DDIM steps of a prediction, or None for a model that does not sample."""
         return next((m.sampling_steps for m in self.modules() if isinstance(m, GOOD)), None)
 
-    def configure(self, **settings: Any) -> "Model":
-        """Set `backend`, `sampler` or `sampling_steps` on each layer that has it."""
-        for module in self.modules():
-            for name, value in settings.items():
-                if module is not self and hasattr(module, name):
-                    setattr(module, name, value)
-        return self
+    def with_run(self, **changes: Any) -> "Model":
+        """A model with some fields of its `RunConfig` changed. It shares its weights with this one."""
+        run = replace(self.run, **changes)
+        if run == self.run:
+            return self
+        other = deepcopy(self, {id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
+        other.run = run
+        hand_to_layers(run, other)
+        return other
+
+    def on(self, device: torch.device) -> "Model":
+        """This model if it is on `device`, and otherwise a copy that is. Unlike `to`, it moves nothing."""
+        return self if self.device == device else deepcopy(self).to(device)
 
     def grown(self, sizes: Sizes) -> "Model":
         """A copy with room for more ids. The new rows start as they would in a new model."""
-        larger = Model(replace(self.plan, sizes=sizes)).to(self.device)
+        larger = Model(replace(self.plan, sizes=sizes), self.run).to(self.device)
         old = self.state_dict()
         for name, tensor in larger.state_dict().items():
             tensor[tuple(np.s_[:size] for size in old[name].shape)] = old[name]

@@ -1,5 +1,6 @@
 """From a log to a fitted model: the split, the vocabulary and the loop."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from goodfast.batching.batch import Dataset
 from goodfast.checkpoint.fitted import Fitted
-from goodfast.checkpoint.record import Ledger
+from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
 from goodfast.data.sizes import Sizes
@@ -18,8 +19,10 @@ from goodfast.hardware import choose_device, seeded
 from goodfast.inference.evaluate import untrained
 from goodfast.inference.predict import TOKENS_AT_ONCE, batches
 from goodfast.models.model import Model
+from goodfast.models.run import RunConfig
 from goodfast.settings import Settings
 from goodfast.training import distributed
+from goodfast.training.callbacks import Callback, ask_to_stop
 from goodfast.training.causality import require_causal
 from goodfast.training.loop import Loop, Validation
 from goodfast.training.progress import with_progress
@@ -27,26 +30,36 @@ from goodfast.training.resume import SavedRun
 
 # Unless the user sets the batch size, an epoch has this many steps and, if it can, a step this many answers.
 FEWEST_STEPS, FEWEST_TOKENS = 10, 2048
-# `partial_fit` holds students out only if it has this many with new answers. Otherwise it makes few passes.
-FEWEST_TO_VALIDATE = 20
-BLIND_EPOCHS = 3
 
 
-def fit(log: Log, settings: Settings, reading: dict[str, Any], saved: SavedRun | None = None) -> Fitted:
-    """Train a new model on nine tenths of the students, and stop on the rest."""
-    if saved and (finished := saved.begin(log)):
+def fit(
+    log: Log,
+    settings: Settings,
+    reading: dict[str, Any],
+    saved: SavedRun | None = None,
+    validation: Log | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Fitted:
+    """Train a new model. It stops on `validation`, or else on students held out of `log`."""
+    if saved and (finished := saved.begin(log, validation)):
         return finished
-    with seeded(settings.seed, choose_device(settings.device)):
-        fitted = _train(*prepare(log, settings, reading), settings, settings.epochs, saved)
+    fitted = train(*prepare(log, settings, reading, validation), settings, settings.epochs, saved, callbacks)
     if saved:
         saved.save(fitted)
     return fitted
 
 
-def prepare(log: Log, settings: Settings, reading: dict[str, Any]) -> tuple[Fitted, Dataset, Validation]:
+def prepare(
+    log: Log, settings: Settings, reading: dict[str, Any], validation: Log | None = None
+) -> tuple[Fitted, Dataset, Validation]:
     """An untrained model, its training data and its validation data."""
-    held = hold_out(log, settings.validation_share, settings.seed)
-    train, rest = log.select(~held & log.answered), log.select(held & log.answered)
+    if validation is None:
+        held = hold_out(log, settings.validation_share, settings.seed)
+        train, rest = log.select(~held & log.answered), log.select(held & log.answered)
+    else:
+        train, rest = log.select(log.answered), validation.select(validation.answered)
+    if not len(train):
+        raise DataError("No row of the log has an answer, so there is nothing to learn from.")
     if np.ptp(log.correct[log.answered]) == 0:
         raise DataError(
             f"Every answer in the log is {'right' if train.correct[0] else 'wrong'}: training needs both."
@@ -59,38 +72,15 @@ def prepare(log: Log, settings: Settings, reading: dict[str, Any]) -> tuple[Fitt
     sizes = Sizes(*vocabulary.modelled, settings.window, log.has_questions, *has_times)
     plan, device = settings.blueprint(sizes), choose_device(settings.device)
     require_causal(plan, device)
-    model = Model(plan).to(device)
-    model.configure(backend=settings.backend, sampler=settings.sampler)
-    start = Fitted(model, vocabulary, Ledger().plus(train), log.timestamps_mark_start, reading, [], 0)
+    with seeded(settings.seed, device):
+        model = Model(plan, RunConfig(settings.backend, settings.sampler)).to(device)
+    start = Fitted(model, vocabulary, TrainingRecord().plus(train), log.timestamps_mark_start, reading, [], 0)
     data = model.dataset(start.encode(train), np.ones(len(train), bool), learn=True)
-    return start, data, _validation(model, start.encode(rest), np.ones(len(rest), bool))
-
-
-def fit_further(fitted: Fitted, log: Log, settings: Settings, epochs: int | None) -> Fitted:
-    """Train a copy on the answers that it has not been trained on. The rest of the log is their history."""
-    log = log.select(log.answered)
-    new = untrained(fitted, log)
-    if not new.any():
-        return fitted
-    active = np.isin(log.student, log.student[new])
-    log, new = log.select(active), new[active]
-    enough = np.count_nonzero(np.diff(log.offsets)) >= FEWEST_TO_VALIDATE
-    held = hold_out(log, settings.validation_share, settings.seed) if enough else np.zeros(len(log), bool)
-    train = log.select(~held)
-    vocabulary = fitted.vocabulary.learn(train).all_modelled().learn(log)
-    questions, sets, concepts = vocabulary.modelled
-    with seeded(settings.seed, fitted.model.device):
-        model = fitted.model.grown(
-            replace(fitted.model.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
-        )
-        model.configure(
-            backend=settings.backend, sampler=settings.sampler, sampling_steps=fitted.sampling_steps
-        )
-        start = replace(fitted, model=model, vocabulary=vocabulary, ledger=fitted.ledger.plus(train))
-        data = model.dataset(start.encode(train), new[~held], learn=True)
-        validation = _validation(model, start.encode(log.select(held)), new[held]) if enough else None
-        epochs = epochs or (settings.epochs if enough else min(BLIND_EPOCHS, settings.epochs))
-        return _train(start, data, validation, settings, epochs, None)
+    # The user's validation log may repeat training answers, as the history of later ones.
+    scored = np.ones(len(rest), bool) if validation is None else untrained(start, rest)
+    if not scored.any():
+        raise DataError("The validation log has no answer that is not in the training log.")
+    return start, data, make_validation(model, start.encode(rest), scored)
 
 
 def make_loop(
@@ -103,18 +93,19 @@ def make_loop(
     return Loop(model, data, validation, recipe, settings.seed, settings.precision)
 
 
-def _validation(model: Model, answers: Answers, wanted: np.ndarray) -> Validation:
+def make_validation(model: Model, answers: Answers, wanted: np.ndarray) -> Validation:
     data = model.dataset(answers, wanted)
     return Validation(data, data.place(np.flatnonzero(wanted)), data.place(answers.correct[wanted]))
 
 
-def _train(
+def train(
     start: Fitted,
     data: Dataset,
     validation: Validation | None,
     settings: Settings,
     epochs: int,
-    saved: SavedRun | None,
+    saved: SavedRun | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Fitted:
     model = start.model
     if not model.plan.backbone.neural:
@@ -129,18 +120,20 @@ def _train(
     if saved:
         saved.restore(loop)
     steps = settings.sampling_steps
-    loop.best.configure(sampling_steps=model.sampling_steps if steps == "auto" else steps)
+    loop.best = loop.best.with_run(sampling_steps=model.run.sampling_steps if steps == "auto" else steps)
 
     def so_far() -> Fitted:
         done = len(start.curve)
         curve = start.curve + [figures | {"epoch": figures["epoch"] + done} for figures in loop.curve]
         best = loop.best_epoch + done if loop.best_epoch else start.best_epoch
-        return replace(start, model=loop.best, curve=curve, best_epoch=best)
+        return replace(start, model=loop.best, curve=curve, best_epoch=best, chosen_steps=None)
 
     show = settings.progress and distributed.rank() == 0
-    for _ in with_progress(loop.run(epochs), model.plan.label, epochs, show):
+    for figures in with_progress(loop.run(epochs), model.plan.label, epochs, show):
         if saved:
             saved.save(so_far(), loop.state())
+        if ask_to_stop(callbacks, figures, data.device):
+            break
     if steps == "auto" and model.sampling_steps is not None and validation is not None:
-        loop.best.configure(sampling_steps=validation.fewest_sampling_steps(loop.best))
+        loop.best = loop.best.with_run(sampling_steps=validation.fewest_sampling_steps(loop.best))
     return so_far()

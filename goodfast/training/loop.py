@@ -15,7 +15,7 @@ from torch import Tensor
 from goodfast.batching.batch import Dataset
 from goodfast.errors import TrainingError
 from goodfast.good.module import ROLLOUT_STEPS
-from goodfast.hardware import training_precision
+from goodfast.hardware import seeded, training_precision
 from goodfast.inference import metrics
 from goodfast.inference.predict import predict
 from goodfast.models.base import Recipe
@@ -47,8 +47,8 @@ class Validation:
 
     def fewest_sampling_steps(self, model: Model) -> int:
         """The fewest DDIM steps that give up no more than 0.0005 against the paper's 50."""
-        goal = merit(*self.measure(model.configure(sampling_steps=PAPER_STEPS))) - AUC_ALLOWANCE
-        enough = (n for n in STEP_CHOICES if merit(*self.measure(model.configure(sampling_steps=n))) >= goal)
+        goal = merit(*self.measure(model.with_run(sampling_steps=PAPER_STEPS))) - AUC_ALLOWANCE
+        enough = (n for n in STEP_CHOICES if merit(*self.measure(model.with_run(sampling_steps=n))) >= goal)
         return next(enough, PAPER_STEPS)
 
 
@@ -71,7 +71,7 @@ class Loop:
     ) -> None:
         self.validation, self.recipe, self.seed = validation, recipe, seed
         self.step = Step(model, data, recipe, precision)
-        self.step.averaged.configure(sampling_steps=ROLLOUT_STEPS)
+        self.step.averaged = self.step.averaged.with_run(sampling_steps=ROLLOUT_STEPS)
         self.best = deepcopy(self.step.averaged).to(data.device)
         self.curve: list[dict[str, Any]] = []
         self.best_epoch, self.best_merit = 0, -math.inf
@@ -107,15 +107,16 @@ class Loop:
     def train_epoch(self, epoch: int, epochs: int) -> float:
         """The mean loss. All that is random follows from the seed and the epoch, so a resumed run agrees."""
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self.step.data.windows))
-        torch.manual_seed(np.random.SeedSequence([self.seed, epoch, distributed.rank()]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([self.seed, epoch, distributed.rank()]).generate_state(1)[0])
         self.step.rate.fill_(self.recipe.learning_rate * self._schedule(epoch, epochs))
         self.step.loss.zero_()
         steps = np.array_split(order, self._steps)
-        if self._graphed is not None:
-            self._graphed(steps)
-        else:
-            for windows in steps:
-                self.step(windows)
+        with seeded(seed, self.step.data.device):
+            if self._graphed is not None:
+                self._graphed(steps)
+            else:
+                for windows in steps:
+                    self.step(windows)
         return distributed.mean_over_processes(self.step.loss).item() / len(steps)
 
     def _merit(self, auc: float, loss: float) -> float:

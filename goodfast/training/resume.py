@@ -2,8 +2,9 @@
 
 import os
 
-from goodfast.checkpoint import packing, store
+from goodfast.checkpoint import folder, packing
 from goodfast.checkpoint.fitted import Fitted
+from goodfast.checkpoint.migrations import migrate
 from goodfast.checkpoint.record import fingerprint
 from goodfast.data.log import Log
 from goodfast.errors import ArgumentError
@@ -13,16 +14,16 @@ from goodfast.training.loop import Loop
 
 
 class SavedRun:
-    def __init__(self, folder: str | os.PathLike, settings: Settings, resume: bool, overwrite: bool) -> None:
+    def __init__(self, path: str | os.PathLike, settings: Settings, resume: bool, overwrite: bool) -> None:
         """Claims the folder at once, before any long work."""
-        self._folder, self._settings, self._log_hash = folder, settings, ""
-        has_model = store.claim(folder, overwrite, resume)
-        self._earlier = store.read(folder, with_training=True) if resume and has_model else None
+        self._path, self._settings, self._log_hash = path, settings, ""
+        has_model = folder.claim(path, overwrite, resume)
+        self._earlier = migrate(folder.read(path, with_training=True)) if resume and has_model else None
         distributed.wait_for_all()  # no process may find the files that another has begun to write
 
-    def begin(self, log: Log) -> Fitted | None:
+    def begin(self, log: Log, validation: Log | None) -> Fitted | None:
         """Check that this is the run in the folder, if there is one. Gives its model if it has finished."""
-        self._log_hash = fingerprint(log)
+        self._log_hash = fingerprint(log) + ("" if validation is None else fingerprint(validation))
         if self._earlier is None:
             return None
         before, now = self._earlier.description["settings"], packing.saved_settings(self._settings)
@@ -30,7 +31,7 @@ class SavedRun:
         if self._earlier.description["log"] != self._log_hash:
             changed.append("it read another log")
         if changed:
-            raise ArgumentError(f"Cannot resume the run in {self._folder}: {', '.join(changed)}.")
+            raise ArgumentError(f"Cannot resume the run in {self._path}: {', '.join(changed)}.")
         return None if self._earlier.training else packing.unpack(self._earlier, self._settings.backbone)
 
     def restore(self, loop: Loop) -> None:
@@ -38,6 +39,6 @@ class SavedRun:
             best, curve = packing.model_weights(self._earlier), self._earlier.description["curve"]
             loop.restore(self._earlier.training, best, curve)
 
-    def save(self, fitted: Fitted, training: store.Tensors | None = None) -> None:
+    def save(self, fitted: Fitted, training: folder.Tensors | None = None) -> None:
         if distributed.rank() == 0:
-            store.write(self._folder, packing.pack(fitted, self._settings, self._log_hash, training))
+            folder.write(self._path, packing.pack(fitted, self._settings, self._log_hash, training))

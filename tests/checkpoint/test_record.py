@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from goodfast import KnowledgeTracer, read_log, simulate
-from goodfast.checkpoint.record import Ledger
+from goodfast.checkpoint.record import TrainingRecord
 
 STUDENTS, LENGTH, TRAINED = 20, 60, 40
 
@@ -18,7 +18,7 @@ def school(seed, questions=200):
 
 
 LOG = school(0)
-LEDGER = Ledger().plus(read_log(LOG[LOG.step < TRAINED]))
+LEDGER = TrainingRecord().plus(read_log(LOG[LOG.step < TRAINED]))
 
 
 def counts(frame, ledger=LEDGER):
@@ -54,12 +54,14 @@ def test_a_later_term_and_another_school_are_new():
     assert counts(retaken) == counts(retaken[retaken.step < 20]) == {0}
     short = LOG[LOG.step < 12]
     ends_alike = short.assign(correct=short.correct ^ (short.step < 6))
-    assert counts(ends_alike, Ledger().plus(read_log(short))) == {0}
+    assert counts(ends_alike, TrainingRecord().plus(read_log(short))) == {0}
 
 
 def test_going_on_with_a_drill_is_new():
     drill = LOG.assign(question_id=1, correct=LOG.correct | LOG.step.between(TRAINED - 5, TRAINED + 5))
-    assert counts(drill[drill.step >= TRAINED], Ledger().plus(read_log(drill[drill.step < TRAINED]))) == {0}
+    assert counts(
+        drill[drill.step >= TRAINED], TrainingRecord().plus(read_log(drill[drill.step < TRAINED]))
+    ) == {0}
 
 
 def test_a_longer_history_replaces_its_entry_and_another_school_adds_one():

@@ -63,7 +63,7 @@ def untrained(case, log, sharpness=1, **settings):
     tracer = case.tracer(**settings)
     torch.manual_seed(sharpness)
     tracer.fitted_, data, _ = prepare(goodfast.read_log(log), tracer, {})
-    model = tracer.fitted.model.eval().configure(sampling_steps=2)
+    model = tracer.fitted.model.eval().with_run(sampling_steps=2)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             if weight.ndim > 1:

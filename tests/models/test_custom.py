@@ -11,7 +11,7 @@ from torch import nn
 import goodfast
 from goodfast import KnowledgeTracer
 from goodfast.batching.batch import Batch
-from goodfast.checkpoint import store
+from goodfast.checkpoint import folder as model_folder
 from goodfast.errors import ArgumentError, ModelFileError
 from goodfast.models import registry
 from goodfast.models.backbones.qdkt import QDKT
@@ -188,13 +188,13 @@ def test_a_class_is_imported_by_path_only_when_the_user_names_it(own_file):
 
 def test_a_path_in_a_saved_model_is_never_imported(own_file):
     tracer_of("qdkt").fit(LOG).save("model")
-    stored = store.read("model")
+    stored = model_folder.read("model")
     stored.description["settings"]["backbone"] = own_file
     kept = {k: v for k, v in stored.description.items() if k not in ("sha256", "format_version")}
-    store.write("model", replace(stored, description=kept))
+    model_folder.write("model", replace(stored, description=kept))
     KnowledgeTracer.load("model").check()
     kept["model"]["backbone"] = own_file
-    store.write("model", replace(stored, description=kept))
+    model_folder.write("model", replace(stored, description=kept))
     with pytest.raises(ModelFileError):
         KnowledgeTracer.load("model")
     assert "my_models" not in sys.modules

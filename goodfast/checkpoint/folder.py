@@ -20,7 +20,7 @@ from goodfast.errors import ModelFileError, OutputError
 from goodfast.io.write import atomic_output
 from goodfast.json_values import json_ready
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 _OURS = re.compile(r"(weights|training)-[0-9a-f]{16}\.safetensors|\.goodfast-.*")
 
@@ -28,7 +28,7 @@ Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Stored:
+class Checkpoint:
     description: dict[str, Any]
     weights: Tensors
     training: Tensors | None = None  # what resumes the run; a finished model has none
@@ -42,9 +42,9 @@ def _file_name(kind: str, digest: str) -> str:
     return f"{kind}-{digest[:16]}.safetensors"
 
 
-def write(path: str | os.PathLike, stored: Stored) -> None:
+def write(path: str | os.PathLike, checkpoint: Checkpoint) -> None:
     folder, hashes = Path(path).expanduser(), {}
-    for kind, tensors in {"weights": stored.weights, "training": stored.training}.items():
+    for kind, tensors in {"weights": checkpoint.weights, "training": checkpoint.training}.items():
         if tensors is not None:
             # Copies, because cuDNN keeps an LSTM's weights in one shared buffer.
             data = safetensors.torch.save(
@@ -53,7 +53,7 @@ def write(path: str | os.PathLike, stored: Stored) -> None:
             hashes[kind] = sha256(data).hexdigest()
             with atomic_output(folder / _file_name(kind, hashes[kind])) as temporary:
                 temporary.write_bytes(data)
-    content = json_ready({"format_version": FORMAT_VERSION, "sha256": hashes, **stored.description})
+    content = json_ready({"format_version": FORMAT_VERSION, "sha256": hashes, **checkpoint.description})
     with atomic_output(folder / MANIFEST) as temporary:
         temporary.write_text(json.dumps({**content, "checksum": _checksum(content)}), "utf-8")
     current = {_file_name(*pair) for pair in hashes.items()}
@@ -79,7 +79,7 @@ def _manifest(folder: Path) -> dict[str, Any]:
     raise ModelFileError(f"{folder / MANIFEST} is damaged, has been altered or is not a goodfast model.")
 
 
-def read(path: str | os.PathLike, with_training: bool = False) -> Stored:
+def read(path: str | os.PathLike, with_training: bool = False) -> Checkpoint:
     folder = Path(path).expanduser()
     content = _manifest(folder)
 
@@ -94,7 +94,7 @@ def read(path: str | os.PathLike, with_training: bool = False) -> Stored:
         return safetensors.torch.load(data)
 
     resumable = with_training and "training" in content["sha256"]
-    return Stored(content, tensors("weights"), tensors("training") if resumable else None)
+    return Checkpoint(content, tensors("weights"), tensors("training") if resumable else None)
 
 
 def claim(path: str | os.PathLike, overwrite: bool, resume: bool = False) -> bool:
