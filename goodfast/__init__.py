@@ -9,7 +9,7 @@ __path__ = extend_path(__path__, __name__)
 
 _HOMES = {
     "GOOD": "good.module",
-    "KnowledgeTracer": "tracer",
+    "KnowledgeTracer": "estimator",
     "Student": "student",
     "Log": "data.log",
     "read_log": "io.read",

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from goodfast.data.simulate import simulate
-from goodfast.tracer import KnowledgeTracer
+from goodfast.tracer import Tracer
 
 logger = logging.getLogger("goodfast")
 STUDENTS, TESTED = 400, 100
@@ -30,7 +30,7 @@ def run_demo(device: str = "auto") -> list[dict[str, Any]]:
     results = []
     for options in MODELS:
         began = time.perf_counter()
-        scores = KnowledgeTracer(**options, device=device).fit(school[~tested]).evaluate(school[tested])
+        scores = Tracer(**options, device=device).fit(school[~tested]).evaluate(school[tested])
         shown = ("backbone", "plugin", "protocol", "sampling_steps", "auc", "acc", "rmse")
         results.append(
             {name: scores[name] for name in shown} | {"seconds": round(time.perf_counter() - began)}

@@ -1,6 +1,8 @@
 """The errors that goodfast raises on purpose. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -46,6 +48,29 @@ class LeakError(TrainingError):
     """A backbone's prediction depends on something that it must not see."""
 
 
+class OutOfMemoryError(GoodfastError, MemoryError):
+    """The machine or the GPU has too little memory for the job."""
+
+
+# Torch reports these as a plain RuntimeError on a CPU.
+_TORCH_LACKS_MEMORY = re.compile(
+    "can't allocate memory|not enough memory|out of memory|size calculation overflowed|bad_alloc"
+)
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turn NumPy's, Arrow's and torch's ways of running out of memory into `OutOfMemoryError`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or _TORCH_LACKS_MEMORY.search(str(error))):
+            raise
+        raise OutOfMemoryError(
+            "There is not enough memory. Try a smaller batch_size, window or d_model, or a part of the log."
+        ) from error
+
+
 def unknown(what: str, value: object, names: list[str]) -> ArgumentError:
     """The error for a name that is not among `names`. It offers the nearest."""
     nearest = get_close_matches(str(value).lower(), names, n=1)
@@ -55,6 +80,7 @@ def unknown(what: str, value: object, names: list[str]) -> ArgumentError:
 
 
 def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
+    """Raise `ArgumentError` unless `value` is one of `choices`. `what` names the thing in the message."""
     names = list(choices)
     if value not in names:
         raise unknown(what, value, names)

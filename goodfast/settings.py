@@ -1,8 +1,11 @@
 """What a user can choose about a model and its training."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError, require_choice
@@ -15,6 +18,34 @@ from goodfast.models.model import Blueprint
 from goodfast.ops.backend import BACKENDS
 
 LONGEST_WINDOW = 4096
+LARGEST_SEED, LARGEST_SIZE = 2**64 - 1, 2**31 - 1  # the most that torch takes
+
+_LEAST_WHOLE_NUMBERS = {
+    "epochs": 1,
+    "seed": 0,
+    "window": 2,
+    "d_model": 1,
+    "batch_size": 1,
+    "patience": 1,
+    "members": 1,
+}
+_REAL_NUMBERS: dict[str, tuple[Callable[[float], bool], str]] = {
+    "dropout": (lambda value: 0 <= value < 1, "at least 0 and below 1"),
+    "learning_rate": (lambda value: 0 < value < math.inf, "a number above 0"),
+    "weight_decay": (lambda value: 0 <= value < math.inf, "a number of at least 0"),
+    "validation_share": (lambda value: 0 < value < 1, "between 0 and 1"),
+}
+
+
+def _without_numpy(value: Any) -> Any:
+    """NumPy scalars as Python's own, in a dict too. A value that holds none comes back as the same object.
+
+    Torch treats NumPy scalars differently: a np.float64 rate makes a float64 tensor, for example.
+    Scikit-learn's `clone` requires the same object.
+    """
+    if isinstance(value, dict) and any(isinstance(item, np.generic) for item in value.values()):
+        return {name: _without_numpy(item) for name, item in value.items()}
+    return value.item() if isinstance(value, np.generic) else value
 
 
 @dataclass(eq=False, repr=False)
@@ -46,46 +77,45 @@ class Settings:
     progress: bool = True
     weight_decay: float | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The constructor, `set_params` and plain assignment all come through here.
+        super().__setattr__(name, _without_numpy(value))
+
     @property
     def backbone_name(self) -> str:
+        """What results and saved models call the backbone."""
         return registry.name_of(self.backbone)
 
     @property
     def plugin_name(self) -> str:
+        """The plug-in's name, which is "none" without one."""
         return self.plugin or "none"
 
     def reading_options(self) -> dict[str, Any]:
+        """Those of the parameters that are options of `read_log`, if they are set."""
         return self._given("columns", "concept_separator", "timestamps")
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
+    def _left_to_model(self, name: str) -> bool:
+        return getattr(self, name) is None and getattr(Settings, name) is None
+
     def check(self) -> None:
-        """Refuse what cannot work, before any data is read."""
-        least = {
-            "epochs": 1,
-            "seed": 0,
-            "window": 2,
-            "d_model": 1,
-            "batch_size": 1,
-            "patience": 1,
-            "members": 1,
-        }
-        for name, bound in least.items():
-            value = getattr(self, name)
-            optional = value is None and getattr(Settings, name) is None
-            if not optional and not (isinstance(value, Integral) and int(value) >= bound):
-                raise ArgumentError(f"{name} must be a whole number of at least {bound}, not {value!r}.")
+        """Raise `ArgumentError` for a parameter that cannot work, before any data is read."""
+        for name, least in _LEAST_WHOLE_NUMBERS.items():
+            value, most = getattr(self, name), LARGEST_SEED if name == "seed" else LARGEST_SIZE
+            if not (self._left_to_model(name) or (type(value) is int and least <= value <= most)):
+                raise ArgumentError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
         if self.window % 2 or self.window > LONGEST_WINDOW:
             raise ArgumentError(f"window must be even, and at most {LONGEST_WINDOW}, not {self.window}.")
-        if not (self.dropout is None or (isinstance(self.dropout, Real) and 0 <= self.dropout < 1)):
-            raise ArgumentError(f"dropout must be at least 0 and below 1, not {self.dropout!r}.")
-        if not (
-            self.learning_rate is None or (isinstance(self.learning_rate, Real) and self.learning_rate > 0)
-        ):
-            raise ArgumentError(f"learning_rate must be above 0, not {self.learning_rate!r}.")
-        if not (isinstance(self.validation_share, Real) and 0 < self.validation_share < 1):
-            raise ArgumentError(f"validation_share must lie between 0 and 1, not {self.validation_share!r}.")
+        for name, (fits, expected) in _REAL_NUMBERS.items():
+            value = getattr(self, name)
+            if not (self._left_to_model(name) or (isinstance(value, int | float) and fits(value))):
+                raise ArgumentError(f"{name} must be {expected}, not {value!r}.")
+        for name in ("backbone_options", "plugin_options"):
+            if not isinstance(value := getattr(self, name), dict | None):
+                raise ArgumentError(f"{name} must be a dict, as in {{'heads': 4}}, not {value!r}.")
         self.check_machine()
         self.blueprint(Sizes(1, 1, 1, self.window))
 
@@ -97,10 +127,12 @@ class Settings:
             require_choice(name, getattr(self, name), choices)
 
     def recipe(self) -> Recipe:
+        """The backbone's own training recipe, with the parameters that the user has set in its place."""
         given = self._given("batch_size", "learning_rate", "weight_decay", "patience", "members")
         return replace(registry.backbone_type(self.backbone).recipe, **given)
 
     def blueprint(self, sizes: Sizes) -> Blueprint:
+        """All that it takes to build this model for a log with these numbers of ids."""
         backbone, plugin = registry.backbone_type(self.backbone), registry.plugin_type(self.plugin_name)
         if not backbone.neural and (self.plugin_name != "none" or self.recipe().members > 1):
             raise ArgumentError(

@@ -1,9 +1,9 @@
-"""`KnowledgeTracer`: train on a log, predict, save and load."""
+"""The tracer: train on a log, predict, save and load. Users know it as `KnowledgeTracer`."""
 
 import os
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from goodfast.checkpoint import folder, packing
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.migrations import migrate
 from goodfast.data.log import Log
-from goodfast.errors import ArgumentError, NotFittedError, require_choice
+from goodfast.errors import ArgumentError, NotFittedError, explaining_memory, require_choice
 from goodfast.hardware import choose_device
 from goodfast.inference.evaluate import evaluate, probabilities
 from goodfast.io.alike import read_alike
@@ -28,15 +28,17 @@ from goodfast.training.fit import fit
 from goodfast.training.resume import SavedRun
 from goodfast.training.update import fit_further
 
+OPTION_GROUPS = ("backbone_options", "plugin_options")
+
 
 @dataclass(eq=False, repr=False)
-class KnowledgeTracer(Settings):
-    """Predicts whether a student will answer a question correctly, from their earlier answers.
+class Tracer(Settings):
+    """All of `KnowledgeTracer` that does not need scikit-learn.
 
-    With no arguments it is `tally`, with no plug-in. A `log` is a DataFrame or a path, and each method
-    that takes one also takes `read_log`'s options. docs/reference.md lists every parameter.
+    A `log` is a DataFrame, a path or a `Log`, and `**reading` stands for `read_log`'s options.
     """
 
+    @explaining_memory()
     def fit(
         self,
         log: Any,
@@ -53,8 +55,7 @@ class KnowledgeTracer(Settings):
         self.check()
         choose_device(self.device)
         callbacks = checked_callbacks(callbacks)
-        if y is not None:
-            raise ArgumentError("fit takes no y: the answers are the log's column `correct`.")
+        self._refuse_y(y)
         if resume and out is None:
             raise ArgumentError("resume needs out, the folder of the run to go on with.")
         saved = None
@@ -68,6 +69,7 @@ class KnowledgeTracer(Settings):
         held_out = None if validation is None else read_alike(validation, reading, {})
         return self._adopt(fit(answers, self, reading, saved, held_out, callbacks))
 
+    @explaining_memory()
     def partial_fit(self, log: Any, *, epochs: int | None = None, **reading: Any) -> Self:
         """Go on training with the answers in `log` that are new. It holds each student's whole history."""
         settings = copy(self)
@@ -151,17 +153,41 @@ class KnowledgeTracer(Settings):
         return pd.DataFrame(self.fitted.curve)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self)}
+        """The parameters, by name.
+
+        Args:
+            deep: also list each option that is set, under a name such as `backbone_options__heads`.
+        """
+        params = {field.name: getattr(self, field.name) for field in fields(self)}
+        for group in OPTION_GROUPS if deep else ():
+            params |= {f"{group}__{name}": value for name, value in (params[group] or {}).items()}
+        return params
 
     def set_params(self, **params: Any) -> Self:
-        """`device`, `backend`, `sampler` and `sampling_steps` apply at once; the rest at the next `fit`."""
-        for name in params:
-            require_choice("parameter", name, self.get_params())
-        changed = replace(self, **params)
+        """Change parameters, or single options under names such as `backbone_options__heads`.
+
+        `device`, `backend`, `sampler` and `sampling_steps` apply at once, and the rest at the next `fit`.
+        Students that already exist keep the model as it was. If a value is refused, nothing changes.
+
+        Returns:
+            This tracer.
+        """
+        changed = copy(self)
+        for name in sorted(params):  # a whole group sorts before its single options
+            group, nested, option = name.partition("__")
+            require_choice("parameter", group, OPTION_GROUPS if nested else self.get_params(deep=False))
+            value = {**(getattr(changed, group) or {}), option: params[name]} if nested else params[name]
+            setattr(changed, group, value)
+        changed.check_machine()
         if self.__sklearn_is_fitted__():
-            changed._adopt(self.fitted_)  # raises before anything here has changed
+            changed._adopt(self.fitted_)
         vars(self).update(vars(changed))
         return self
+
+    @staticmethod
+    def _refuse_y(y: None) -> None:
+        if y is not None:
+            raise ArgumentError("Pass no y: the answers are the log's column `correct`.")
 
     def _adopt(self, fitted: Fitted) -> Self:
         self.check_machine()
@@ -171,7 +197,3 @@ class KnowledgeTracer(Settings):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fitted_" in vars(self)
-
-    def __repr__(self) -> str:
-        changed = (f for f in fields(self) if getattr(self, f.name) != f.default)
-        return f"KnowledgeTracer({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in changed)})"

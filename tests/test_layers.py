@@ -11,6 +11,7 @@ LAYERS = [
     {"experiments"},
     {"report", "demo", "doctor"},
     {"evaluation"},
+    {"estimator"},
     {"tracer", "student"},
     {"teaching"},
     {"training"},
@@ -27,7 +28,7 @@ LAYERS = [
     {"ops"},
     {"reference"},
     {"kernels", "_C"},
-    {"errors", "hardware", "json_values", "profiling", "__init__"},
+    {"errors", "hardware", "json_values", "profiling", "terminal", "__init__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

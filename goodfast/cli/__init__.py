@@ -6,15 +6,26 @@ import sys
 
 from goodfast.cli import evaluation, logs, setup, teaching, training  # noqa: F401 (each adds its commands)
 from goodfast.cli.app import app
-from goodfast.errors import GoodfastError
+from goodfast.errors import GoodfastError, explaining_memory
+from goodfast.terminal import printable_lines
+
+
+class _PrintableFormatter(logging.Formatter):
+    """Messages quote ids and column names from the user's files, which may hold control codes."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
 
 
 def main() -> None:
-    logger = logging.getLogger("goodfast")
-    logger.addHandler(logging.StreamHandler())
+    """Run the `goodfast` command. A mistake ends it with one message and a non-zero status."""
+    logger, handler = logging.getLogger("goodfast"), logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter())
+    logger.addHandler(handler)
     # Under torchrun, one process speaks for all.
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
-        app(prog_name="goodfast")
+        with explaining_memory():
+            app(prog_name="goodfast")
     except GoodfastError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable_lines(f"Error: {error}"))

@@ -10,7 +10,7 @@ import goodfast
 
 if TYPE_CHECKING:
     from goodfast.data.log import Log
-    from goodfast.tracer import KnowledgeTracer
+    from goodfast.tracer import Tracer
 
 Given = dict[str, Any]
 logger = logging.getLogger("goodfast")
@@ -42,6 +42,9 @@ def noted(log: "Log") -> "Log":
     return log_reading_notes(log)
 
 
-def opened(model: Path, log: Path, running: Given, reading: Given) -> tuple["KnowledgeTracer", "Log"]:
-    tracer = goodfast.KnowledgeTracer.load(model, **running)
+def opened(model: Path, log: Path, running: Given, reading: Given) -> tuple["Tracer", "Log"]:
+    """Load a model with the `running` options, and read a log as that model reads it."""
+    from goodfast.tracer import Tracer
+
+    tracer = Tracer.load(model, **running)
     return tracer, noted(tracer.read(log, **reading))

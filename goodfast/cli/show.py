@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from goodfast.json_values import json_ready
+from goodfast.terminal import printable
 
 
 def _text(value: Any) -> str:
@@ -20,7 +21,7 @@ def _text(value: Any) -> str:
 
 
 def show_rows(rows: Iterable[Iterable[Any]]) -> None:
-    cells = [[_text(value) for value in json_ready(list(row))] for row in rows]
+    cells = [[printable(_text(value)) for value in json_ready(list(row))] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,11 +1,10 @@
 """Commands that train a model and predict with it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-import goodfast
 from goodfast.cli.app import Given, app, logger, opened
 from goodfast.cli.options import (
     LOADING,
@@ -17,9 +16,6 @@ from goodfast.cli.options import (
     with_options,
 )
 from goodfast.cli.show import show
-
-if TYPE_CHECKING:
-    pass
 
 
 @app.command()
@@ -38,9 +34,10 @@ def train(
 ) -> None:
     """Train a model. A tenth of the students are held out to stop on."""
     from goodfast.inference.evaluate import describe_training
+    from goodfast.tracer import Tracer
     from goodfast.training.distributed import torchrun_group
 
-    tracer = goodfast.KnowledgeTracer(**training)
+    tracer = Tracer(**training)
     with torchrun_group(tracer.device) as first:
         tracer.fit(log, out=out, resume=resume, overwrite=overwrite, **reading)
     if first:

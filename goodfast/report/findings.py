@@ -19,7 +19,7 @@ from goodfast.io.cells import id_text
 from goodfast.io.summary import reading_notes, summarise
 from goodfast.report.baseline import question_baseline, shrunk_rate
 from goodfast.student import Student
-from goodfast.tracer import KnowledgeTracer
+from goodfast.tracer import Tracer
 
 HARDEST, FEWEST_TO_RANK = 10, 5
 HISTORY_EDGES = np.array([0, 1, 5, 10, 20, 50, 100, 200, 500, 1000])
@@ -56,7 +56,7 @@ class Findings:
 
 
 def examine(
-    tracer: KnowledgeTracer, log: Any, *, students: Any = None, include_trained: bool = False, **reading: Any
+    tracer: Tracer, log: Any, *, students: Any = None, include_trained: bool = False, **reading: Any
 ) -> Findings:
     """Score the answers that the model was not trained on; or all, if asked to or if there are no others."""
     fitted, log = tracer.fitted, tracer.read(log, **reading)

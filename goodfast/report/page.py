@@ -16,11 +16,11 @@ from goodfast.io.write import atomic_output
 from goodfast.report import plots
 from goodfast.report.findings import Findings, examine
 from goodfast.report.style import INK, MASTERY_COLOURS, image
-from goodfast.tracer import KnowledgeTracer
+from goodfast.tracer import Tracer
 
 
 def write_report(
-    tracer: KnowledgeTracer,
+    tracer: Tracer,
     log: Any,
     out: str | os.PathLike,
     *,

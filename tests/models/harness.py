@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
@@ -64,6 +65,7 @@ def untrained(case, log, sharpness=1, **settings):
     torch.manual_seed(sharpness)
     tracer.fitted_, data, _ = prepare(goodfast.read_log(log), tracer, {})
     model = tracer.fitted.model.eval().with_run(sampling_steps=2)
+    tracer.fitted_ = replace(tracer.fitted, model=model)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             if weight.ndim > 1:
