@@ -36,6 +36,10 @@ class OutputError(GoodfastError, OSError):
     """A result cannot be written, or writing it would destroy something."""
 
 
+class StoreError(GoodfastError):
+    """The database of students cannot be opened, read or written."""
+
+
 class BackendError(GoodfastError, RuntimeError):
     """The device or fused path that was asked for cannot be used."""
 
