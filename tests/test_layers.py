@@ -28,7 +28,7 @@ LAYERS = [
     {"ops"},
     {"reference"},
     {"kernels", "_C"},
-    {"errors", "hardware", "json_values", "profiling", "terminal", "__init__"},
+    {"errors", "hardware", "json_values", "profiling", "progress", "terminal", "__init__"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -7,9 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from goodfast.data.schema import Schema
 from goodfast.errors import ArgumentError
 
 UNANSWERED = -1
+PER_ANSWER = (
+    "student", "question", "concept_set", "correct", "timestamp", "elapsed_ms",
+    "bundle", "record_id", "bundle_id",
+)  # fmt: skip
 
 
 def answers_before(student: np.ndarray, answered: np.ndarray) -> np.ndarray:
@@ -35,6 +40,15 @@ class Log:
     correct: np.ndarray  # int8: 0, 1 or UNANSWERED
     timestamp: np.ndarray | None = None  # float64 milliseconds, NaN where absent
     elapsed_ms: np.ndarray | None = None  # float32, NaN where absent
+    # int32 and never falling. Adjacent answers of a student share a value if they were given together.
+    bundle: np.ndarray | None = None
+    # Further columns by name: float32 with NaN where absent, or categories.
+    extra: dict[str, np.ndarray | pd.Categorical] = field(default_factory=dict)
+    # The source's own ids as text, "" where absent. They are kept only under `read_log(keep_ids=True)`.
+    record_id: np.ndarray | None = None
+    bundle_id: np.ndarray | None = None
+
+    schema: Schema = field(default_factory=Schema)
 
     # For each row of the source, in its order: the answer that it became, or -1 if it was skipped.
     answer_of_row: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
@@ -72,8 +86,8 @@ class Log:
 
     def select(self, keep: np.ndarray) -> "Log":
         """The answers where `keep` is true, as a log whose rows are those answers. Id lists stay whole."""
-        names = ("student", "question", "concept_set", "correct", "timestamp", "elapsed_ms")
-        columns: dict[str, Any] = {n: c[keep] for n in names if (c := getattr(self, n)) is not None}
+        columns: dict[str, Any] = {n: c[keep] for n in PER_ANSWER if (c := getattr(self, n)) is not None}
+        columns["extra"] = {name: values[keep] for name, values in self.extra.items()}
         rows = np.arange(len(columns["student"]), dtype=np.int32)
         return replace(
             self, **columns, answer_of_row=rows, merged={}, skipped={}, skipped_rows=None, blank_rows=0

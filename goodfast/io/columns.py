@@ -47,6 +47,7 @@ _RANKS = {
     "elapsed_ms": ["elapsedms", " ".join(MILLISECONDS_NAMES | SECONDS_NAMES), " ".join(_DURATIONS)],
     "record_id": ["recordid", "orderid logid interactionid eventid responseid"],
     "order": ["orderid"],
+    "bundle_id": ["bundleid"],
 }
 RANKS = {role: [set(rank.split()) for rank in ranks] for role, ranks in _RANKS.items()}
 COMMON_NAMES = {name for ranks in RANKS.values() for rank in ranks for name in rank}
@@ -59,6 +60,7 @@ _MEANING = {
     "elapsed_ms": "the time taken",
     "record_id": "the answer's own id",
     "order": "the order of answers",
+    "bundle_id": "which answers were given together",
 }
 
 
@@ -77,11 +79,17 @@ def find(names: Sequence[str], wanted: str) -> int:
     return found[0]
 
 
-def match(names: Sequence[str], given: Mapping[str, str]) -> dict[str, int]:
+def match(
+    names: Sequence[str],
+    given: Mapping[str, str],
+    roles: Sequence[str] = tuple(RANKS),
+    required: Sequence[Sequence[str]] = (["user_id"], ["correct"], ["question_id", "concept_id"]),
+) -> dict[str, int]:
     """The position of each role's column: as `given`, or else by its common names."""
     chosen = {role: find(names, name) for role, name in given.items() if name}
     free = {i: key(name) for i, name in enumerate(names) if i not in chosen.values()}
-    for role, ranks in RANKS.items():
+    for role in roles:
+        ranks = RANKS[role]
         candidates = next(filter(None, ([i for i in free if free[i] in rank] for rank in ranks)), None)
         if role in given or not candidates:
             continue
@@ -92,7 +100,7 @@ def match(names: Sequence[str], given: Mapping[str, str]) -> dict[str, int]:
                 f"Choose one with {flag('columns', f'{role}={names[candidates[0]]}')}."
             )
         chosen[role] = candidates[0]
-    for roles in (["user_id"], ["correct"], ["question_id", "concept_id"]):
+    for roles in required:
         if not chosen.keys() & roles:
             raise DataError(
                 f"No column holds {' or '.join(f'{_MEANING[role]} ({role})' for role in roles)}. "

@@ -14,6 +14,7 @@ from pyarrow import csv as arrow_csv
 
 from goodfast.errors import DataError
 from goodfast.io.cells import id_text
+from goodfast.io.columns import key
 from goodfast.io.files import head_of, open_bytes, open_text
 from goodfast.io.tables import HEADER_ROWS, Table, best_header, header_score
 
@@ -152,7 +153,9 @@ def delimited_table(path: Path, encoding: str, known: Set[str]) -> Table:
         named, cells = header_score(rows[at], known)
         # A title has words between spaces too, so spaces need a whole header to count.
         if separator != " " or (named >= 3 and not set(SEPARATORS[:-1]) & set("".join(rows[at]))):
-            choices.append(((named, cells), separator, rows[at], ends[at], at))
+            choices.append(
+                ((named, len(known & set(map(key, rows[at]))), cells), separator, rows[at], ends[at], at)
+            )
     _, separator, header, skip, at = max(choices, key=lambda choice: choice[0])
     source = Delimited(path, encoding, separator, len(header), skip)
     return Table([name.strip() for name in header], source.fetch, first_row=at + 1, spaced=True)

@@ -7,7 +7,10 @@ from typing import Any
 
 from goodfast.errors import ArgumentError, require_choice
 
-COLUMNS = ("user_id", "question_id", "concept_id", "correct", "timestamp", "elapsed_ms", "record_id", "order")
+COLUMNS = (
+    "user_id", "question_id", "concept_id", "correct", "timestamp", "elapsed_ms",
+    "record_id", "order", "bundle_id",
+)  # fmt: skip
 FORMATS = (
     "table", "assist2009", "assist2012", "assist2017", "ednet", "spanish", "kddcup2010",
     "3-line", "4-line", "pykt-text", "pykt-csv", "diskt",
@@ -27,6 +30,7 @@ class ReadOptions:
     columns: dict[str, str] | None = _option(  # noqa: RUF009 (the default is None)
         "Which column holds what, as in user_id=pupil,correct=ok. An empty name ignores a column."
     )
+    features: tuple[str, ...] | None = _option("Further columns to read, as in hints,attempts.")
     merge: bool = _option("Merge rows that repeat one answer.", default=True)
     concept_separator: str | None = _option("What separates the concepts in a cell; '' never splits.")
     timestamps: str | None = _option(
@@ -46,6 +50,9 @@ class ReadOptions:
                 require_choice(option.name, value, option.metadata["choices"])
         if self.columns is not None:
             object.__setattr__(self, "columns", _column_map(self.columns))
+        if self.features is not None:
+            names = self.features.split(",") if isinstance(self.features, str) else self.features
+            object.__setattr__(self, "features", tuple(dict.fromkeys(str(name).strip() for name in names)))
         if not isinstance(self.concept_separator, str | None):
             raise ArgumentError(f"concept_separator must be text, not {self.concept_separator!r}.")
         if not isinstance(self.pass_mark, int | float | None) or self.pass_mark != self.pass_mark:

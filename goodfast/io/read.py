@@ -5,6 +5,9 @@ import os
 import reprlib
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from goodfast.data.log import Log
+from goodfast.data.schema import Schema
 from goodfast.errors import ArgumentError, DataError
 from goodfast.io.binary_tables import OPENERS, parquet_table
 from goodfast.io.build import build_log
@@ -33,19 +37,53 @@ _LOG_KINDS = {*OPENERS, ".csv", ".tsv", ".txt"}
 _UNREADABLE = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
-def read_log(source: Any, **options: Any) -> Log:
+def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = False, **options: Any) -> Log:
     """Read a file, a folder or a DataFrame. `options` are the fields of `ReadOptions`."""
     chosen = ReadOptions.of(options)
     if isinstance(source, Log):
         return source
-    if isinstance(source, pd.DataFrame):
-        return build_log(*_table_rows(frame_table(source), chosen))
-    if isinstance(source, pa.Table):
-        return build_log(*_table_rows(arrow_table(source), chosen))
+    if schema is not None:
+        from goodfast.io.alike import read_alike
+
+        remembered = {k: v for c in schema.columns.values() for k, v in c.settings().items()}
+        remembered |= {
+            k: v for k in ("format", "encoding", "sheet", "merge") if (v := getattr(schema, k)) is not None
+        }
+        remembered["columns"] = {r: c.name for r, c in schema.columns.items() if c.name is not None}
+        return read_alike(
+            source, remembered, {"features": tuple(schema.features), "keep_ids": keep_ids} | options
+        )
+    with reading_errors(source, chosen):
+        if isinstance(source, pd.DataFrame | pa.Table):
+            rows, format = _table_rows(open_table(source, chosen), chosen)
+        else:
+            rows, format = _path_rows(Path(source).expanduser(), chosen)
+        log = build_log(rows, format, keep_ids)
+    schema = log.schema.with_options(options | {"concept_separator": log.concept_separator})
+    return replace(log, schema=schema)
+
+
+def open_table(source: Any, options: ReadOptions) -> Table:
+    if isinstance(source, pd.DataFrame | pa.Table):
+        return frame_table(source) if isinstance(source, pd.DataFrame) else arrow_table(source)
+    path = Path(source).expanduser()
+    opener = OPENERS.get(kind_of(path))
+    return (
+        opener(path, options, _KNOWN_NAMES)
+        if opener
+        else delimited_table(path, options.encoding, _KNOWN_NAMES)
+    )
+
+
+@contextmanager
+def reading_errors(source: Any, chosen: ReadOptions) -> Iterator[None]:
+    if isinstance(source, pd.DataFrame | pa.Table):
+        yield
+        return
     if not isinstance(source, str | os.PathLike) or source == "":
         raise ArgumentError(f"A log is a path or a DataFrame, not {reprlib.repr(source)}.")
     try:
-        return build_log(*_path_rows(Path(source).expanduser(), chosen))
+        yield
     except DataError as error:
         error.args = (f"{source}: {error}",)
         raise
@@ -64,6 +102,7 @@ def _path_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
     if not path.exists():
         raise DataError("There is no such file or folder.")
     known = _KNOWN_NAMES | {key(name) for name in (options.columns or {}).values() if key(name)}
+    known |= set(map(key, options.features or ()))
     if options.format == "ednet" or (options.format is None and ednet.recognises(path)):
         return ednet.read(path, options), "ednet"
     if path.is_dir():
@@ -91,7 +130,10 @@ def _table_rows(table: Table, options: ReadOptions) -> tuple[Rows, str]:
     name = options.format or next(name for name, reader in TABLE_FORMATS.items() if reader.recognises(table))
     if name not in TABLE_FORMATS:
         raise DataError(f"The format {name} is read from its own text files, but this is a table.")
-    return TABLE_FORMATS[name].read(table, options), name
+    rows = TABLE_FORMATS[name].read(table, options)
+    if names := [n for n in options.features or () if f"feature {n}" not in rows.columns]:
+        rows.columns.update({f"feature {n}": c for n, c in zip(names, table.load_named(*names), strict=True)})
+    return rows, name
 
 
 def _logs_in(folder: Path) -> list[Path]:

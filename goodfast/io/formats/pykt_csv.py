@@ -35,6 +35,9 @@ def read(table: Table, options: ReadOptions) -> Rows:
     filled = np.flatnonzero(~is_among(lists["correct"].text(), [""]))
     lists = {role: column.take(filled) for role, column in lists.items()}
     columns = unroll(lists.pop("user_id"), lists)
+    if table.has(["fold"]):
+        (fold,) = table.load_named("fold")
+        columns["feature fold"] = fold.take(columns["user_id"].rows - table.first_row)
 
     # Unselected places are padding or, in files of sliding windows, history that an earlier row holds.
     real = ~is_among(columns["correct"].text(), ["-1"])
