@@ -14,6 +14,7 @@ _HOMES = {
     "Log": "data.log",
     "read_log": "io.read",
     "simulate": "data.simulate",
+    "compare": "evaluation.compare",
     "cross_validate": "evaluation.cross_validation",
     "check_causality": "training.causality",
     "Recipe": "models.base",
@@ -23,12 +24,14 @@ _HOMES = {
     "reproduce": "experiments.reproduce",
     "GoodfastError": "errors",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "splits"])
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("goodfast")
+    if name == "splits":
+        return import_module("goodfast.splits")
     if name not in _HOMES:
         raise AttributeError(f"module 'goodfast' has no attribute {name!r}")
     return getattr(import_module(f"goodfast.{_HOMES[name]}"), name)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class GoodfastError(Exception):
@@ -88,3 +89,9 @@ def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
     names = list(choices)
     if value not in names:
         raise unknown(what, value, names)
+
+
+def require_whole_number(name: str, value: object, least: int) -> None:
+    """Raise `ArgumentError` unless the argument called `name` is an integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")

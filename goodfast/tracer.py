@@ -92,9 +92,29 @@ class Tracer(Settings):
         answers = self.read(log, **reading)
         return prediction_table(answers, probabilities(self.fitted, answers).numpy())
 
-    def evaluate(self, log: Any, *, all: bool = False, **reading: Any) -> dict[str, Any]:
-        """Metrics over the answers that the model was not trained on, or over `all` of them."""
-        return evaluate(self.fitted, self.read(log, **reading), all)
+    def evaluate(
+        self,
+        log: Any,
+        *,
+        all: bool = False,
+        against: "Tracer | None" = None,
+        steps_ahead: int = 1,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Score the answers in `log` that the model was not trained on.
+
+        Args:
+            all: score the answers that it was trained on too.
+            against: another fitted tracer. Both are scored on the answers that neither was trained on.
+            steps_ahead: predict each answer with the `steps_ahead - 1` answers before it hidden.
+
+        Returns:
+            The metrics by name. With `against`, also this model's `gain` in AUC, and a `verdict`.
+        """
+        if not isinstance(against, Tracer | None):
+            raise ArgumentError("against takes a fitted tracer, such as KnowledgeTracer.load(folder) gives.")
+        other = None if against is None else (against.fitted, against.read(log, **reading))
+        return evaluate(self.fitted, self.read(log, **reading), all, other, steps_ahead)
 
     def student(self, history: Any = None, **reading: Any) -> Student:
         """A live student, who starts from one student's rows, or from nothing."""

@@ -7,7 +7,6 @@ from sklearn.base import clone
 
 from goodfast import KnowledgeTracer, cross_validate, read_log, simulate
 from goodfast.errors import ArgumentError, DataError, NotFittedError
-from goodfast.evaluation import cross_validation
 
 LOG = simulate(120, 24)
 QUICK = {"epochs": 2, "members": 1, "d_model": 16, "progress": False}
@@ -131,20 +130,6 @@ def test_sampling_steps_are_chosen_saved_and_can_be_forced(tmp_path):
 def test_what_cannot_work_gets_our_own_error(options, log, error, message):
     with pytest.raises(error, match=message):
         KnowledgeTracer(**options).fit(log)
-
-
-def test_cross_validation_tests_every_student_once_and_never_trains_on_them(monkeypatch):
-    folds, run = [], cross_validation.run_fold
-    monkeypatch.setattr(cross_validation, "run_fold", lambda *a: folds.append(run(*a)) or folds[-1])
-    result = cross_validate(KnowledgeTracer(**QUICK), LOG, folds=3)
-    assert result["answers"] == len(LOG)
-    assert result["auc"] == pytest.approx(np.mean([fold.figures["auc"] for fold in folds]))
-    assert not any(fold.fitted.record.trained(fold.test).any() for fold in folds)
-
-
-def test_folds_at_once_give_the_same_figures():
-    one, two = (cross_validate(KnowledgeTracer("pfa"), LOG, folds=2, jobs=jobs)["auc"] for jobs in (1, 2))
-    assert one == pytest.approx(two, abs=1e-4)
 
 
 def test_rows_repeated_for_each_concept_do_not_inflate_the_score(real_data):

@@ -73,9 +73,14 @@ def _value(name: str, given: Any) -> Any:
         return _json_or_text(given)
     if not isinstance(given, list):
         return given
-    if not all("=" in pair for pair in given):
-        raise ArgumentError(f"--{name.replace('_', '-')} takes name=value, not {' '.join(given)!r}.")
-    return {key: _json_or_text(text) for key, _, text in (pair.partition("=") for pair in given)}
+    return parse_pairs(f"--{name.replace('_', '-')}", given)
+
+
+def parse_pairs(flag: str, pairs: list[str]) -> dict[str, Any]:
+    """A dict from the texts "name=value" that were given to `flag`. A value is JSON, or else text."""
+    if not all("=" in pair for pair in pairs):
+        raise ArgumentError(f"{flag} takes name=value, not {' '.join(pairs)!r}.")
+    return {key: _json_or_text(text) for key, _, text in (pair.partition("=") for pair in pairs)}
 
 
 def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -1,16 +1,21 @@
-"""Who trains, who validates and who is tested. Splits follow sorted ids and a seed, never row order."""
+"""Which students are held out, and which answers a protocol uses.
+
+Every choice follows the sorted ids and a seed, never the order of the rows.
+"""
 
 import numpy as np
 
 from goodfast.data.log import Log
 from goodfast.errors import DataError, require_choice
 
-PROTOCOLS = ("full", "paper")
-FEWEST_ANSWERS = 5
+# Each protocol leaves out the students who have fewer answers than this.
+FEWEST_ANSWERS = {"full": 5, "paper": 5, "pykt": 3}
+PROTOCOLS = tuple(FEWEST_ANSWERS)
 PAPER_LENGTH = 100
 
 
 def answers_by_student(log: Log) -> np.ndarray:
+    """For each of the log's students, how many of their rows have an answer."""
     return np.bincount(log.student[log.answered], minlength=len(log.students))
 
 
@@ -33,16 +38,36 @@ def hold_out(log: Log, share: float, seed: int) -> np.ndarray:
 
 def tested_in_fold(log: Log, folds: int, fold: int, seed: int) -> np.ndarray:
     """For each answer, whether its student is tested in this fold."""
-    purpose = f"cross-validation in {folds} folds, among students with {FEWEST_ANSWERS} or more answers,"
+    purpose = f"cross-validation in {folds} folds, among the students with enough answers for the protocol,"
     return np.isin(
         log.student, np.array_split(_shuffled_students(log, seed, max(folds, 4), purpose), folds)[fold]
     )
 
 
-def under_protocol(log: Log, protocol: str) -> Log:
-    """The answers that a protocol uses: `full` takes all, and `paper` each student's last 100."""
+def kept_by(log: Log, protocol: str) -> np.ndarray:
+    """For each row, whether the protocol uses it at all.
+
+    `full` keeps every answer, `paper` each student's last 100, and `pykt` those that have a concept.
+    """
     require_choice("protocol", protocol, PROTOCOLS)
-    log = log.select(log.answered & (answers_by_student(log) >= FEWEST_ANSWERS)[log.student])
+    kept = log.answered
+    if protocol == "pykt" and len(log.concepts):
+        kept = kept & (log.concept_sets[log.concept_set, 0] >= 0)
+    answers = np.bincount(log.student[kept], minlength=len(log.students))
     if protocol == "paper":
-        log = log.select(log.offsets[1:][log.student] - np.arange(len(log)) <= PAPER_LENGTH)
-    return log
+        answers_after = answers.cumsum()[log.student] - kept.cumsum()
+        kept = kept & (answers_after < PAPER_LENGTH)
+    return kept & (answers >= FEWEST_ANSWERS[protocol])[log.student]
+
+
+def under_protocol(log: Log, protocol: str) -> Log:
+    """The log of the answers that a protocol uses."""
+    return log.select(kept_by(log, protocol))
+
+
+def scored_by(log: Log, protocol: str) -> np.ndarray:
+    """For a log that is already `under_protocol`, which answers may be scored.
+
+    pyKT never scores a student's first answer.
+    """
+    return log.position > 0 if protocol == "pykt" else log.answered

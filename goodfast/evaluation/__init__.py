@@ -1,1 +1,1 @@
-"""Comparisons, cross-validation and intervals."""
+"""Comparisons of models, and cross-validation."""

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from goodfast.experiments.runs import Outcome
+from goodfast.evaluation.runs import Outcome
 from goodfast.experiments.tables import COLUMNS, Row
 from goodfast.report.style import BLUE, GREY, ORANGE, PALETTE, RULE, literal, panels, title
 
@@ -59,14 +59,15 @@ def _dots(ax: Axes, rows: list[Row], key: str) -> None:
 
 
 def comparison(rows: list[Row], key: str) -> Figure:
+    """A dot for each model at its figure `key`, with a bar for the spread over folds."""
     return _each_log(rows, _dots, (key,), 1.2 + 0.26 * len(rows) / len(_grouped(rows, "log")))
 
 
 def _against_weight(ax: Axes, rows: list[Row], key: str) -> None:
-    for i, (backbone, (plain, *swept)) in enumerate(_grouped(rows, "backbone").items()):
+    for i, (backbone, (alone, *swept)) in enumerate(_grouped(rows, "backbone").items()):
         weights = [row["plugin_options"]["generation_weight"] for row in swept]
         ax.plot(weights, _values(swept, key), "o-", color=_colour(i), label=f"{backbone} + good")
-        ax.axhline(_values([plain], key)[0], color=_colour(i), linestyle=":", label=backbone)
+        ax.axhline(_values([alone], key)[0], color=_colour(i), linestyle=":", label=backbone)
     ax.set(xscale="log", xlabel="λ, under joint training", ylabel=COLUMNS[key][0])
     ax.set_xticks(weights, [f"{weight:g}" for weight in weights])
     ax.minorticks_off()
@@ -74,6 +75,7 @@ def _against_weight(ax: Axes, rows: list[Row], key: str) -> None:
 
 
 def sweep(rows: list[Row]) -> Figure:
+    """AUC against the weight of the generation loss, with each backbone alone as a dotted line."""
     return _each_log(rows, _against_weight, ("auc",))
 
 
@@ -89,18 +91,19 @@ def _against_cost(ax: Axes, rows: list[Row], key: str) -> None:
 
 
 def efficiency(rows: list[Row]) -> Figure:
+    """AUC against the number of parameters, and against the seconds that an epoch takes."""
     return _each_log(rows, _against_cost, ("parameters", "epoch_seconds"), 4.2)
 
 
 def tsne(rows: list[Row], outcomes: list[Outcome], seed: int) -> Figure:
-    """`outcomes` holds one fold of each row."""
+    """A map of what each model's head reads. `outcomes` holds one fold of each row."""
     figure, axes = panels(len(rows), (4.5, 4.0), across=2)
     for ax, row, outcome in zip(axes, rows, outcomes, strict=True):
-        inputs = np.nan_to_num(outcome.head_input).astype(np.float32)
+        inputs = np.nan_to_num(outcome.arrays["head_input"]).astype(np.float32)
         perplexity = min(30, (len(inputs) - 1) / 3)
         points = TSNE(perplexity=perplexity, init="random", random_state=seed % 2**32).fit_transform(inputs)
         for correct, name, colour in ((1, "right", BLUE), (0, "wrong", ORANGE)):
-            x, y = points[outcome.correct == correct].T
+            x, y = points[outcome.arrays["correct"] == correct].T
             ax.scatter(x, y, s=9, color=colour, alpha=0.6, label=name)
         ax.set(xticks=[], yticks=[])
         title(ax, row["log"], f": {row['label']}")
@@ -109,6 +112,7 @@ def tsne(rows: list[Row], outcomes: list[Outcome], seed: int) -> Figure:
 
 
 def draw(part: str, column: str, rows: list[Row], outcomes: list[Outcome], seed: int) -> Figure:
+    """The plot of this part. A part with no plot of its own compares the models on `column`."""
     special: dict[str, Callable[[], Figure]] = {
         "lambda": lambda: sweep(rows),
         "efficiency": lambda: efficiency(rows),

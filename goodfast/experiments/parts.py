@@ -7,13 +7,13 @@ from typing import Any
 from goodfast.models import registry
 
 WITH_PLUGINS = ("dkt", "lpkt", "akt", "diskt", "folibikt")
-ONLY_PLAIN = ("dtransformer", "sparsekt", "simplekt")
-STUDIED = ("akt", "diskt", "folibikt")
+WITHOUT_PLUGINS = ("dtransformer", "sparsekt", "simplekt")
+ABLATED = ("akt", "diskt", "folibikt")
 TBKT_TABLE = ("irt", "pfa", "das3h", "dkt", "sakt", "saint_plus", "tbkt")
 # The paper's DKT-GOOD has question embeddings that its DKT lacks. They must not pass for GOOD's gain.
 UNDER_GOOD: dict[Any, str] = {"dkt": "qdkt"}
 # Our additions to a paper's model, reported on rows of their own.
-ALSO: dict[Any, dict[str, Any]] = {"irt": {"estimate_ability": True}}
+EXTRA_ROWS: dict[Any, dict[str, Any]] = {"irt": {"estimate_ability": True}}
 
 WEIGHTS = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0)
 ABLATIONS = {
@@ -28,19 +28,27 @@ ABLATIONS = {
 
 @dataclass(frozen=True)
 class Variant:
+    """One row of a part: a backbone, a plug-in and their options. `note` tells it from similar rows."""
+
     backbone: Any
     plugin: str = "none"
     note: str = ""
     plugin_options: dict[str, Any] = field(default_factory=dict)
     backbone_options: dict[str, Any] = field(default_factory=dict)
 
+    def label(self, caveat: str | None = None) -> str:
+        """The row's name, with its note and any `caveat` about the model in brackets."""
+        name = registry.name_of(self.backbone) + ("" if self.plugin == "none" else f" + {self.plugin}")
+        notes = "; ".join(note for note in (self.note, caveat) if note)
+        return f"{name} ({notes})" if notes else name
+
 
 def _is_neural(backbone: Any) -> bool:
     return registry.backbone_type(backbone).neural
 
 
-def _plain(backbone: Any) -> list[Variant]:
-    options = ALSO.get(backbone)
+def _alone(backbone: Any) -> list[Variant]:
+    options = EXTRA_ROWS.get(backbone)
     more = [Variant(backbone, note=", ".join(options), backbone_options=options)] if options else []
     return [Variant(backbone), *more]
 
@@ -58,7 +66,7 @@ def _pair(backbone: Any) -> list[Variant]:
 
 
 def _compared(backbone: Any) -> list[Variant]:
-    if backbone in ONLY_PLAIN or not _is_neural(backbone):
+    if backbone in WITHOUT_PLUGINS or not _is_neural(backbone):
         return [Variant(backbone)]
     return [Variant(backbone), Variant(backbone, "hd"), *_pair(backbone)]
 
@@ -75,6 +83,8 @@ def _swept(backbone: Any) -> list[Variant]:
 
 @dataclass(frozen=True)
 class Part:
+    """One table or figure of a paper. `expand` gives the rows for each backbone."""
+
     title: str
     backbones: tuple[str, ...]
     expand: Callable[[Any], list[Variant]]
@@ -82,17 +92,18 @@ class Part:
     protocol: str = "paper"
 
     def variants(self, backbones: Sequence[Any] | None) -> list[Variant]:
+        """The part's distinct rows, for these backbones or else for its own."""
         every = [variant for backbone in backbones or self.backbones for variant in self.expand(backbone)]
         return [variant for i, variant in enumerate(every) if variant not in every[:i]]
 
 
 PARTS = {
     "table2": Part(
-        "GOOD, Table 2: plain, HD and GOOD", ONLY_PLAIN + WITH_PLUGINS, _compared, ("auc", "acc", "rmse")
+        "GOOD, Table 2: plain, HD and GOOD", WITHOUT_PLUGINS + WITH_PLUGINS, _compared, ("auc", "acc", "rmse")
     ),
-    "table3": Part("GOOD, Table 3: KL and L2", STUDIED, _pair, ("kl", "l2")),
-    "ablations": Part("GOOD, Figure 3: ablations", STUDIED, _ablated),
-    "lambda": Part("GOOD, Figure 4: the weight λ of the generation loss", STUDIED, _swept),
+    "table3": Part("GOOD, Table 3: KL and L2", ABLATED, _pair, ("kl", "l2")),
+    "ablations": Part("GOOD, Figure 3: ablations", ABLATED, _ablated),
+    "lambda": Part("GOOD, Figure 4: the weight λ of the generation loss", ABLATED, _swept),
     "efficiency": Part(
         "GOOD, Figure 5: AUC against parameters and time",
         WITH_PLUGINS,
@@ -100,5 +111,5 @@ PARTS = {
         ("auc", "parameters", "epoch_seconds"),
     ),
     "tsne": Part("GOOD, Figure 1b: t-SNE of the head's input", ("akt",), _pair),
-    "tbkt": Part("TBKT, Table II", TBKT_TABLE, _plain, ("auc", "acc"), protocol="full"),
+    "tbkt": Part("TBKT, Table II", TBKT_TABLE, _alone, ("auc", "acc"), protocol="full"),
 }

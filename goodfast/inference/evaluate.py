@@ -1,4 +1,4 @@
-"""Scores a fitted model on a log."""
+"""Scores a fitted model on a log, alone or against another fitted model."""
 
 from typing import Any
 
@@ -8,15 +8,22 @@ from torch import Tensor
 
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
-from goodfast.errors import DataError
+from goodfast.errors import DataError, require_whole_number
 from goodfast.inference import metrics
-from goodfast.inference.intervals import auc_interval, resampled_auc
+from goodfast.inference.ahead import asked_early
+from goodfast.inference.intervals import auc_gain, auc_interval, log_loss_gain, resampled_auc
 from goodfast.inference.predict import predict
 
 
-def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None) -> Tensor:
-    """One for each of the log's answers, or for each `wanted` one, on the CPU."""
+def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None, steps_ahead: int = 1) -> Tensor:
+    """The chance of a right answer for each of the log's rows, or for each `wanted` one, on the CPU.
+
+    Each is predicted without the `steps_ahead - 1` answers that come just before it.
+    """
+    require_whole_number("steps_ahead", steps_ahead, 1)
     wanted = np.ones(len(log), bool) if wanted is None else wanted
+    if steps_ahead > 1:
+        log, wanted = asked_early(log, wanted, steps_ahead)
     data = fitted.model.dataset(fitted.encode(log), wanted)
     return predict(fitted.model.probability, data).cpu()[torch.from_numpy(wanted)]
 
@@ -27,13 +34,14 @@ def untrained(fitted: Fitted, log: Log) -> np.ndarray:
 
 
 def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:
-    """What every result says of itself."""
+    """The keys with which every result says what was measured."""
     plan = fitted.model.plan
     names = {"backbone": plan.backbone_name, "plugin": plan.plugin_name}
     return {**names, "protocol": protocol, "sampling_steps": fitted.model.sampling_steps}
 
 
 def describe_training(fitted: Fitted) -> dict[str, Any]:
+    """`describe`, with how long training ran and the validation AUC of its best epoch."""
     epochs = {"epochs": len(fitted.curve), "best_epoch": fitted.best_epoch}
     return {**describe(fitted, "full"), **epochs, "validation_auc": fitted.validation_auc}
 
@@ -45,15 +53,55 @@ def score(probability: np.ndarray, correct: np.ndarray, student: np.ndarray) -> 
     return {"auc": scores["auc"], "auc_low": auc.low, "auc_high": auc.high} | scores
 
 
-def evaluate(fitted: Fitted, log: Log, include_trained: bool) -> dict[str, Any]:
-    wanted = log.answered if include_trained else untrained(fitted, log)
+def require_same_answers(log: Log, other: Log) -> None:
+    """Raise `DataError` unless two readings of one source give the same answers in the same order."""
+    columns = ("student", "correct", "answer_of_row")
+    if not all(np.array_equal(getattr(log, name), getattr(other, name)) for name in columns):
+        raise DataError(
+            "The models read this log as different answers, or in a different order, so they cannot be "
+            "compared answer by answer. Give reading options, such as columns or pass_mark, for all alike."
+        )
+
+
+def evaluate(
+    fitted: Fitted,
+    log: Log,
+    include_trained: bool,
+    against: tuple[Fitted, Log] | None = None,
+    steps_ahead: int = 1,
+) -> dict[str, Any]:
+    """The model's metrics on the answers that it was not trained on, or on all if `include_trained`.
+
+    `against` is a second model, with the same log as that model reads it. Then both are scored on the
+    answers that neither was trained on, and the result also has the first model's gain.
+    """
+    models, wanted = [(fitted, log)], log.answered
+    if against is not None:
+        require_same_answers(log, against[1])
+        models.append(against)
+    if not include_trained:
+        wanted = np.all([untrained(*each) for each in models], 0)
     left_out = int(log.answered.sum() - wanted.sum())
     if not wanted.any():
         raise DataError(
-            f"The model was trained on all {left_out:,} answers in this log. To score them anyway, pass "
-            "--all (all=True in Python)."
+            f"{'One model or the other' if against else 'The model'} was trained on all {left_out:,} answers "
+            "in this log. To score them anyway, pass --all (all=True in Python)."
             if left_out
             else "The log has no answered rows to score."
         )
-    scores = score(probabilities(fitted, log, wanted).numpy(), log.correct[wanted], log.student[wanted])
-    return {**scores, "left_out": left_out, **describe(fitted, "full")}
+    predicted = [probabilities(*each, wanted, steps_ahead).numpy() for each in models]
+    answers = log.correct[wanted], log.student[wanted]
+    gains = _gains(predicted[0], predicted[1], *answers) if against else {}
+    return {**score(predicted[0], *answers), **gains, "left_out": left_out, **describe(fitted, "full")}
+
+
+def _gains(new: np.ndarray, old: np.ndarray, correct: np.ndarray, student: np.ndarray) -> dict[str, Any]:
+    theirs = metrics.score(torch.from_numpy(old), torch.from_numpy(correct))
+    auc, loss = (gain(new, old, correct, student) for gain in (auc_gain, log_loss_gain))
+    return {
+        "against_auc": theirs["auc"],
+        "against_kl": theirs["kl"],
+        **{"gain": auc.value, "gain_low": auc.low, "gain_high": auc.high, "p_value": auc.p_value},
+        **{"kl_gain": loss.value, "kl_gain_low": loss.low, "kl_gain_high": loss.high},
+        "verdict": "better" if auc.low > 0 else "worse" if auc.high < 0 else "undecided",
+    }

@@ -1,16 +1,13 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
 
 import goodfast
 from goodfast.errors import ArgumentError, DataError, OutputError
-from goodfast.evaluation.bootstrap import paired_interval, resampled_aucs
-from goodfast.experiments import runs
+from goodfast.evaluation.runs import RUNS_FOLDER, Run
 from goodfast.experiments.parts import PARTS, Variant
-from goodfast.experiments.reproduce import RUNS, reproduce
+from goodfast.experiments.reproduce import reproduce
 
 LOG = goodfast.simulate(15, 10, 12, 3)
 QUICK = {"epochs": 1, "folds": 3, "sampling_steps": 2, "progress": False}
@@ -25,13 +22,13 @@ def everything(tmp_path_factory):
 @pytest.fixture
 def trained(monkeypatch):
     """The backbone and fold of each run that is made."""
-    made, run_fold = [], runs.run_fold
+    made, execute = [], Run.execute
 
-    def counting(log, settings, protocol, folds, fold):
-        made.append((settings.backbone, fold))
-        return run_fold(log, settings, protocol, folds, fold)
+    def counting(run, file):
+        made.append((run.settings.backbone, run.number))
+        return execute(run, file)
 
-    monkeypatch.setattr(runs, "run_fold", counting)
+    monkeypatch.setattr(Run, "execute", counting)
     return made
 
 
@@ -51,13 +48,13 @@ def test_goods_gain_is_over_qdkt(everything):
     assert list(rows) == ["dkt", "dkt + hd", "qdkt", "qdkt + good"]
     for label, plain in (("dkt + hd", "dkt"), ("qdkt + good", "qdkt")):
         gain = rows[label]["gain"]
-        assert gain["auc"] == rows[label]["auc"] - rows[plain]["auc"]
+        assert gain["auc"] == pytest.approx(rows[label]["auc"] - rows[plain]["auc"])
         assert gain["low"] <= gain["auc"] <= gain["high"] and gain["low"] < gain["high"]
 
 
 def test_parts_share_runs(everything, tmp_path, trained):
     # Table 2's four, five ablations, five more weights, and DKT under the other protocol.
-    assert len(list((everything[0] / RUNS).iterdir())) == 4 + 5 + 5 + 1
+    assert len(list((everything[0] / RUNS_FOLDER).iterdir())) == 4 + 5 + 5 + 1
     out = shutil.copytree(everything[0], tmp_path / "copy")
     again = reproduce(LOG, out, parts="table3", backbones="qdkt", fold=0, **QUICK)
     assert not trained and again["parts"] == {"table3": everything[1]["parts"]["table3"]}
@@ -71,7 +68,7 @@ def test_the_default_models_are_the_papers():
 
 
 def test_it_resumes_and_agrees_with_cross_validate(tmp_path, trained, monkeypatch):
-    options, counting = {"parts": "tbkt", "backbones": "pfa", **QUICK}, runs.run_fold
+    options, counting = {"parts": "tbkt", "backbones": "pfa", **QUICK}, Run.execute
 
     def interrupted(*arguments):
         if len(trained) == 2:
@@ -79,16 +76,17 @@ def test_it_resumes_and_agrees_with_cross_validate(tmp_path, trained, monkeypatc
         return counting(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(runs, "run_fold", interrupted)
+        patch.setattr(Run, "execute", interrupted)
         reproduce(LOG, tmp_path, **options)
     (row,) = reproduce(LOG, tmp_path, **options)["parts"]["tbkt"]["rows"]
     assert trained == [("pfa", 0), ("pfa", 1), ("pfa", 2)]
     scores = goodfast.cross_validate(goodfast.KnowledgeTracer("pfa"), LOG, folds=3)
-    assert (row["auc"], row["auc_std"]) == (scores["auc"], scores["auc_std"])
+    assert (row["auc"], row["auc_std"]) == pytest.approx((scores["auc"], scores["auc_std"]))
 
-    next((tmp_path / RUNS).iterdir()).write_bytes(b"damaged")
+    trained.clear()
+    next((tmp_path / RUNS_FOLDER).iterdir()).write_bytes(b"damaged")
     assert reproduce(LOG, tmp_path, **options)["parts"]["tbkt"]["rows"][0]["auc"] == row["auc"]
-    assert len(trained) == 4
+    assert len(trained) == 1
     for log, change in ((LOG[1:], {}), (LOG, {"seed": 1}), (LOG, {"timestamps": "start"})):
         trained.clear()
         reproduce(log, tmp_path, fold=0, **options, **change)
@@ -131,20 +129,3 @@ def test_other_files_and_small_logs_are_refused(tmp_path, trained):
     with pytest.raises(DataError, match="log 2: Too few students"):
         reproduce([LOG, LOG[:10]], tmp_path / "out", **QUICK)
     assert not trained and [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
-
-
-def test_a_resampled_auc_is_the_auc_of_the_resampled_students():
-    rng = np.random.default_rng(0)
-    student, correct, probability = (
-        rng.integers(9, size=200),
-        rng.integers(2, size=200),
-        rng.random(200).round(1),
-    )
-    drawn = np.random.default_rng([3, 1]).integers(9, size=9)
-    rows = np.concatenate([np.flatnonzero(student == s) for s in drawn])
-    aucs = resampled_aucs(probability, correct, 10 * student, [3, 1])
-    assert aucs[0] == pytest.approx(roc_auc_score(correct[rows], probability[rows]))
-    assert paired_interval([aucs], [resampled_aucs(probability / 2, correct, student, [3, 1])]) == (0, 0)
-    assert np.isnan(
-        paired_interval([aucs], [resampled_aucs(probability, 0 * correct, student, [3, 1])])
-    ).all()

@@ -1,0 +1,56 @@
+"""Tables in Markdown and LaTeX, in which users' names stay text."""
+
+import re
+
+from goodfast.terminal import printable
+
+_LATEX = {
+    **{character: "\\" + character for character in "#$%&_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    # At the start of a row, these would be read as arguments of the line break before it.
+    "[": "{[}",
+    "*": "{*}",
+}
+
+
+def _one_line(name: str) -> str:
+    return printable(" ".join(name.split()))
+
+
+def markdown_text(name: str) -> str:
+    """A name that Markdown shows as it is: no markup, link, tag or formula, and on one line."""
+    markup = r"[\\`*\[\]|~$#!@]|:(?! )|(?i:(?<=www))\.|(?<![^\W_])_|_(?![^\W_])"
+    escaped = re.sub(markup, lambda found: "\\" + found[0], _one_line(name))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def latex_text(name: str) -> str:
+    """A name that LaTeX shows as it is: no command, formula, comment or dash ligature."""
+    return re.sub("-(?=-)", "-{}", _one_line(name).translate(str.maketrans(_LATEX)))
+
+
+def markdown_table(rows: list[list[str]], names: int = 1) -> str:
+    """The first row is the heading. The first `names` columns hold names, and the others figures."""
+    rule = ["---"] * names + ["---:"] * (len(rows[0]) - names)
+    cells = [[markdown_text(cell) for cell in row[:names]] + row[names:] for row in rows]
+    return "\n".join("| " + " | ".join(row) + " |" for row in [cells[0], rule, *cells[1:]])
+
+
+def latex_table(rows: list[list[str]], names: int = 1) -> str:
+    """The same as a `tabular` with the rules of the booktabs package."""
+
+    def line(row: list[str]) -> str:
+        # A minus sign is set as mathematics, or it would be a hyphen.
+        figures = [re.sub(r"[-+](?=\d)", r"$\g<0>$", latex_text(cell)) for cell in row[names:]]
+        return " & ".join([*map(latex_text, row[:names]), *figures]) + r" \\"
+
+    heading, *body = map(line, rows)
+    columns = "l" * names + "r" * (len(rows[0]) - names)
+    opening = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", heading, r"\midrule"]
+    return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}"])
