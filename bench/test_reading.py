@@ -21,7 +21,7 @@ log = read_log(sys.argv[1])
 for backbone in sys.argv[2:]:  # and all else that comes before the first training step
     from goodfast import KnowledgeTracer
     from goodfast.training.fit import prepare
-    prepare(log, KnowledgeTracer(backbone, device="cpu"), {})
+    prepare(log, KnowledgeTracer(backbone, device="cpu"))
 peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(len(log.answer_of_row), time.process_time(), int(peak) / 1e6)
 """

@@ -44,7 +44,7 @@ class Problem:
         self.recipe = self.tracer.recipe()
         self.tracer.batch_size = self.recipe.batch_size
         log = goodfast.read_log(frame)
-        fitted, self.data, _ = prepare(log, self.tracer, {})
+        fitted, self.data, _ = prepare(log, self.tracer)
         self.model = fitted.model
         self.answers = fitted.encode(
             log.select(~hold_out(log, self.tracer.validation_share, self.tracer.seed))

@@ -53,13 +53,13 @@ class Student:
         self, question: Any, correct: Any, concepts: Any = None, timestamp: Any = None, elapsed_ms: Any = None
     ) -> None:
         """Add the student's next answer. Without `concepts`, a question has those that it had in training."""
-        event = events.event(question, correct, concepts, timestamp, elapsed_ms, self._fitted.reading)
+        event = events.event(question, correct, concepts, timestamp, elapsed_ms, self._fitted.schema)
         with self._lock:
             self._events.append(event)
 
     def predict(self, questions: Any, concepts: Any = None, timestamp: Any = None) -> np.ndarray:
         """For each question, the chance of a right answer if it came next."""
-        return self._predict(events.candidates(questions, concepts, timestamp, self._fitted.reading))
+        return self._predict(events.candidates(questions, concepts, timestamp, self._fitted.schema))
 
     def recommend(
         self,
@@ -157,7 +157,7 @@ def predict_for_class(
 ) -> np.ndarray:
     if any(student._fitted is not fitted for student in students):
         raise ArgumentError("Every student must come from this tracer, as it is now fitted.")
-    asked = events.candidates(questions, concepts, timestamp, fitted.reading)
+    asked = events.candidates(questions, concepts, timestamp, fitted.schema)
     if not students or not asked.questions:
         return np.empty((len(students), len(asked.questions)))
 

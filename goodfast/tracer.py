@@ -1,9 +1,11 @@
 """The tracer: train on a log, predict, save and load. Users know it as `KnowledgeTracer`."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,18 +18,20 @@ from goodfast.data.log import Log
 from goodfast.errors import ArgumentError, NotFittedError, explaining_memory, require_choice
 from goodfast.hardware import choose_device
 from goodfast.inference.evaluate import evaluate, probabilities
-from goodfast.io.alike import read_alike
 from goodfast.io.read import read_log
+from goodfast.io.single_values import id_text
 from goodfast.io.summary import log_reading_notes
 from goodfast.io.write import check_output, prediction_table
+from goodfast.progress import bars_hidden
 from goodfast.settings import Settings
 from goodfast.student import Student, predict_for_class
 from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, checked_callbacks
 from goodfast.training.fit import fit
 from goodfast.training.resume import SavedRun
-from goodfast.training.update import fit_further
+from goodfast.training.update import update
 
+logger = logging.getLogger("goodfast")
 OPTION_GROUPS = ("backbone_options", "plugin_options")
 
 
@@ -49,49 +53,102 @@ class Tracer(Settings):
         out: str | os.PathLike | None = None,
         resume: bool = False,
         overwrite: bool = False,
+        trained_on: str | None = None,
         **reading: Any,
     ) -> Self:
-        """Train, stopping on held-out students. With `out`, save there after every epoch."""
+        """Train a new model.
+
+        Args:
+            log: the answers to learn from.
+            y: must be None, since the answers are the log's column `correct`.
+            validation: a log to stop on, in place of students held out of `log`. Answers that are also
+                in `log` serve only as history.
+            callbacks: functions that are given each epoch's figures as a dict. One that returns True
+                stops training.
+            out: a folder to save to after every epoch.
+            resume: go on with the interrupted run in `out`.
+            overwrite: replace a model in `out`.
+            trained_on: which of `validation`'s answers are in `log`, as for `evaluate`.
+
+        Returns:
+            This tracer.
+        """
         self.check()
-        choose_device(self.device)
-        callbacks = checked_callbacks(callbacks)
+        device, callbacks = choose_device(self.device), checked_callbacks(callbacks)
         self._refuse_y(y)
         if resume and out is None:
             raise ArgumentError("resume needs out, the folder of the run to go on with.")
-        saved = None
-        if out is not None:
-            check_output(out, [log, validation])
-            saved = SavedRun(out, self, resume, overwrite)
-        reading = self.reading_options() | reading
-        answers = log_reading_notes(read_log(log, **reading))
-        if answers.concept_separator is not None:
-            reading["concept_separator"] = answers.concept_separator
-        held_out = None if validation is None else read_alike(validation, reading, {})
-        return self._adopt(fit(answers, self, reading, saved, held_out, callbacks))
+        with ExitStack() as stack:
+            stack.enter_context(bars_hidden(not self.progress))
+            saved = None
+            if out is not None:
+                check_output(out, [log, validation])
+                saved = stack.enter_context(closing(SavedRun(out, self, resume, overwrite)))
+            answers = log_reading_notes(read_log(log, **self.reading_options() | reading))
+            held_out = None if validation is None else read_log(validation, schema=answers.schema)
+            logger.info(f"Training on the device {device}.")
+            self._adopt(fit(answers, self, saved, held_out, callbacks, trained_on))
+        vars(self).pop("update_", None)
+        return self
 
     @explaining_memory()
-    def partial_fit(self, log: Any, *, epochs: int | None = None, **reading: Any) -> Self:
-        """Go on training with the answers in `log` that are new. It holds each student's whole history."""
+    def partial_fit(
+        self,
+        log: Any,
+        *,
+        epochs: int | None = None,
+        validation: Any = None,
+        trained_on: str | None = None,
+        force: bool = False,
+        **reading: Any,
+    ) -> Self:
+        """Update the model with the answers in `log` that are new to it, if that makes it better.
+
+        The update is accepted whole or not at all, and `update_` then says which and why. A tracer that
+        is not fitted yet is simply fitted.
+
+        Args:
+            log: the new answers. Earlier answers of the same students serve as their history.
+            epochs: the most epochs, in place of the parameter of that name.
+            validation: a log to judge the update on, in place of students held out of `log`.
+            trained_on: as for `evaluate`.
+            force: train on every new answer, and accept the result without judging it.
+
+        Returns:
+            This tracer. Students made before the call keep the earlier model.
+        """
         settings = copy(self)
         settings.epochs = self.epochs if epochs is None else epochs
         if not self.__sklearn_is_fitted__():
-            return self._adopt(settings.fit(log, **reading).fitted)
+            settings.fit(log, validation=validation, trained_on=trained_on, **reading)
+            return self._adopt(settings.fitted)
         settings.check()
-        return self._adopt(
-            fit_further(self.fitted, log_reading_notes(self.read(log, **reading)), self, epochs)
-        )
+        with bars_hidden(not self.progress):
+            answers = log_reading_notes(self.read(log, **reading))
+            judged = None if validation is None else self.read(validation, **reading)
+            most = None if epochs is None else settings.epochs
+            fitted, outcome = update(self.fitted, answers, self, most, judged, trained_on, force)
+        self.update_ = asdict(outcome)
+        return self._adopt(fitted)
 
     def predict_proba(self, log: Any, **reading: Any) -> np.ndarray:
-        """The chance of a right answer for each row of the log, in its order; NaN for a skipped row."""
-        answers = self.read(log, **reading)
-        probability = np.append(probabilities(self.fitted, answers).numpy(), np.nan)
-        return probability[answers.answer_of_row]
+        """Predict each row of a log from the same student's earlier answers.
+
+        Returns:
+            The chance of a right answer for each row, in the log's order. It is NaN for a skipped row.
+        """
+        answers, probability = self._predict(log, reading)
+        return np.append(probability, np.nan)[answers.answer_of_row]
 
     def predict_table(self, log: Any, **reading: Any) -> pd.DataFrame:
-        """`predict_proba`, beside each row's user_id, question_id and correct."""
-        answers = self.read(log, **reading)
-        return prediction_table(answers, probabilities(self.fitted, answers).numpy())
+        """Predict each row of a log, as `predict_proba` does.
 
+        Returns:
+            The columns user_id, question_id, correct and probability, in the log's order.
+        """
+        return prediction_table(*self._predict(log, reading))
+
+    @explaining_memory()
     def evaluate(
         self,
         log: Any,
@@ -99,22 +156,27 @@ class Tracer(Settings):
         all: bool = False,
         against: "Tracer | None" = None,
         steps_ahead: int = 1,
+        trained_on: str | None = None,
         **reading: Any,
     ) -> dict[str, Any]:
-        """Score the answers in `log` that the model was not trained on.
+        """Score the model on the answers that it was not trained on.
 
         Args:
-            all: score the answers that it was trained on too.
+            log: the answers to score, with any earlier ones as their history.
+            all: also score the answers that it was trained on.
             against: another fitted tracer. Both are scored on the answers that neither was trained on.
             steps_ahead: predict each answer with the `steps_ahead - 1` answers before it hidden.
+            trained_on: which answers of known students it was trained on, where its record cannot
+                tell: "none", "start", "times" or "all". docs/training.md explains them.
 
         Returns:
             The metrics by name. With `against`, also this model's `gain` in AUC, and a `verdict`.
         """
         if not isinstance(against, Tracer | None):
             raise ArgumentError("against takes a fitted tracer, such as KnowledgeTracer.load(folder) gives.")
-        other = None if against is None else (against.fitted, against.read(log, **reading))
-        return evaluate(self.fitted, self.read(log, **reading), all, other, steps_ahead)
+        with bars_hidden(not self.progress):
+            other = None if against is None else (against.fitted, against.read(log, **reading))
+            return evaluate(self.fitted, self.read(log, **reading), all, other, steps_ahead, trained_on)
 
     def student(self, history: Any = None, **reading: Any) -> Student:
         """A live student, who starts from one student's rows, or from nothing."""
@@ -136,19 +198,56 @@ class Tracer(Settings):
         return predict_for_class(self.fitted, students, questions, concepts, timestamp)
 
     def read(self, log: Any, **reading: Any) -> Log:
-        """Read a log as the training log was read. Options that fitted only that file are let go."""
-        return read_alike(log, self.fitted.reading | self.reading_options(), reading)
+        """Read a log as the training log was read, except where `reading` says otherwise.
 
-    def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
-        """Write a folder of safetensors and JSON. It must be new or empty, unless `overwrite`."""
+        Returns:
+            A `Log`, which every method takes in place of a path, so that a large file is read once.
+        """
+        with bars_hidden(not self.progress):
+            return read_log(log, schema=self.fitted.schema.with_options(self.reading_options()), **reading)
+
+    def forget(self, students: Any) -> int:
+        """Remove students from the training record. The weights stay as they are.
+
+        Args:
+            students: one id, or several.
+
+        Returns:
+            How many of them the record held.
+        """
+        several = isinstance(students, Iterable) and not isinstance(students, str)
+        before = self.fitted.record
+        after = before.without(map(id_text, students if several else [students]))
+        self.fitted_ = replace(self.fitted, record=after)
+        return len(before) - len(after)
+
+    def save(self, path: str | os.PathLike, *, overwrite: bool = False, record: bool = True) -> None:
+        """Write the model as a folder of safetensors and JSON.
+
+        Args:
+            path: the folder, which must be new or empty unless `overwrite`.
+            overwrite: replace a model that is there.
+            record: if false, leave out the training record, as for a model that is to be published.
+        """
         checkpoint = packing.pack(self.fitted, self)
+        if not record:
+            checkpoint.record = None
         if distributed.rank() == 0:
-            folder.claim(path, overwrite)
-            folder.write(path, checkpoint)
+            folder.save(path, checkpoint, overwrite)
 
     @classmethod
+    @explaining_memory()
     def load(cls, path: str | os.PathLike, *, backbone: Any = None, **params: Any) -> Self:
-        """Open a saved model, running no code from it. `params` override the saved ones, as `device` may."""
+        """Open a saved model of this or any earlier release. No code from the folder runs.
+
+        Args:
+            path: the folder.
+            backbone: your own class, or "package.module:Class", if the model was built on one.
+            **params: parameters to use in place of the saved ones, such as `device`.
+
+        Returns:
+            A fitted tracer.
+        """
         checkpoint = migrate(folder.read(path))
         tracer = cls(**checkpoint.description["settings"])
         fitted = packing.unpack(checkpoint, backbone)
@@ -158,6 +257,7 @@ class Tracer(Settings):
 
     @property
     def fitted(self) -> Fitted:
+        """The trained model. Raises `NotFittedError` before `fit` or `load`."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("This KnowledgeTracer is not fitted yet. Call fit, or KnowledgeTracer.load.")
         return self.fitted_
@@ -203,6 +303,13 @@ class Tracer(Settings):
             changed._adopt(self.fitted_)
         vars(self).update(vars(changed))
         return self
+
+    @explaining_memory()
+    def _predict(self, log: Any, reading: dict[str, Any]) -> tuple[Log, np.ndarray]:
+        with bars_hidden(not self.progress):
+            answers = self.read(log, **reading)
+            self.fitted.warn_of_unknown_questions(answers)
+            return answers, probabilities(self.fitted, answers).numpy()
 
     @staticmethod
     def _refuse_y(y: None) -> None:

@@ -52,45 +52,14 @@ def test_evaluate_leaves_out_what_was_trained_on(tracer):
     assert (result["left_out"], result["answers"]) == (trained, len(LOG) - trained)
     assert (result["backbone"], result["plugin"], result["protocol"]) == ("tally", "none", "full")
     assert tracer.evaluate(LOG, all=True)["answers"] == len(LOG)
-    # Cutting the histories short leaves them trained on; another school with the same ids is not.
     assert tracer.evaluate(LOG.groupby("user_id").head(4))["left_out"] == 108 * 4
-    assert tracer.evaluate(simulate(120, 12, seed=1))["left_out"] == 0
+    assert tracer.evaluate(simulate(120, 12, seed=1), trained_on="none")["left_out"] == 0
 
 
 def test_evaluate_says_when_nothing_is_left_to_score(tracer):
     log = read_log(LOG[FIRST_HALF])
     with pytest.raises(DataError, match="--all"):
-        tracer.evaluate(log.select(tracer.fitted.record.trained(log)[log.student] > 0))
-
-
-def test_partial_fit_learns_new_ids_and_keeps_what_it_knew():
-    old, fresh = simulate(260, 24).pipe(lambda t: (t[t.index < len(t) * 0.7], t[t.index >= len(t) * 0.7]))
-    other = simulate(160, 24, seed=1)
-    other[["user_id", "question_id", "concept_id"]] = "new " + other[["user_id", "question_id", "concept_id"]]
-    taught, tested = other[: len(other) * 2 // 3], other[len(other) * 2 // 3 :]
-    tracer = KnowledgeTracer(**QUICK | {"epochs": 5}).fit(old)
-    earlier, before = tracer.student(), [tracer.evaluate(log)["auc"] for log in (fresh, tested)]
-    said = earlier.predict(["q1"])
-    after = [tracer.partial_fit(taught).evaluate(log)["auc"] for log in (fresh,)] + [
-        tracer.evaluate(tested)["auc"]
-    ]
-    assert after[0] > before[0] - 0.01 and after[1] > before[1] + 0.02
-    assert "new ratios" in tracer.student().mastery().index
-    assert tracer.evaluate(pd.concat([old, taught]))["left_out"] > 0.85 * (len(old) + len(taught))
-    assert earlier.predict(["q1"]) == said
-
-
-def test_partial_fit_scores_only_the_new_answers(tracer, tmp_path, monkeypatch):
-    from goodfast.training.step import Step
-
-    tracer.save(tmp_path)
-    further, log = KnowledgeTracer.load(tmp_path, progress=False), read_log(LOG[:200])
-    new, scored, backward = further.evaluate(log)["answers"], [], Step._backward
-    monkeypatch.setattr(
-        Step, "_backward", lambda s, b: (scored.append(int((b.share > 0).sum())), backward(s, b))
-    )
-    further.set_params(device="cpu").partial_fit(log, epochs=1).partial_fit(log)
-    assert sum(scored) == new < 200
+        tracer.evaluate(log.select(tracer.fitted.record.find(log.students)[log.student] >= 0))
 
 
 def test_a_model_reads_later_logs_as_it_read_its_own(tmp_path):

@@ -1,21 +1,28 @@
 """A trained model, with all that it needs to read a log."""
 
 import json
+import logging
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
+from goodfast.checkpoint.hashing import plainly_spelled
 from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
+from goodfast.data.schema import Schema
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
 from goodfast.json_values import json_ready
 from goodfast.models.model import Model
+
+logger = logging.getLogger("goodfast")
+NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +33,7 @@ class Fitted:
     vocabulary: Vocabulary
     record: TrainingRecord  # which answers it was trained on
     timestamps_mark_start: bool
-    reading: dict[str, Any]  # the options with which the training log was read
+    schema: Schema  # how the training log was read
     curve: list[dict[str, Any]]  # one entry an epoch
     best_epoch: int
     chosen_steps: int | None = None  # what training chose, if `model` may now sample another number of steps
@@ -72,6 +79,27 @@ class Fitted:
         """The log's answers in this model's codes."""
         self.check_timestamps(log)
         return Answers.of(log, self.vocabulary, self.timestamps_mark_start)
+
+    def warn_of_unknown_questions(self, log: Log) -> None:
+        """Say so if nearly all of the log's rows ask questions that the model has never met."""
+        known = self.vocabulary.questions
+        if len(known) == 1 or not (self.vocabulary.has_questions and log.has_questions):
+            return
+        unknown = known.codes(log.questions.tolist()) == 0
+        if not unknown.any() or not len(log) or (share := unknown[log.question].mean()) < NEARLY_ALL:
+            return
+        example = log.questions[log.question[unknown[log.question].argmax()]]
+        plain = plainly_spelled(pd.Index([example, *known.names], dtype=object))
+        same_number = np.flatnonzero(plain[1:] == plain[0])
+        cause = (
+            f"The model spells it {known.names[same_number[0]]!r}: read ids as text (dtype=str in pandas)."
+            if len(same_number)
+            else "Check that the log and the model belong together."
+        )
+        logger.warning(
+            f"{share:.0%} of the rows ask questions that the model does not know, such as {example!r}, "
+            f"so they are judged by their concepts alone. {cause}"
+        )
 
     def check_timestamps(self, log: Log) -> None:
         """Refuse timestamps that mark the answer, if the model expects ones that mark the display."""

@@ -5,24 +5,56 @@ Each step edits a freshly read `Checkpoint` in place. The folder itself is never
 
 from collections.abc import Callable
 
+import numpy as np
+import pandas as pd
+
 from goodfast.checkpoint.folder import FORMAT_VERSION, Checkpoint
+from goodfast.checkpoint.hashing import hash_names, hash_questions, salted, scramble
+from goodfast.checkpoint.record import ENTRY, TrainingRecord
+from goodfast.data.schema import Schema
 
 
 def _add_weight_decay(checkpoint: Checkpoint) -> None:
     checkpoint.description["settings"]["weight_decay"] = None
 
 
+def _reading_options_to_schema(checkpoint: Checkpoint) -> None:
+    description = checkpoint.description
+    description["schema"] = Schema().with_options(description.pop("reading")).to_json()
+
+
+def _drop_hashes_of_marks(checkpoint: Checkpoint) -> None:
+    """Keep each student's id, count and first question. The other hashes, and the log's, held marks."""
+    checkpoint.description["log"] = None
+    old = checkpoint.weights.pop("ledger").numpy()
+    old = old[np.argsort(-old[:, 1], kind="stable")]  # an id could have several entries: keep its longest
+    old = old[np.unique(old[:, 0], return_index=True)[1]]
+    ids, count, first_question = old[:, 0].copy(), old[:, 1], old[:, 3]
+
+    questions = pd.Index(checkpoint.description["vocabulary"]["questions"], dtype=object)
+    old_hashes = scramble(hash_names(questions)) * np.uint64(0x9E3779B97F4A7C15)
+    which = pd.Index(old_hashes.view(np.int64)).get_indexer(pd.Index(first_question))
+    salt, entries = TrainingRecord().salt, np.zeros(len(old), ENTRY)
+    entries["id"] = entries["plain_id"] = salted(ids, salt)
+    entries["count"], entries["first_question"] = count, np.append(hash_questions(questions), 0)[which]
+    entries["first_time"] = entries["last_time"] = np.nan
+    checkpoint.record = TrainingRecord(entries[np.argsort(entries["id"])], salt).to_tensors()
+
+
 # For each format version, the steps that lead to the next one, in order.
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
     1: [
         _add_weight_decay,
+        _reading_options_to_schema,
+        _drop_hashes_of_marks,
     ],
 }
 
 
 def migrate(checkpoint: Checkpoint) -> Checkpoint:
     """Apply every step from the checkpoint's own format version onwards, and return it."""
-    for version in range(checkpoint.description["format_version"], FORMAT_VERSION):
+    for version in range(checkpoint.format_version, FORMAT_VERSION):
         for step in STEPS[version]:
             step(checkpoint)
+    checkpoint.format_version = FORMAT_VERSION
     return checkpoint

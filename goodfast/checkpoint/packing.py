@@ -8,6 +8,7 @@ import torch
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.folder import Checkpoint, Tensors
 from goodfast.checkpoint.record import TrainingRecord
+from goodfast.data.schema import Schema
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ModelFileError
@@ -20,10 +21,10 @@ from goodfast.settings import Settings
 
 # These say where and how fast a model runs. They belong to the machine, not to the model.
 MACHINE_SETTINGS = ("device", "backend", "sampler", "progress")
-LEDGER = "ledger"
 
 
 def saved_settings(settings: Settings) -> dict[str, Any]:
+    """The settings that belong to the model, as JSON values."""
     values = {f.name: getattr(settings, f.name) for f in fields(Settings) if f.name not in MACHINE_SETTINGS}
     return json_ready(values | {"backbone": settings.backbone_name})
 
@@ -31,6 +32,7 @@ def saved_settings(settings: Settings) -> dict[str, Any]:
 def pack(
     fitted: Fitted, settings: Settings, log_hash: str | None = None, training: Tensors | None = None
 ) -> Checkpoint:
+    """What to write for a model. `log_hash` and `training` are what it takes to resume its run."""
     plan = fitted.model.plan
     description = {
         "settings": saved_settings(settings),
@@ -44,22 +46,17 @@ def pack(
             "sampling_steps": fitted.sampling_steps,
         },
         "timestamps_mark_start": fitted.timestamps_mark_start,
-        "reading": fitted.reading,
+        "schema": fitted.schema.to_json(),
         "log": log_hash,
         "best_epoch": fitted.best_epoch,
         "curve": fitted.curve,
         "vocabulary": fitted.vocabulary.to_json(),
     }
-    weights = {**fitted.model.state_dict(), LEDGER: torch.from_numpy(fitted.record.entries)}
-    return Checkpoint(description, weights, training)
-
-
-def model_weights(checkpoint: Checkpoint) -> Tensors:
-    return {name: tensor for name, tensor in checkpoint.weights.items() if name != LEDGER}
+    return Checkpoint(description, fitted.model.state_dict(), fitted.record.to_tensors(), training)
 
 
 def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
-    """On the CPU. `backbone` is the user's own class, if the model was built on one."""
+    """The model in a migrated checkpoint, on the CPU. `backbone` is the user's class, if it has one."""
     saved, model = checkpoint.description, checkpoint.description["model"]
     if backbone is None and model["backbone"] not in registry.backbone_names():
         raise ModelFileError(
@@ -80,7 +77,7 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
         run = RunConfig(sampling_steps=model["sampling_steps"]) if model["sampling_steps"] else None
         with seeded(0, torch.device("cpu")):  # new layers draw their first weights
             network = Model(plan, run).eval().requires_grad_(False)
-        network.load_state_dict(model_weights(checkpoint))
+        network.load_state_dict(checkpoint.weights)
     except (RuntimeError, TypeError) as error:  # the weights' shapes, or the options' names
         raise ModelFileError(
             f"The saved weights do not fit the backbone {model['backbone']}: {error}"
@@ -88,9 +85,9 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
     return Fitted(
         network,
         Vocabulary.from_json(saved["vocabulary"]),
-        TrainingRecord(checkpoint.weights[LEDGER].numpy()),
+        TrainingRecord.from_tensors(checkpoint.record),
         saved["timestamps_mark_start"],
-        saved["reading"],
+        Schema.from_json(saved["schema"]),
         saved["curve"],
         saved["best_epoch"],
     )

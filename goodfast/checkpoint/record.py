@@ -1,164 +1,155 @@
-"""Which answers a model was trained on, kept as a count and hashes for each student."""
+"""Which answers a model was trained on: a few numbers for each student, none of which depends on a mark."""
 
-import logging
-from dataclasses import dataclass, field
-from functools import cached_property
-from hashlib import blake2b
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
+from goodfast.checkpoint.hashing import ROWS_AT_ONCE, Histories, hash_names, plainly_spelled, salted
 from goodfast.data.log import Log
 
-logger = logging.getLogger("goodfast")
-
-# A history that is not whole is known by its two ends. Two students rarely share a run this long.
-RUN = 16
-OPENING, CLOSING = 3, 4  # what stands in for a run where less is left: first questions, and last answers
-STUDENT, COUNT, WHOLE, FIRST_QUESTION, OPENING_HASH, FIRST_RUN, LAST_RUN, CLOSING_HASH = range(8)
-
-_BASE = 0x9E3779B97F4A7C15
-
-
-def _hash_names(names: pd.Index) -> np.ndarray:
-    return np.frombuffer(b"".join(blake2b(n.encode(), digest_size=8).digest() for n in names.tolist()), "<u8")
-
-
-def _scramble(x: np.ndarray) -> np.ndarray:
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
-    return x ^ (x >> np.uint64(31))
+# One student's entry.
+ENTRY = np.dtype(
+    [
+        ("id", np.int64),  # a salted hash of the id as it was spelled
+        ("plain_id", np.int64),  # the same, of the id with any number in it spelled plainly
+        ("count", np.int64),  # answers trained on
+        ("first_question", np.uint32),  # a hash of the first one's question
+        ("questions", np.uint32),  # a hash of all their questions, in order
+        ("has_hash", bool),  # false where `questions` is unknown, as in a model of format version 1
+        ("first_time", np.float64),  # the times that they span, or NaN
+        ("last_time", np.float64),
+        ("last_count", np.int64),  # how many share `last_time`, which may be a whole day
+        ("last_questions", np.uint32),  # a hash of the questions of those
+        ("tables_only", bool),  # the answers reached tables such as the questions' easiness, but no network
+    ]
+)
 
 
-class _Runs:
-    """Hashes of runs of consecutive values. Equal runs get equal hashes, wherever they lie."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self._sums = np.zeros(len(values) + 1, np.uint64)
-        np.cumsum(_scramble(values) * np.full(len(values), _BASE, np.uint64).cumprod(), out=self._sums[1:])
-
-    def __call__(self, start: np.ndarray, length: np.ndarray | int) -> np.ndarray:
-        shift = np.uint64(pow(_BASE, -1, 2**64)) ** start.astype(np.uint64)
-        return ((self._sums[start + length] - self._sums[start]) * shift).view(np.int64)
-
-
-class _Histories:
-    """A log's answered rows, ready to be entered in a ledger or compared with one."""
-
-    def __init__(self, log: Log) -> None:
-        self.log = log = log if log.answered.all() else log.select(log.answered)
-        self.ids = _hash_names(log.students).view(np.int64)
-        self.first, self.length = log.offsets[:-1], np.diff(log.offsets)
-
-    @cached_property
-    def _names(self) -> np.ndarray:
-        return _hash_names(self.log.questions)
-
-    @cached_property
-    def answers(self) -> _Runs:
-        return _Runs(self._names[self.log.question] + self.log.correct.astype(np.uint64))
-
-    @cached_property
-    def _openings(self) -> _Runs:
-        """`OPENING` questions for each student. Those past the student's end are never read."""
-        asked = np.pad(self.log.question, (0, OPENING))[self.first[:, None] + np.arange(OPENING)]
-        return _Runs(self._names[asked.ravel()])
-
-    def opening(self, who: np.ndarray, length: np.ndarray) -> np.ndarray:
-        """Hashes of these students' first questions, up to `OPENING` of them."""
-        return self._openings(who * OPENING, length)
-
-    def entries(self) -> np.ndarray:
-        first, length, everyone = self.first, self.length, np.arange(len(self.ids))
-        questions = (self.opening(everyone, length.clip(max=n)) for n in (1, OPENING))
-        run, closing = length.clip(max=RUN), length.clip(max=CLOSING)
-        ends = (self.answers(first + length - n, n) for n in (run, closing))
-        whole, first_run = self.answers(first, length), self.answers(first, run)
-        return np.stack([self.ids, length, whole, *questions, first_run, *ends], 1)
-
-    def find(self, entries: np.ndarray) -> np.ndarray:
-        """The student who has each entry's id, or -1."""
-        return pd.Index(self.ids).get_indexer(pd.Index(entries[:, STUDENT]))
-
-    def continues(self, who: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """Whether each student in `who` begins with the whole history of their entry in `kept`."""
-        return self.answers(self.first[who], np.minimum(self.length[who], kept[:, COUNT])) == kept[:, WHOLE]
-
-    def trained(self, who: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """How many first answers of each student in `who` belong to their entry in `kept`."""
-        first, length, count = self.first[who], self.length[who], kept[:, COUNT]
-        shared, whole = np.minimum(length, count), self.continues(who, kept)
-        begins = self.answers(first, shared.clip(max=RUN)) == kept[:, FIRST_RUN]
-        # Too little is left to be sure of. Leaving out too much is the safe mistake.
-        opens = np.where(
-            shared < OPENING,
-            self.opening(who, shared.clip(max=1)) == kept[:, FIRST_QUESTION],
-            self.opening(who, shared.clip(max=OPENING)) == kept[:, OPENING_HASH],
-        )
-        result = shared * (begins | (opens & (length < count.clip(max=RUN))))
-        result[~whole] = np.maximum(result[~whole], self._end(who[~whole], kept[~whole]))
-        return result
-
-    def _end(self, who: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """After how many answers each entry's history ends, if its last answers are here; otherwise 0."""
-        entry_of = np.full(len(self.ids), -1)
-        entry_of[who] = np.arange(len(who))
-        last = np.flatnonzero(entry_of[self.log.student] >= 0)
-        entry = entry_of[self.log.student[last]]
-        place = last + 1 - self.first[who][entry]
-        long = place >= RUN
-        length = np.where(long, RUN, place.clip(max=CLOSING))
-        start = last + 1 - length
-        same = self.answers(start, length) == kept[entry, np.where(long, LAST_RUN, CLOSING_HASH)]
-        # A few answers recur by chance in a drill of one question, or at the same place in a fixed test.
-        telling = (self.log.question[start] != self.log.question[last]) & (place < kept[entry, COUNT])
-        found = same & (long | telling)
-        result = np.zeros(len(who), np.int64)
-        np.maximum.at(result, entry[found], place[found])
-        return result
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TrainingRecord:
-    entries: np.ndarray = field(default_factory=lambda: np.empty((0, CLOSING_HASH + 1), np.int64))
+    """An `ENTRY` for each student whom a model was trained on. checkpoint/overlap.py compares a log with it.
 
-    def plus(self, log: Log) -> "TrainingRecord":
-        """With this log's histories, in place of those that they continue. Two schools may use one id."""
-        histories = _Histories(log)
-        who = histories.find(self.entries)
-        continued = who >= 0
-        continued[continued] = histories.continues(who[continued], self.entries[continued])
-        entries = np.concatenate([self.entries[~continued], histories.entries()])
-        return TrainingRecord(entries[entries[:, COUNT] > 0])
+    Attributes:
+        entries: the entries, in the order of their salted ids.
+        salt: random, and different for each model.
+        complete: false if the model was once saved without its record.
+    """
 
-    def trained(self, log: Log) -> np.ndarray:
-        """For each of the log's students, how many of their first answers were trained on."""
-        histories = _Histories(log)
-        result = np.zeros(len(log.students), np.int64)
-        students = histories.find(self.entries)
-        entries, students = self.entries[students >= 0], students[students >= 0]
-        known = np.unique(students)
-        while len(students):  # once, unless an id has several entries
-            who, turn = np.unique(students, return_index=True)
-            result[who] = np.maximum(result[who], histories.trained(who, entries[turn]))
-            entries, students = np.delete(entries, turn, 0), np.delete(students, turn)
-        if unmatched := np.count_nonzero((result[known] == 0) & (histories.length[known] > 0)):
-            logger.info(
-                f"Students with a training student's id, but neither end of that history: {unmatched:,}. "
-                "Their answers count as new."
-            )
-        return result
+    entries: np.ndarray = field(default_factory=lambda: np.empty(0, ENTRY))
+    salt: bytes = field(default_factory=lambda: secrets.token_bytes(16))
+    complete: bool = True
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def find(self, students: pd.Index) -> np.ndarray:
+        """For each of these distinct ids, the number of its entry, or -1.
+
+        An id also finds an entry that spells the same number differently, as 7 finds 007. The exception
+        is an entry that another of the ids spells exactly, since the two are then different students.
+        """
+        return self._find(*self._hash_ids(students)) if len(self) else np.full(len(students), -1)
+
+    def plus(self, log: Log, new: np.ndarray | None = None, tables_only: bool = False) -> "TrainingRecord":
+        """The record after training on more answers.
+
+        Args:
+            log: the answers.
+            new: which of them were trained on now; all by default. The others of the same students must
+                be ones that were trained on before.
+            tables_only: they entered tables such as the questions' easiness, and no network's loss.
+        """
+        new = log.answered if new is None else new & log.answered
+        ids, plain_ids = self._hash_ids(log.students)
+        found = self._find(ids, plain_ids)
+        before = np.append(self.entries, np.zeros(1, ENTRY))[found]  # a count of 0 for a new student
+        new_count, whole_count = (_count_by_student(log, rows) for rows in (new, log.answered))
+        # Where the log repeats a student's recorded answers, their entry is made afresh from all of theirs.
+        afresh = (new_count > 0) & (whole_count - new_count >= before["count"])
+        before[afresh] = np.zeros(1, ENTRY)
+
+        added, replaced = [], np.zeros(len(self) + 1, bool)
+        for histories in Histories.in_pieces(log, new | (log.answered & rows_of(log, afresh))):
+            entries = _continued(before[histories.students], histories)
+            entries["id"], entries["plain_id"] = ids[histories.students], plain_ids[histories.students]
+            entries["tables_only"] = tables_only
+            added.append(entries)
+            replaced[found[histories.students]] = True
+        entries = np.concatenate([self.entries[~replaced[:-1]], *added])
+        return replace(self, entries=entries[np.argsort(entries["id"])])
+
+    def without(self, students: Iterable[str]) -> "TrainingRecord":
+        """The record with no entry for these ids. Ids that it lacks are passed over."""
+        found = self.find(pd.Index(sorted(set(students)), dtype=object))
+        return replace(self, entries=np.delete(self.entries, found[found >= 0]))
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        """The record as a tensor for each field, which `from_tensors` takes."""
+        fields = {name: self.entries[name].copy() for name in ENTRY.names or ()}
+        fields |= {"salt": np.array(list(self.salt), np.uint8), "complete": np.array([self.complete])}
+        return {name: torch.from_numpy(values) for name, values in fields.items()}
+
+    @staticmethod
+    def from_tensors(tensors: dict[str, Tensor] | None) -> "TrainingRecord":
+        """The record that `to_tensors` gave these for. None stands for a record that was left out."""
+        if tensors is None:
+            return TrainingRecord(complete=False)
+        entries = np.empty(len(tensors["id"]), ENTRY)
+        for name in ENTRY.names or ():
+            entries[name] = tensors[name].numpy()
+        return TrainingRecord(entries, tensors["salt"].numpy().tobytes(), bool(tensors["complete"]))
+
+    def _hash_ids(self, students: pd.Index) -> tuple[np.ndarray, np.ndarray]:
+        spelled, plain = students.to_numpy(object), plainly_spelled(students)
+        ids = salted(hash_names(spelled), self.salt)
+        plain_ids, differs = ids.copy(), spelled != plain
+        plain_ids[differs] = salted(hash_names(plain[differs]), self.salt)
+        return ids, plain_ids
+
+    def _find(self, ids: np.ndarray, plain_ids: np.ndarray) -> np.ndarray:
+        found = pd.Index(self.entries["id"]).get_indexer(pd.Index(ids))
+        unclaimed = np.delete(np.arange(len(self)), found[found >= 0])
+        numbers, first = np.unique(self.entries["plain_id"][unclaimed], return_index=True)
+        respelled = np.append(unclaimed[first], -1)[pd.Index(numbers).get_indexer(pd.Index(plain_ids))]
+        return np.where(found >= 0, found, respelled)
 
 
-def fingerprint(log: Log) -> str:
-    """A hash of all that training reads, so that a run resumes only on its own log."""
-    digest = blake2b(_Histories(log).entries().tobytes(), digest_size=16)
-    for column in (
-        _hash_names(log.concepts),
-        log.concept_sets[log.concept_set],
-        log.timestamp,
-        log.elapsed_ms,
-    ):
-        digest.update(b"" if column is None else np.ascontiguousarray(column).data)
-    digest.update(bytes([log.timestamps_mark_start, log.has_questions]))
-    return digest.hexdigest()
+def rows_of(log: Log, students: np.ndarray) -> np.ndarray:
+    """A value for each of the log's students, repeated for each of their rows."""
+    return np.repeat(students, np.diff(log.offsets))
+
+
+def _count_by_student(log: Log, chosen: np.ndarray) -> np.ndarray:
+    counts = np.zeros(len(log.students), np.int64)
+    for start in range(0, len(log), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        first = log.student[start]
+        part = np.bincount(log.student[rows][chosen[rows]] - first)
+        counts[first : first + len(part)] += part
+    return counts
+
+
+def _continued(before: np.ndarray, histories: Histories) -> np.ndarray:
+    """Each student's entry once `histories` follow the answers in their entry `before`."""
+    fresh, entries = before["count"] == 0, before.copy()
+    entries["count"] += histories.length
+    entries["first_question"][fresh] = histories.question[histories.first[fresh]]
+    entries["questions"] += histories.hash_in_order(after=histories.each(before["count"]))
+    entries["has_hash"] |= fresh
+
+    earliest, latest = (ends.reduceat(histories.time, histories.first) for ends in (np.minimum, np.maximum))
+    # Recorded answers that had no times may lie anywhere before the new ones.
+    began = np.where(np.isnan(before["first_time"]), -np.inf, before["first_time"])
+    ended = np.where(fresh | np.isnan(before["last_time"]), -np.inf, before["last_time"])
+    entries["first_time"] = np.where(fresh, earliest, np.minimum(began, earliest))
+    entries["last_time"] = np.maximum(ended, latest)
+    at_end = histories.time == histories.each(entries["last_time"])
+    same_end = entries["last_time"] == ended
+    entries["last_count"] = before["last_count"] * same_end + histories.count(at_end)
+    entries["last_questions"] = before["last_questions"] * same_end + histories.hash_as_set(at_end)
+    return entries

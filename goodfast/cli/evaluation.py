@@ -19,6 +19,7 @@ from goodfast.cli.options import (
     Json,
     LogPath,
     ModelPath,
+    TrainedOn,
     parse_pairs,
     with_options,
 )
@@ -66,6 +67,7 @@ def evaluate(
     ] = None,
     steps_ahead: StepsAhead = 1,
     every: All = False,
+    trained_on: TrainedOn = None,
     as_json: Json = False,
     *,
     running: Given,
@@ -81,7 +83,9 @@ def evaluate(
     if against is not None:
         old = Tracer.load(against, **running | {"backbone": against_backbone})
         other = old.fitted, old.read(log, **reading)
-    result = evaluate(tracer.fitted, noted(tracer.read(log, **reading)), every, other, steps_ahead)
+    result = evaluate(
+        tracer.fitted, noted(tracer.read(log, **reading)), every, other, steps_ahead, trained_on
+    )
     if result["left_out"]:
         logger.info(
             f"Left out {result['left_out']:,} answers that {'either' if against else 'the'} model was "

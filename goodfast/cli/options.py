@@ -19,6 +19,14 @@ ModelPath = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 All = Annotated[bool, typer.Option("--all", help="Also score the answers that the model was trained on.")]
+TrainedOn = Annotated[
+    str | None,
+    typer.Option(
+        help="Which answers of known students the model was trained on, where its record cannot tell: "
+        "none, start, times or all.",
+        show_default=False,
+    ),
+]
 Folds = Annotated[int, typer.Option(help="How many folds the students are split into.")]
 Fold = Annotated[int | None, typer.Option(help="Run only this fold, counting from 0.")]
 Jobs = Annotated[int, typer.Option(help="How many folds run at once, each in its own process.")]
@@ -50,6 +58,9 @@ TRAINING: Group = {
     "plugin_options": (list[str], "A plug-in's own option, as in joint=true. May be repeated."),
     **RUNNING,
 }
+UPDATING: Group = {
+    name: TRAINING[name] for name in ("seed", "batch_size", "learning_rate", "weight_decay", "patience")
+} | LOADING
 READING: Group = {
     f.name: (
         {"merge": bool, "pass_mark": float}.get(f.name, str),

@@ -13,6 +13,7 @@ from goodfast.cli.options import (
     Json,
     LogPath,
     ModelPath,
+    TrainedOn,
     with_options,
 )
 from goodfast.cli.show import show
@@ -56,6 +57,7 @@ def report(
     out: Annotated[Path, typer.Option(help="The HTML file to write.")],
     student: Annotated[list[str] | None, typer.Option(help="Show this student. May be repeated.")] = None,
     every: All = False,
+    trained_on: TrainedOn = None,
     *,
     running: Given,
     reading: Given,
@@ -66,5 +68,13 @@ def report(
 
     check_output(out, [model, log])
     tracer, answers = opened(model, log, running, reading)
-    write_report(tracer, answers, out, students=student, include_trained=every, inputs=[model, log])
+    write_report(
+        tracer,
+        answers,
+        out,
+        students=student,
+        include_trained=every,
+        trained_on=trained_on,
+        inputs=[model, log],
+    )
     logger.info(f"Wrote {out}.")

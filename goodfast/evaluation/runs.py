@@ -115,7 +115,7 @@ class Run:
         if fold.validation is not None:
             history = fold.train & np.isin(log.student, log.student[fold.validation])
             validation = log.select(history | fold.validation)
-        return fit(log.select(fold.train), settings, {}, validation=validation)
+        return fit(log.select(fold.train), settings, validation=validation)
 
 
 def runs_over_folds(

@@ -11,7 +11,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from goodfast.checkpoint.record import fingerprint
+from goodfast.checkpoint.hashing import hash_log
 from goodfast.data.log import Log
 from goodfast.data.splits import kept_by, scored_by
 from goodfast.errors import ArgumentError, DataError
@@ -53,7 +53,8 @@ class Reading:
     @cached_property
     def fingerprints(self) -> list[str]:
         """Hashes of everything in the two logs that a model can read."""
-        return [fingerprint(self.train), *([] if self.test is self.train else [fingerprint(self.test)])]
+        logs = [self.train] if self.test is self.train else [self.train, self.test]
+        return [hash_log(log, with_marks=True) for log in logs]
 
 
 class SplitLog:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from goodfast.checkpoint.record import fingerprint
+from goodfast.checkpoint.hashing import hash_log
 from goodfast.data.splits import PROTOCOLS
 from goodfast.errors import ArgumentError, DataError, require_choice, require_whole_number
 from goodfast.evaluation.runs import Outcome, Run, finish, results_folder, runs_over_folds, write_file
@@ -97,7 +97,10 @@ def reproduce(
         "devices": sorted(
             {f["device"] for part in done.values() for row in part["rows"] for f in row["folds"]}
         ),
-        "logs": {name: summarise(log) | {"fingerprint": fingerprint(log)} for name, log in read.items()},
+        "logs": {
+            name: summarise(log) | {"fingerprint": hash_log(log, with_marks=True)}
+            for name, log in read.items()
+        },
         "parts": done,
     }
     results = json_ready(results)

@@ -13,6 +13,7 @@ from goodfast.inference import metrics
 from goodfast.inference.ahead import asked_early
 from goodfast.inference.intervals import auc_gain, auc_interval, log_loss_gain, resampled_auc
 from goodfast.inference.predict import predict
+from goodfast.inference.unseen import honest_test
 
 
 def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None, steps_ahead: int = 1) -> Tensor:
@@ -26,11 +27,6 @@ def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None, st
         log, wanted = asked_early(log, wanted, steps_ahead)
     data = fitted.model.dataset(fitted.encode(log), wanted)
     return predict(fitted.model.probability, data).cpu()[torch.from_numpy(wanted)]
-
-
-def untrained(fitted: Fitted, log: Log) -> np.ndarray:
-    """For each of the log's answers, whether it is answered and the model was not trained on it."""
-    return log.answered & (log.position >= fitted.record.trained(log)[log.student])
 
 
 def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:
@@ -69,6 +65,7 @@ def evaluate(
     include_trained: bool,
     against: tuple[Fitted, Log] | None = None,
     steps_ahead: int = 1,
+    trained_on: str | None = None,
 ) -> dict[str, Any]:
     """The model's metrics on the answers that it was not trained on, or on all if `include_trained`.
 
@@ -79,13 +76,18 @@ def evaluate(
     if against is not None:
         require_same_answers(log, against[1])
         models.append(against)
+    for model, reading in models:
+        model.warn_of_unknown_questions(reading)
     if not include_trained:
-        wanted = np.all([untrained(*each) for each in models], 0)
+        for i, (model, reading) in enumerate(models):
+            model, unseen = honest_test(model, reading, trained_on)
+            models[i], wanted = (model, reading), wanted & unseen
     left_out = int(log.answered.sum() - wanted.sum())
     if not wanted.any():
         raise DataError(
             f"{'One model or the other' if against else 'The model'} was trained on all {left_out:,} answers "
-            "in this log. To score them anyway, pass --all (all=True in Python)."
+            "in this log. To score them anyway, pass --all (all=True in Python). If they are new answers, "
+            "pass --trained-on none."
             if left_out
             else "The log has no answered rows to score."
         )

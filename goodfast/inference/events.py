@@ -9,11 +9,12 @@ import pandas as pd
 
 from goodfast.data.answers import Answers
 from goodfast.data.log import UNANSWERED, Log
+from goodfast.data.schema import Schema
 from goodfast.data.vocabulary import ConceptSet, Vocabulary, set_names
 from goodfast.errors import ArgumentError
 from goodfast.io.cells import id_text
 from goodfast.io.concepts import split_concepts
-from goodfast.io.timestamps import time_ms
+from goodfast.io.single_values import parse_concepts, parse_timestamp
 
 
 class Event(NamedTuple):
@@ -39,10 +40,9 @@ def concept_names(cell: Any, separator: str | None) -> ConceptSet:
 
 
 def event(
-    question: Any, correct: Any, concepts: Any, timestamp: Any, elapsed_ms: Any, reading: dict[str, Any]
+    question: Any, correct: Any, concepts: Any, timestamp: Any, elapsed_ms: Any, schema: Schema
 ) -> Event:
     """One answer, read with the options that the training log was read with."""
-    separator, unit = reading.get("concept_separator"), reading.get("time_unit")
     if _is_many(question):
         raise ArgumentError("question must be one id. Observe answers one at a time.")
     if _is_many(correct) or pd.isna(correct) or correct not in (0, 1):
@@ -52,24 +52,29 @@ def event(
     except (TypeError, ValueError):
         raise ArgumentError(f"elapsed_ms must be a number, not {elapsed_ms!r}.") from None
     return Event(
-        id_text(question), concept_names(concepts, separator), int(correct), time_ms(timestamp, unit), elapsed
+        id_text(question),
+        parse_concepts(concepts, schema),
+        int(correct),
+        parse_timestamp(timestamp, schema),
+        elapsed,
     )
 
 
-def candidates(questions: Any, concepts: Any, timestamp: Any, reading: dict[str, Any]) -> Candidates:
+def candidates(questions: Any, concepts: Any, timestamp: Any, schema: Schema) -> Candidates:
     """`concepts` is one cell for all the questions, or a list with an entry for each."""
-    separator, unit = reading.get("concept_separator"), reading.get("time_unit")
     if not _is_many(questions):
         questions, concepts = [questions], None if concepts is None else [concepts]
     names = [id_text(question) for question in questions]
     if concepts is None:
-        return Candidates(names, None, time_ms(timestamp, unit))
+        return Candidates(names, None, parse_timestamp(timestamp, schema))
     cells = list(concepts) if _is_many(concepts) else [concepts] * len(names)
     if len(cells) != len(names):
         raise ArgumentError(
             f"concepts has {len(cells)} entries for {len(names)} questions: give one for each."
         )
-    return Candidates(names, [concept_names(cell, separator) for cell in cells], time_ms(timestamp, unit))
+    return Candidates(
+        names, [parse_concepts(cell, schema) for cell in cells], parse_timestamp(timestamp, schema)
+    )
 
 
 def events_of(log: Log, vocabulary: Vocabulary) -> list[Event]:

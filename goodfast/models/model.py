@@ -14,6 +14,7 @@ from goodfast.batching.batch import Batch, Columns, Dataset
 from goodfast.batching.windows import Windows
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
+from goodfast.features.base import Features
 from goodfast.features.times import times
 from goodfast.good.module import GOOD
 from goodfast.models.base import Backbone, Plugin, Prediction
@@ -128,10 +129,19 @@ class Model(nn.Module):
         run = replace(self.run, **changes)
         if run == self.run:
             return self
-        other = deepcopy(self, {id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
+        other = self._sharing_weights()
         other.run = run
         hand_to_layers(run, other)
         return other
+
+    def with_features(self, features: Features) -> "Model":
+        """A model with other running features and their tables. It shares its network with this one."""
+        other = self._sharing_weights()
+        other.features = features
+        return other
+
+    def _sharing_weights(self) -> "Model":
+        return deepcopy(self, {id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
 
     def on(self, device: torch.device) -> "Model":
         """This model if it is on `device`, and otherwise a copy that is. Unlike `to`, it moves nothing."""

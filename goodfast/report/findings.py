@@ -14,7 +14,8 @@ from goodfast.data.log import Log
 from goodfast.data.splits import answers_by_student
 from goodfast.errors import DataError, unknown
 from goodfast.inference import metrics
-from goodfast.inference.evaluate import describe, probabilities, untrained
+from goodfast.inference.evaluate import describe, probabilities
+from goodfast.inference.unseen import honest_test
 from goodfast.io.cells import id_text
 from goodfast.io.summary import reading_notes, summarise
 from goodfast.report.baseline import question_baseline, shrunk_rate
@@ -56,7 +57,13 @@ class Findings:
 
 
 def examine(
-    tracer: Tracer, log: Any, *, students: Any = None, include_trained: bool = False, **reading: Any
+    tracer: Tracer,
+    log: Any,
+    *,
+    students: Any = None,
+    include_trained: bool = False,
+    trained_on: str | None = None,
+    **reading: Any,
 ) -> Findings:
     """Score the answers that the model was not trained on; or all, if asked to or if there are no others."""
     fitted, log = tracer.fitted, tracer.read(log, **reading)
@@ -64,11 +71,12 @@ def examine(
         raise DataError("The log has no answered rows to report on.")
     read, notes = summarise(log), reading_notes(log)
     log = log.select(log.answered)
-    fresh = untrained(fitted, log)
+    fitted.warn_of_unknown_questions(log)
+    tested, fresh = honest_test(fitted, log, trained_on)
     scored = fresh if fresh.any() and not include_trained else log.answered
     chosen = _typical_students(log, scored) if students is None else _named_students(log, students)
 
-    probability, correct = probabilities(fitted, log, scored), torch.from_numpy(log.correct[scored])
+    probability, correct = probabilities(tested, log, scored), torch.from_numpy(log.correct[scored])
     simple, cross_fitted = question_baseline(log, scored)
     position = log.position[scored]
     bins = metrics.calibration(probability, correct).numpy()

@@ -26,6 +26,7 @@ def write_report(
     *,
     students: Any = None,
     include_trained: bool = False,
+    trained_on: str | None = None,
     inputs: Iterable[Any] = (),
     **reading: Any,
 ) -> Findings:
@@ -36,7 +37,9 @@ def write_report(
     not be or lie in the log or any path of `inputs`.
     """
     with atomic_output(out, inputs=[log, *inputs]) as temporary:
-        findings = examine(tracer, log, students=students, include_trained=include_trained, **reading)
+        findings = examine(
+            tracer, log, students=students, include_trained=include_trained, trained_on=trained_on, **reading
+        )
         temporary.write_text(render(findings), "utf-8", "replace")
     return findings
 

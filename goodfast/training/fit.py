@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +15,8 @@ from goodfast.data.splits import hold_out
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
 from goodfast.hardware import choose_device, seeded
-from goodfast.inference.evaluate import untrained
 from goodfast.inference.predict import TOKENS_AT_ONCE, batches
+from goodfast.inference.unseen import untrained
 from goodfast.models.model import Model
 from goodfast.models.run import RunConfig
 from goodfast.settings import Settings
@@ -35,22 +34,24 @@ FEWEST_STEPS, FEWEST_TOKENS = 10, 2048
 def fit(
     log: Log,
     settings: Settings,
-    reading: dict[str, Any],
     saved: SavedRun | None = None,
     validation: Log | None = None,
     callbacks: Sequence[Callback] = (),
+    trained_on: str | None = None,
 ) -> Fitted:
     """Train a new model. It stops on `validation`, or else on students held out of `log`."""
     if saved and (finished := saved.begin(log, validation)):
         return finished
-    fitted = train(*prepare(log, settings, reading, validation), settings, settings.epochs, saved, callbacks)
+    fitted = train(
+        *prepare(log, settings, validation, trained_on), settings, settings.epochs, saved, callbacks
+    )
     if saved:
         saved.save(fitted)
     return fitted
 
 
 def prepare(
-    log: Log, settings: Settings, reading: dict[str, Any], validation: Log | None = None
+    log: Log, settings: Settings, validation: Log | None = None, trained_on: str | None = None
 ) -> tuple[Fitted, Dataset, Validation]:
     """An untrained model, its training data and its validation data."""
     if validation is None:
@@ -74,10 +75,12 @@ def prepare(
     require_causal(plan, device)
     with seeded(settings.seed, device):
         model = Model(plan, RunConfig(settings.backend, settings.sampler)).to(device)
-    start = Fitted(model, vocabulary, TrainingRecord().plus(train), log.timestamps_mark_start, reading, [], 0)
+    start = Fitted(
+        model, vocabulary, TrainingRecord().plus(train), log.timestamps_mark_start, log.schema, [], 0
+    )
     data = model.dataset(start.encode(train), np.ones(len(train), bool), learn=True)
     # The user's validation log may repeat training answers, as the history of later ones.
-    scored = np.ones(len(rest), bool) if validation is None else untrained(start, rest)
+    scored = np.ones(len(rest), bool) if validation is None else untrained(start, rest, trained_on)
     if not scored.any():
         raise DataError("The validation log has no answer that is not in the training log.")
     return start, data, make_validation(model, start.encode(rest), scored)

@@ -1,42 +1,196 @@
-"""Goes on training a fitted model with new answers."""
+"""Goes on training a fitted model with new answers, and keeps the result only if it predicts better."""
 
-from dataclasses import replace
+import logging
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.data.splits import hold_out
+from goodfast.errors import DataError
 from goodfast.hardware import seeded
-from goodfast.inference.evaluate import untrained
+from goodfast.inference.evaluate import probabilities
+from goodfast.inference.intervals import LEVEL, auc_gain, log_loss_gain
+from goodfast.inference.unseen import untrained
 from goodfast.settings import Settings
 from goodfast.training.fit import make_validation, train
 
-FEWEST_TO_VALIDATE = 20
-BLIND_EPOCHS = 3
+logger = logging.getLogger("goodfast")
+
+# An update is judged on `validation_share` of the students with new answers. A small update holds out
+# more, up to half, since a few students can show only a very large gain.
+WANTED_TO_JUDGE, FEWEST_TO_JUDGE = 10, 3
+FORCED_EPOCHS = 3  # with nobody held out to stop on, few passes are safest
 
 
-def fit_further(fitted: Fitted, log: Log, settings: Settings, epochs: int | None) -> Fitted:
-    """Train a copy on the answers that it has not been trained on. The rest of the log is their history."""
-    log = log.select(log.answered)
-    new = untrained(fitted, log)
-    if not new.any():
-        return fitted
-    active = np.isin(log.student, log.student[new])
-    log, new = log.select(active), new[active]
-    enough = np.count_nonzero(np.diff(log.offsets)) >= FEWEST_TO_VALIDATE
-    held = hold_out(log, settings.validation_share, settings.seed) if enough else np.zeros(len(log), bool)
-    taught = log.select(~held)
-    vocabulary = fitted.vocabulary.learn(taught).all_modelled().learn(log)
-    questions, sets, concepts = vocabulary.modelled
-    with seeded(settings.seed, fitted.model.device):
-        model = fitted.model.grown(
-            replace(fitted.model.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
+@dataclass(frozen=True)
+class Update:
+    """What became of an update. The gains are on the held-out answers, and above 0 is better."""
+
+    accepted: bool
+    reason: str
+    new_answers: int
+    trained_answers: int = 0
+    held_out_answers: int = 0
+    held_out_students: int = 0
+    new_questions: int = 0
+    log_loss_gain: float = math.nan
+    log_loss_gain_low: float = math.nan
+    auc_gain: float = math.nan
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Some students' whole histories, and which of their answers are new to the model."""
+
+    log: Log
+    new: np.ndarray
+
+    def where(self, rows: np.ndarray) -> "_Part":
+        return _Part(self.log.select(rows), self.new[rows])
+
+    def active(self) -> "_Part":
+        """The answered rows of the students who have a new answer."""
+        has_new = np.zeros(len(self.log.students), bool)
+        has_new[self.log.student[self.new]] = True
+        return self.where(self.log.answered & has_new[self.log.student])
+
+    @property
+    def students(self) -> int:
+        return int(np.count_nonzero(np.diff(self.log.offsets)))
+
+    @property
+    def answers(self) -> int:
+        return int(np.count_nonzero(self.new))
+
+
+def update(
+    fitted: Fitted,
+    log: Log,
+    settings: Settings,
+    epochs: int | None = None,
+    validation: Log | None = None,
+    trained_on: str | None = None,
+    force: bool = False,
+) -> tuple[Fitted, Update]:
+    """Train a copy of the model on the log's new answers, and judge it against the model as it is.
+
+    Args:
+        fitted: the model, which is never changed.
+        log: the new answers, after any earlier answers of the same students.
+        settings: how to train.
+        epochs: the most epochs, in place of the settings'.
+        validation: the answers to judge on, in place of students held out of `log`.
+        trained_on: the user's word on rows that the training record cannot settle.
+        force: train on every new answer, and accept the result unjudged.
+
+    Returns:
+        The model to use from now on, and what was decided. If the update is rejected, that model has the
+        weights, tables and training record of `fitted`. Either way it knows the log's unanswered questions.
+    """
+    fresh = _Part(log, untrained(fitted, log, trained_on)).active()
+    candidate = fitted
+    if not fresh.answers:
+        outcome = Update(False, "the model was already trained on every answer in the log", 0)
+    elif force:
+        candidate = _train_copy(fitted, fresh, None, settings, epochs or min(FORCED_EPOCHS, settings.epochs))
+        outcome = Update(True, "it was forced", fresh.answers, fresh.answers)
+    elif parts := _split(fitted, fresh, validation, settings, trained_on):
+        candidate = _train_copy(fitted, *parts, settings, epochs or settings.epochs)
+        outcome = _judge(candidate, fitted, *parts, fresh.answers)
+    else:
+        needed = f"{2 * FEWEST_TO_JUDGE} students with new answers are needed"
+        outcome = Update(
+            False, f"it cannot be judged: {needed}, and there are {fresh.students}", fresh.answers
         )
+
+    result = (
+        _with_questions(candidate, log) if outcome.accepted else _with_questions(fitted, log, ~log.answered)
+    )
+    outcome = replace(
+        outcome, new_questions=len(result.vocabulary.questions) - len(fitted.vocabulary.questions)
+    )
+    _announce(outcome)
+    return result, outcome
+
+
+def _split(
+    fitted: Fitted, fresh: _Part, validation: Log | None, settings: Settings, trained_on: str | None
+) -> tuple[_Part, _Part] | None:
+    """The answers to train on and those to judge on, or None if there are too few students for both."""
+    if validation is not None:
+        # A history that runs on from the update's own log must be new to the model before and after it.
+        after = replace(fitted, record=fitted.record.plus(fresh.log, fresh.new))
+        unseen = untrained(after, validation, None if trained_on == "none" else trained_on)
+        judged = _Part(validation, unseen).active()
+        if judged.students < FEWEST_TO_JUDGE:
+            raise DataError(
+                f"The validation log needs {FEWEST_TO_JUDGE} students with answers that are not trained on, "
+                f"and has {judged.students}."
+            )
+        return fresh, judged
+    if fresh.students < 2 * FEWEST_TO_JUDGE:
+        return None
+    share = max(settings.validation_share, min(WANTED_TO_JUDGE, fresh.students // 2) / fresh.students)
+    held = hold_out(fresh.log, share, settings.seed)
+    return fresh.where(~held), fresh.where(held)
+
+
+def _train_copy(
+    fitted: Fitted, taught: _Part, judged: _Part | None, settings: Settings, epochs: int
+) -> Fitted:
+    vocabulary = fitted.vocabulary.learn(taught.log).all_modelled()
+    questions, sets, concepts = vocabulary.modelled
+    sizes = replace(fitted.model.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
+    with seeded(settings.seed, fitted.model.device):
+        model = fitted.model.grown(sizes)
     if fitted.sampling_steps is not None:
         model = model.with_run(sampling_steps=fitted.sampling_steps)
-    start = replace(fitted, model=model, vocabulary=vocabulary, record=fitted.record.plus(taught))
-    data = model.dataset(start.encode(taught), new[~held], learn=True)
-    validation = make_validation(model, start.encode(log.select(held)), new[held]) if enough else None
-    epochs = epochs or (settings.epochs if enough else min(BLIND_EPOCHS, settings.epochs))
+    record = fitted.record.plus(taught.log, taught.new)
+    start = replace(fitted, model=model, vocabulary=vocabulary, record=record)
+    data = model.dataset(start.encode(taught.log), taught.new, learn=True)
+    validation = None if judged is None else make_validation(model, start.encode(judged.log), judged.new)
     return train(start, data, validation, settings, epochs)
+
+
+def _judge(candidate: Fitted, current: Fitted, taught: _Part, judged: _Part, new_answers: int) -> Update:
+    """Compare the two whole models, tables and all, on the same held-out answers."""
+    new, old = (probabilities(fitted, judged.log, judged.new).numpy() for fitted in (candidate, current))
+    correct, student = judged.log.correct[judged.new], judged.log.student[judged.new]
+    # These answers also chose the best epoch, so the interval is widened for that many looks at them.
+    looks = max(len(candidate.curve) - len(current.curve), 1)
+    loss = log_loss_gain(new, old, correct, student, 1 - (1 - LEVEL) / looks)
+    auc = auc_gain(new, old, correct, student).value  # NaN if the answers are all alike
+    who = f"{judged.students:,} held-out students"
+    if not loss.value > 0:
+        accepted, reason = False, f"it predicts {who} no better than the model as it is"
+    elif not loss.low > 0:
+        accepted, reason = False, f"its gain on {who} could be chance"
+    elif auc < 0:
+        accepted, reason = False, f"it lowers the AUC on {who}"
+    else:
+        accepted, reason = True, f"it predicts {who} better"
+    counts = new_answers, taught.answers * accepted, judged.answers, judged.students
+    return Update(accepted, reason, *counts, 0, loss.value, loss.low, auc)
+
+
+def _with_questions(fitted: Fitted, log: Log, rows: np.ndarray | None = None) -> Fitted:
+    """The model, knowing by name the questions of these rows. It judges a new one by its concepts."""
+    log = log if rows is None else log.select(rows)
+    vocabulary = fitted.vocabulary.learn(log) if len(log) else fitted.vocabulary
+    grew = len(vocabulary.questions) > len(fitted.vocabulary.questions)
+    return replace(fitted, vocabulary=vocabulary) if grew else fitted
+
+
+def _announce(outcome: Update) -> None:
+    added = f" New questions added: {outcome.new_questions:,}." if outcome.new_questions else ""
+    if outcome.accepted:
+        trained = f"Trained on {outcome.trained_answers:,} of {outcome.new_answers:,} new answers."
+        logger.info(f"The update is accepted: {outcome.reason}. {trained}{added}")
+    elif outcome.new_answers:
+        kept = f"Its {outcome.new_answers:,} answers still count as new, so a later update can use them."
+        logger.warning(f"The update is rejected: {outcome.reason}. {kept}{added}")
+    else:
+        logger.info(f"Nothing to train on: {outcome.reason}.{added}")

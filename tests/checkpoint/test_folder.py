@@ -3,6 +3,8 @@ import json
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,9 @@ import pandas as pd
 import pytest
 
 from goodfast import KnowledgeTracer, simulate
+from goodfast.checkpoint import folder as model_folder
 from goodfast.errors import ArgumentError, ModelFileError, OutputError
+from goodfast.training.resume import SavedRun
 
 LOG = simulate(30, 10)
 OPTIONS = {"backbone": "dkt", "d_model": 8, "epochs": 4, "device": "cpu", "progress": False}
@@ -29,7 +33,7 @@ def saved(unbroken, tmp_path):
 
 
 def break_write(monkeypatch, number, error):
-    """Fail half-way through one of the tensor files. Each epoch writes two."""
+    """Fail half-way through one of the tensor files. Each epoch writes three."""
     write, calls = Path.write_bytes, iter(range(1, 100))
 
     def failing(path, data):
@@ -48,14 +52,14 @@ def assert_resumes(folder, unbroken, epochs_done):
     assert (
         KnowledgeTracer.load(folder, device="cpu").predict_proba(LOG) == unbroken.predict_proba(LOG)
     ).all()
-    assert len(list(folder.iterdir())) == 2
+    assert sorted(file.name[:6] for file in folder.iterdir()) == [".goodf", "model.", "record", "weight"]
 
 
 @pytest.mark.parametrize(
     ("error", "raised"),
     [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "No space"), OutputError)],
 )
-@pytest.mark.parametrize("write", [5, 6])
+@pytest.mark.parametrize("write", [7, 9])
 def test_an_interrupted_run_loads_and_resumes_to_the_same_model(
     unbroken, tmp_path, monkeypatch, error, raised, write
 ):
@@ -116,6 +120,8 @@ def test_nothing_is_overwritten_unless_asked(unbroken, saved, tmp_path):
             lambda data: json.dumps(json.loads(data) | {"format_version": 99}).encode(),
             "Upgrade",
         ),
+        ("model.json", lambda data: b"[" * 100_000, "damaged"),
+        ("record*", lambda data: data[:-5], "truncated"),
         ("model.json", None, "No model"),
     ],
 )
@@ -140,3 +146,67 @@ def test_a_model_of_each_format_version_predicts_as_it_did(version):
         tracer = KnowledgeTracer.load(folder, device="cpu")
         np.testing.assert_allclose(tracer.predict_proba(expected), expected[folder.name], atol=1e-4)
         assert tracer.evaluate(expected)["left_out"] > 0
+
+
+def test_a_model_of_format_version_1_loses_its_hashes_of_marks_when_saved_again(tmp_path):
+    log = pd.read_csv(SAVED_MODELS / "1" / "predictions.csv")
+    old = KnowledgeTracer.load(SAVED_MODELS / "1" / "das3h")
+    old.save(tmp_path)
+    kept = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    hashes = model_folder.read(SAVED_MODELS / "1" / "das3h").weights["ledger"].numpy()[:, [0, 2, 5, 6, 7]]
+    assert not any(value.tobytes() in kept for value in hashes.ravel())
+    new = KnowledgeTracer.load(tmp_path)
+    assert new.evaluate(log)["left_out"] == old.evaluate(log.assign(correct=1 - log.correct))["left_out"]
+    assert new.fitted.fingerprint == old.fitted.fingerprint
+
+
+def test_the_fingerprint_follows_the_weights_alone(unbroken, saved):
+    loaded = KnowledgeTracer.load(saved, backend="reference")
+    loaded.forget("s1")
+    assert loaded.fitted.fingerprint == unbroken.fitted.fingerprint
+    assert KnowledgeTracer(**OPTIONS | {"epochs": 1}).fit(LOG).fitted.fingerprint != loaded.fitted.fingerprint
+
+
+def test_savers_take_turns_and_every_load_sees_one_whole_model(tmp_path):
+    models = [KnowledgeTracer(name).fit(LOG) for name in ("pfa", "irt")]
+    models[0].save(tmp_path)
+    with ThreadPoolExecutor(2) as threads:
+        saves = [threads.submit(model.save, tmp_path, overwrite=True) for model in models * 15]
+        seen = {KnowledgeTracer.load(tmp_path).fitted.fingerprint}
+        while not all(save.done() for save in saves):
+            seen.add(KnowledgeTracer.load(tmp_path).fitted.fingerprint)
+    assert [save.exception() for save in saves] == [None] * 30
+    assert seen <= {model.fitted.fingerprint for model in models}
+
+
+def test_a_load_that_a_save_overtakes_gives_the_newer_model(saved, monkeypatch):
+    newer, manifest = KnowledgeTracer("pfa").fit(LOG), model_folder._manifest
+
+    def overtaken(folder):
+        monkeypatch.undo()
+        content = manifest(folder)
+        newer.save(saved, overwrite=True)
+        return content
+
+    monkeypatch.setattr(model_folder, "_manifest", overtaken)
+    assert KnowledgeTracer.load(saved).backbone == "pfa"
+
+
+def test_a_run_keeps_its_folder_to_itself_until_it_ends(unbroken, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_folder, "LOCK_WAIT_SECONDS", 0)
+
+    def intrude(figures):
+        with pytest.raises(OutputError, match="another run"):
+            unbroken.save(tmp_path, overwrite=True)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        KnowledgeTracer(**OPTIONS).fit(LOG, out=tmp_path, callbacks=[intrude])
+    unbroken.save(tmp_path, overwrite=True)
+
+
+def test_a_run_does_not_replace_a_model_that_was_saved_after_it_began(unbroken, tmp_path):
+    run = SavedRun(tmp_path, unbroken, resume=False, overwrite=False)
+    KnowledgeTracer("pfa").fit(LOG).save(tmp_path)
+    with closing(run), pytest.raises(OutputError, match="already holds"):
+        run.save(unbroken.fitted)

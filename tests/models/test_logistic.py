@@ -64,7 +64,7 @@ def test_best_lr_is_scikit_learns_regression_on_hand_built_features():
         table[concept] = applies
         add_counts(concept, log.user_id, applies)
     read = tracer.read(log)
-    trained = log.user_id.isin(read.students[tracer.fitted.record.trained(read) > 0])
+    trained = log.user_id.isin(read.students[tracer.fitted.record.find(read.students) >= 0])
     reference = LogisticRegression(tol=1e-8, max_iter=2000).fit(table[trained], log.correct[trained])
     np.testing.assert_allclose(tracer.predict_proba(log), reference.predict_proba(table)[:, 1], atol=2e-3)
 

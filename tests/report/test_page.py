@@ -72,7 +72,7 @@ def test_scoring_trained_answers_is_said_plainly(tracer, report):
     assert findings.metrics["answers"] == len(LOG)
     assert f"trained on {tracer.evaluate(LOG)['left_out']:,} of these" in page.text
     read = tracer.read(LOG)
-    trained = LOG[LOG.user_id.isin(read.students[tracer.fitted.record.trained(read) > 0])]
+    trained = LOG[LOG.user_id.isin(read.students[tracer.fitted.record.find(read.students) >= 0])]
     assert "trained on all of these" in report(tracer, trained)[1].text
 
 

@@ -26,7 +26,7 @@ SMALL = {
 def new_loop(**options):
     settings = KnowledgeTracer(**SMALL | {"dropout": 0.0} | options)
     with seeded(0, torch.device("cpu")):
-        start, data, validation = prepare(LOG, settings, {})
+        start, data, validation = prepare(LOG, settings)
     return make_loop(start.model, data, validation, settings, 6)
 
 

@@ -1,0 +1,50 @@
+"""Chooses the answers on which a model can be scored honestly."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from goodfast.checkpoint.fitted import Fitted
+from goodfast.checkpoint.overlap import trained_answers
+from goodfast.checkpoint.record import rows_of
+from goodfast.data.log import Log
+from goodfast.hardware import seeded
+
+logger = logging.getLogger("goodfast")
+
+
+def untrained(fitted: Fitted, log: Log, trained_on: str | None = None) -> np.ndarray:
+    """For each of the log's rows, whether it is an answer that the model was not trained on.
+
+    `trained_on` is the user's word on rows that the training record cannot settle; see `trained_answers`.
+    """
+    return log.answered & ~trained_answers(fitted.record, log, trained_on)
+
+
+def honest_test(fitted: Fitted, log: Log, trained_on: str | None = None) -> tuple[Fitted, np.ndarray]:
+    """A model, and the rows of the log that it has learned nothing from. There may be none.
+
+    As a rule these are `fitted` itself and the answers that it was not trained on. But a model may have
+    added its held-out students to tables such as the questions' easiness, which leaves no such answer in
+    its own training log. Those students are then scored by the same network, with the tables learned
+    again from the log's other students. The earlier tables are not kept for this, because their difference
+    from the later ones would give the held-out students' marks away.
+    """
+    new, record = untrained(fitted, log, trained_on), fitted.record
+    if new.any() or not record.entries["tables_only"].any():
+        return fitted, new
+    answers, sizes = fitted.encode(log), fitted.model.plan.sizes
+    held_out = rows_of(log, np.append(record.entries["tables_only"], False)[record.find(log.students)])
+    modelled = (answers.question < sizes.questions) & (answers.concept_set < sizes.concept_sets)
+    scored, others = log.answered & held_out, log.answered & ~held_out & modelled
+    if not scored.any() or not others.any():
+        return fitted, new
+    with seeded(0, fitted.model.device):
+        features = fitted.model.plan.backbone.features(sizes).to(fitted.model.device)
+    features.learn(answers[others], np.ones(np.count_nonzero(others), bool))
+    logger.info(
+        "The model has learned from every student here. Scoring those that its network was not trained on, "
+        "with the questions' easiness taken from this log's other students."
+    )
+    return replace(fitted, model=fitted.model.with_features(features)), scored
