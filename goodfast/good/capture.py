@@ -1,7 +1,8 @@
-"""All that the graph sampler asks of torch.cuda."""
+"""Capturing CUDA graphs, and everything else that the graph sampler asks of torch.cuda."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -11,19 +12,19 @@ import torch
 from goodfast.ops.backend import why_not_fused
 
 DRIVER = "libcuda.so.1"
-SYNC_IS_AN_ERROR = 2
 
-# Destroying a stream is unsafe while torch's allocator remembers it, so they are handed on instead.
+# Destroying a stream is unsafe while torch's allocator remembers it, so unused streams are kept for reuse.
 _spare_streams: defaultdict[torch.device, list[int]] = defaultdict(list)
 
 
 def extension() -> ModuleType:
+    """The C++ module. Raises ImportError if it was not built."""
     return import_module("goodfast._C")
 
 
 @cache
 def runner_status() -> str | None:
-    """Why the C++ module is unavailable, if it is."""
+    """The reason that the C++ module is unavailable, or None."""
     try:
         extension()
     except ModuleNotFoundError:
@@ -34,24 +35,52 @@ def runner_status() -> str | None:
 
 
 def why_not(device: torch.device) -> str | None:
-    """The reason that no graph can be captured or launched here and now, if there is one."""
+    """The reason that the sampler's step cannot be captured on this device, or None."""
     if device.type != "cuda" or torch.version.hip:
         return f"CUDA graphs need an NVIDIA GPU, and the tensors are on {device}"
-    with torch.cuda.device(device):
-        if torch.cuda.is_current_stream_capturing():
-            return "a CUDA graph is being captured"
-    if torch.cuda.get_sync_debug_mode() == SYNC_IS_AN_ERROR:
-        return "it waits for the device, which torch's sync debug mode forbids"
     reason = why_not_fused(device)
     return reason and f"only the fused kernels can be captured, and {reason}"
 
 
 def current_stream(device: torch.device) -> int:
+    """The driver's handle of torch's current stream on `device`."""
     return torch.cuda.current_stream(device).cuda_stream
 
 
+@contextmanager
+def recording(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream) -> Iterator[None]:
+    """Record the block's work on `stream` into `graph`, without running it. Other threads may go on working.
+
+    When a capture fails, torch does not restore the current stream, and before release 2.13 it leaves the
+    random generator refusing every later draw. Both are repaired here, so that the caller can run eagerly.
+    """
+    generator = torch.cuda.default_generators[stream.device.index]
+    usable_state = generator.clone_state()
+    try:
+        with (
+            torch.cuda.device(stream.device),
+            torch.cuda.stream(stream),
+            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+        ):
+            yield
+    except BaseException:
+        generator.graphsafe_set_state(usable_state)
+        raise
+
+
+def failure_reason(error: BaseException) -> str:
+    """One line that says why a capture failed. Ending a broken capture raises a second, vaguer error."""
+    if "previous error" in str(error) and error.__context__ is not None:
+        error = error.__context__
+    return str(error).partition("\n")[0]
+
+
 class Capture:
-    """What `step` queues, as the CUDA graph `handle`. It owns the memory of the step's temporaries."""
+    """The work that `step` queues on `device`, as a CUDA graph. It owns the step's temporary memory.
+
+    Attributes:
+        handle: the driver's handle of the graph, which is valid until `close`.
+    """
 
     def __init__(self, step: Callable[[], None], device: torch.device) -> None:
         # cuBLAS keeps a workspace for each stream, a graph holds its address, and freeing a graph may free
@@ -60,16 +89,11 @@ class Capture:
         self._device = device
         self._stream = spare.pop() if spare else extension().create_stream(DRIVER, device.index)
         self._graph = torch.cuda.CUDAGraph(keep_graph=True)
-        stream = torch.cuda.ExternalStream(self._stream, device)
-        # torch.cuda.graph waits for the device first. It does not restore the stream if the capture fails.
-        with (
-            torch.cuda.device(device),
-            torch.cuda.stream(stream),
-            torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
-        ):
+        with recording(self._graph, torch.cuda.ExternalStream(self._stream, device)):
             step()
         self.handle: int = self._graph.raw_cuda_graph()
 
     def close(self) -> None:
+        """Free the graph and its memory, and let a later capture use its stream."""
         del self._graph  # not reset(): the destructor would do that again, to the stream's next owner
         _spare_streams[self._device].append(self._stream)

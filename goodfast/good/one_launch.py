@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from goodfast.errors import BackendError
-from goodfast.good.denoiser import Conditioning, Weights, ddim_step
+from goodfast.good.denoiser import Conditioning, Denoiser, Weights, ddim_step
 from goodfast.good.schedule import ddim_table
-from goodfast.ops.backend import why_not_fused, why_not_kernel
+from goodfast.ops.backend import accepts, why_not_fused, why_not_kernel
 from goodfast.ops.check_problem import FAILED, TOLERANCE, CheckProblem, require_close
 
 if TYPE_CHECKING:
@@ -41,6 +41,19 @@ def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> Tensor:
     from goodfast.kernels import sampler
 
     return sampler.sample(*_plan(given), w, _tensors(given), given.spans.start, given.spans.stop, x, table)
+
+
+def check_default_sampler(device: torch.device) -> None:
+    """Run the self-check of each tiling at the default model's sizes. Raises BackendError if one fails."""
+    from goodfast.kernels.sampler_layout import Layout, choose_tiling
+
+    layout = Layout(width=64, heads=4, head_width=16, blocks=4)
+    d, blocks = layout.width, layout.blocks
+    keys = torch.empty(1, blocks, layout.heads, layout.head_width, device=device)
+    weights = [w.detach().to(device) for w in Denoiser(d, d, layout.heads, blocks, False).weights]
+    tensors = *weights, keys.new_empty(1, blocks, 4, d), keys, keys, None, None
+    for queries in (1, 2**20):
+        accepts("fused", check_sampler, tensors, layout, choose_tiling(layout, queries, device))
 
 
 def _plan(given: Conditioning) -> tuple["Layout", "Tiling"]:

@@ -1,19 +1,15 @@
-"""DDIM sampling, and the choice between its three routes."""
-
-from collections.abc import Callable
-from functools import partial
+"""DDIM sampling, on whichever route `routes.choose_route` picks."""
 
 import torch
 from torch import Tensor
 
-from goodfast.errors import BackendError
 from goodfast.good import graph, one_launch
 from goodfast.good.denoiser import Conditioning, Weights, ddim_step
+from goodfast.good.routes import choose_route
 from goodfast.good.schedule import ddim_table
 from goodfast.reference.spans import Spans
 
 SAMPLERS = ("auto", "kernel", "graph")
-WIDEST_IN_REGISTERS = 128  # past this the one-launch kernel spills heavily, so the graph goes first
 CPU_PIECE = 2**16  # entries of x that go through every step together, and so stay in the cache
 
 
@@ -65,7 +61,7 @@ def _sample(
     own = (tensors[3], tensors[4]) if len(tensors) > 3 else None
     given = Conditioning(tensors[0], tensors[1], tensors[2], spans, own)
     table = ddim_table(steps, x.shape[1], x.device, torch.promote_types(x.dtype, torch.float32))
-    route = _route(w, given, backend, sampler) if len(x) else "loop"
+    route = choose_route(w, given, x, table, backend, sampler)
     if route == "kernel":
         return one_launch.sample(w, given, x, table).to(x.dtype)
     if route == "graph":
@@ -73,22 +69,9 @@ def _sample(
     return loop(w, given, x, table, backend).to(x.dtype)
 
 
-def _route(w: Weights, given: Conditioning, backend: str, sampler: str) -> str:
-    if backend == "reference" or (backend == sampler == "auto" and not given.keys.is_cuda):
-        return "loop"
-    routes: list[tuple[str, Callable[[Weights, Conditioning], str | None]]] = [
-        ("kernel", partial(one_launch.why_not, backend=backend)),
-        ("graph", graph.why_not),
-    ]
-    for name, why_not in routes if given.modulation.shape[-1] <= WIDEST_IN_REGISTERS else reversed(routes):
-        if sampler in ("auto", name):
-            reason = why_not(w, given)
-            if reason is None:
-                return name
-            if sampler == name:
-                raise BackendError(f"sampler={name!r} cannot be used: {reason}.")
-    return "loop"
-
-
-_sample_op = torch.library.custom_op("goodfast::sample", _sample, mutates_args=())
+# The sampler keeps tensors from call to call: its DDIM tables, and its graphs' buffers. The tag keeps it
+# out of the graphs of torch.compile(mode="reduce-overhead"), whose memory pool forbids that.
+_sample_op = torch.library.custom_op(
+    "goodfast::sample", _sample, mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
+)
 _sample_op.register_fake(lambda weights, tensors, ranges, x, *options: x.new_empty(x.shape))

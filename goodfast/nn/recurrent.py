@@ -1,9 +1,9 @@
 """A recurrent layer over packed answers."""
 
-import torch
 from torch import Tensor, nn
 
 from goodfast.batching.history import History
+from goodfast.nn.cudnn_rnn import keep_rnns_in_float32
 
 
 class Recurrent(nn.Module):
@@ -12,13 +12,12 @@ class Recurrent(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(width, hidden, batch_first=True)
+        keep_rnns_in_float32(self)
 
     def forward(self, x: Tensor, history: History) -> Tensor:
         """The state after each answered token: [answered, width] -> [answered, hidden]."""
         start = None if history.past is None else history.past[self]
-        # cuDNN's half-precision LSTM would need a gradient scaler.
-        with torch.autocast("cuda", enabled=False):
-            states, end = self.lstm(history.to_block(x.float()), start)
+        states, end = self.lstm(history.to_block(x.float()), start)
         if history.kept is not None:
             history.kept[self] = end
         return history.from_block(states)

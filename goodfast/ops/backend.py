@@ -1,4 +1,4 @@
-"""Chooses between a kernel and the reference. Triton is imported only once a kernel is wanted."""
+"""Chooses between a kernel and PyTorch for each call. Triton is imported only once a kernel is wanted."""
 
 import operator
 import warnings
@@ -18,7 +18,7 @@ OLDEST_CARD = (8, 0)
 
 @cache
 def why_not_fused(device: torch.device) -> str | None:
-    """The reason that no kernel can run on this device, if there is one."""
+    """The reason that no kernel can run on this device, or None."""
     if device.type == "cuda":
         if torch.version.hip or not torch.cuda.is_available():
             return "the kernels need an NVIDIA GPU, and torch finds none"
@@ -33,13 +33,13 @@ def why_not_fused(device: torch.device) -> str | None:
         return f"the kernels need an NVIDIA GPU, or a CPU and TRITON_INTERPRET=1, and the device is {device}"
     try:
         toolchain.start(device)
-    except Exception as error:  # whatever Triton's build step raises, the reference still works
+    except Exception as error:  # whatever Triton's build step raises, PyTorch still works
         return f"Triton cannot start; it needs a C compiler and Python's headers ({error})"
     return None
 
 
 def wants_kernel(backend: str, x: Tensor) -> bool:
-    """The cheap half of the choice, which is all that a CPU pays for. `accepts` is the other."""
+    """Whether `backend` asks for a kernel on x's device. It is cheap, and is all that a CPU call pays for."""
     if backend == "auto":
         return x.is_cuda
     if backend != "reference":
@@ -54,10 +54,17 @@ def accepts(
     *options: Hashable,
     unfit: str | None = None,
 ) -> bool:
-    """Whether to run the kernel. If it cannot be run, "fused" raises.
+    """Whether the kernel can serve this call.
 
-    The forms of `tensors` and the `options` name its configuration, which `check` checks on first use.
-    `unfit` is the operation's own objection to this call, if it has one.
+    Args:
+        backend: "auto" or "fused".
+        check: compares the kernel with the reference. It runs at the first use of each configuration.
+        tensors: the kernel's inputs. Their dtypes and widths, with `options`, make the configuration.
+        options: further arguments of `check`.
+        unfit: the operation's own reason for declining this call, if it has one.
+
+    Raises:
+        BackendError: if the answer is no and `backend` is "fused".
     """
     reason = unfit or why_not_kernel(check, tensors, *options, warn=backend == "auto")
     if reason and backend == "fused":
@@ -68,6 +75,10 @@ def accepts(
 def why_not_kernel(
     check: Callable[..., None], tensors: Sequence[Tensor | None], *options: Hashable, warn: bool
 ) -> str | None:
+    """The reason that the kernel cannot serve the call, or None. The arguments are those of `accepts`.
+
+    With `warn`, a reason that lies in the machine, not in the call, also gives a warning.
+    """
     given = [t for t in tensors if t is not None]
     for t in given:
         if t.dtype not in KERNEL_DTYPES:
@@ -90,23 +101,23 @@ def _obstacle(
     backward: bool,
     warn: bool,
 ) -> str:
-    if reason := why_not_fused(device):
-        return reason
-    from goodfast.ops import selfcheck
+    reason = why_not_fused(device)
+    if not reason:
+        from goodfast.ops import selfcheck
 
-    fault = selfcheck.fault(selfcheck.Configuration(check, device, forms, options, backward))
-    if fault and warn:
-        warnings.warn(f"Taking a slower path: {fault}.", RuntimeWarning, stacklevel=1)
-    return fault
+        reason = selfcheck.fault(selfcheck.Configuration(check, device, forms, options, backward))
+    if reason and warn:
+        warnings.warn(f"Taking a slower path: {reason}.", RuntimeWarning, stacklevel=1)
+    return reason
 
 
-# torch.compiler.assume_constant_result, without its second of imports: the compiler calls the function
-# while it traces, and keeps the answer.
+# This is what torch.compiler.assume_constant_result does, without the second that its imports take: the
+# compiler calls the function while it traces, and keeps the answer.
 _obstacle._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def why_not_atomics(*inputs: Tensor) -> str | None:
-    """For operations that add up the gradients of `inputs` in whatever order the programs finish."""
+    """The reason that a kernel may not sum the gradients of `inputs` in an arbitrary order, or None."""
     trains = torch.is_grad_enabled() and any(t.is_cuda and t.requires_grad for t in inputs)
     if trains and torch.are_deterministic_algorithms_enabled():
         return "this backward pass uses atomic additions, and torch is set to deterministic algorithms"

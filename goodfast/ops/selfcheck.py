@@ -16,32 +16,37 @@ from typing import NamedTuple
 import torch
 import triton
 
+from goodfast.hardware import is_capturing
 from goodfast.kernels import toolchain
 from goodfast.ops.check_problem import FAILED, CheckProblem, Form, Mismatch
 
-CRASHES = ("illegal memory access", "illegal instruction", "misaligned address")
+# After one of these, every later call to CUDA in the process fails with the same error.
+STICKY_ERRORS = ("illegal memory access", "illegal instruction", "misaligned address")
 
 _verdicts: dict["Configuration", str] = {}
 _lock = threading.Lock()
 
 
 class Configuration(NamedTuple):
-    check: Callable[..., None]
+    """One operation at given widths, dtypes and options. It compiles to one binary for each kernel."""
+
+    check: Callable[..., None]  # takes a `CheckProblem` and the options, and raises `Mismatch`
     device: torch.device
     forms: tuple[Form, ...]
     options: tuple[Hashable, ...]
-    backward: bool
+    backward: bool  # whether the gradients are checked too
 
     @property
     def name(self) -> str:
+        """The operation's name, for messages."""
         return self.check.__name__.removeprefix("check_")
 
 
 def fault(configuration: Configuration) -> str:
-    """Why this configuration must not run, or "" if it has passed its check."""
+    """The reason that this configuration must not run, or "" if it has passed its check."""
     if configuration not in _verdicts:
-        # Even one that passed in an earlier process: loading a binary is not safe during a capture.
-        if capturing(configuration.device):
+        # This holds even if it passed in an earlier process: loading a binary during a capture is not safe.
+        if is_capturing(configuration.device):
             return (
                 f"this {configuration.name} kernel is unchecked and a CUDA graph is being captured; "
                 "run the same step once before capturing it"
@@ -52,26 +57,36 @@ def fault(configuration: Configuration) -> str:
     return _verdicts[configuration]
 
 
-def capturing(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    with torch.cuda.device(device):
-        return torch.cuda.is_current_stream_capturing()
+def recall(device: torch.device, subject: Hashable) -> str | None:
+    """What `remember` saved about `subject` for this card, toolchain and kernel source, or None."""
+    with suppress(OSError, UnicodeError):
+        return _path(device, subject).read_text()
+    return None
+
+
+def remember(device: torch.device, subject: Hashable, finding: str) -> None:
+    """Save a finding in Triton's cache for later processes. `subject` is identified by its `repr`."""
+    path = _path(device, subject)
+    with suppress(OSError):  # a read-only cache only means finding out again next time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(finding)
+        draft.replace(path)
 
 
 def _recall_or_check(configuration: Configuration) -> str:
-    path = _path(configuration)
-    with suppress(OSError, UnicodeError):
-        return path.read_text()
+    _, device, *settings = configuration
+    subject = configuration.name, *settings
+    if (verdict := recall(device, subject)) is not None:
+        return verdict
+    if device.type == "cuda":
+        # If earlier work has crashed the context, this raises, and the kernel is not blamed for it.
+        torch.cuda.current_stream(device).synchronize()
     # A new thread has none of the caller's modes: autocast, no_grad, inference, tracing, a side stream.
     with ThreadPoolExecutor(1) as thread:
-        verdict, lasting = thread.submit(_check, configuration).result()
-    if lasting:
-        with suppress(OSError):  # a read-only cache only means checking again next time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.getpid()}")
-            draft.write_text(verdict)
-            draft.replace(path)
+        verdict, is_lasting = thread.submit(_check, configuration).result()
+    if is_lasting:
+        remember(device, subject, verdict)
     return verdict
 
 
@@ -91,15 +106,15 @@ def _check(configuration: Configuration) -> tuple[str, bool]:
         raise
     except Exception as error:  # a kernel that cannot be built is as unusable as a wrong one
         text = str(error).strip() or type(error).__name__
-        return f"{kernel} cannot run on {device} ({text.splitlines()[0]})", any(c in text for c in CRASHES)
+        crashed = any(sticky in text for sticky in STICKY_ERRORS)
+        return f"{kernel} cannot run on {device} ({text.splitlines()[0]})", crashed
     return "", True
 
 
-def _path(configuration: Configuration) -> Path:
-    """A file in Triton's cache, named by all that a verdict depends on."""
-    _, device, *rest = configuration
+def _path(device: torch.device, subject: Hashable) -> Path:
+    """A file in Triton's cache, named by everything that a finding depends on."""
     card = getattr(torch.cuda.get_device_properties(device), "uuid", "") if device.type == "cuda" else ""
-    identity = repr((configuration.name, rest, str(card), toolchain.fingerprint(device), _source()))
+    identity = repr((subject, str(card), toolchain.fingerprint(device), _source()))
     return _folder() / hashlib.sha256(identity.encode()).hexdigest()
 
 
@@ -109,6 +124,7 @@ def _folder() -> Path:
 
 @cache
 def _source() -> str:
+    """A hash of the kernels and of the operations that check them."""
     folders = Path(toolchain.__file__).parent, Path(__file__).parent
     files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -76,7 +76,7 @@ class Loop:
         self.curve: list[dict[str, Any]] = []
         self.best_epoch, self.best_merit = 0, -math.inf
         self._steps = -(-len(data.windows) // recipe.batch_size)
-        reason = why_not_graphed(data.device)
+        reason = why_not_graphed(data.device, model.plan.backbone)
         if reason is not None and data.device.type == "cuda":
             logger.info("Training eagerly: %s.", reason)
         self._graphed = None if reason else GraphedSteps(self.step, -(-len(data.windows) // self._steps))

@@ -49,9 +49,12 @@ class Step:
                 self._backward(piece)
         self._update()
 
-    def of_fixed_size(self, windows: Tensor, capacity: int) -> None:
-        """The same step with shapes that do not depend on the data, and nothing read on the host."""
-        history, rows, scored = self.data.assemble(windows, capacity, self.data.window)
+    def of_fixed_size(self, windows: Tensor, capacity: int, depth: int | None = None) -> None:
+        """The same step with shapes that do not depend on the data, and nothing read on the host.
+
+        The windows hold at most `capacity` tokens together, and each at most `depth`, or a whole window.
+        """
+        history, rows, scored = self.data.assemble(windows, capacity, depth or self.data.window)
         self.optimiser.zero_grad()
         self._backward(Batch(self.data.columns[rows], history, None, scored / scored.sum()))
         self._update()

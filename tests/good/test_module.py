@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from goodfast import GOOD
 from goodfast.errors import ArgumentError
 from goodfast.good import sampler, schedule
-from goodfast.good.denoiser import Conditioning
 
 LENGTHS = torch.tensor([9, 1, 0, 5])
 MASK = torch.arange(9) < LENGTHS[:, None]
@@ -241,15 +240,3 @@ def test_a_wrong_argument_is_named(inputs, name, wrong):
 def test_a_wrong_option_is_named(option):
     with pytest.raises(ArgumentError, match=next(iter(option))):
         small(**option)
-
-
-@pytest.mark.parametrize(
-    ("width", "declining", "want"),
-    [(128, None, "kernel"), (128, "one_launch", "graph"), (256, None, "graph"), (256, "graph", "kernel")],
-)
-def test_the_width_decides_which_sampler_is_asked_first(monkeypatch, width, declining, want):
-    for name in ("one_launch", "graph"):
-        reason = "no" if name == declining else None
-        monkeypatch.setattr(getattr(sampler, name), "why_not", lambda *a, reason=reason, **k: reason)
-    given = Conditioning(torch.empty(1, 1, 4, width), None, None, None, None)
-    assert sampler._route(None, given, "fused", "auto") == want

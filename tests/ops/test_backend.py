@@ -95,12 +95,14 @@ def test_an_old_card_is_declined(monkeypatch):
     assert "has 7.5" in backend.why_not_fused.__wrapped__(torch.device("cuda", 1))
 
 
-def test_a_missing_c_compiler_is_a_reason(device, monkeypatch):
+def test_without_a_c_compiler_a_gpu_runs_pytorch_and_says_so(simulated_cuda, monkeypatch):
     def fail(device):
         raise RuntimeError("Failed to find C compiler")
 
     monkeypatch.setattr("goodfast.kernels.toolchain.start", fail)
-    assert "Failed to find C compiler" in backend.why_not_fused.__wrapped__(device)
+    x = torch.randn(3, 8, device="cuda")
+    with pytest.warns(RuntimeWarning, match="slower path.*Failed to find C compiler"):
+        torch.testing.assert_close(adaln(x, x, x), adaln(x, x, x, backend="reference"))
 
 
 def test_describe_on_a_cpu():

@@ -144,7 +144,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(inputs, launches, no_verdict
 
 def test_nothing_runs_unchecked_in_a_capture(inputs, launches, monkeypatch, no_verdicts):
     capturing = [True]
-    monkeypatch.setattr(no_verdicts, "capturing", lambda device: capturing[0])
+    monkeypatch.setattr(no_verdicts, "is_capturing", lambda device: capturing[0])
     with pytest.warns(RuntimeWarning, match="being captured"):
         adaln(*inputs)
     with pytest.raises(BackendError, match="once before capturing"):
@@ -166,3 +166,19 @@ def test_a_check_is_blind_to_the_callers_modes_and_draws_no_random_number(inputs
     with torch.inference_mode():
         adaln(*inputs, backend="fused")
     assert all(torch.equal(state(), was) for state, was in zip(states, before, strict=True))
+
+
+def crash(*arguments):
+    raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+
+def test_a_crash_is_held_against_the_kernel_that_caused_it_only(simulated_cuda, monkeypatch, no_verdicts):
+    simulated_cuda.run_kernels = True
+    x = torch.ones(3, 20, device="cuda")
+    monkeypatch.setattr(kernels, "forward", crash)
+    with pytest.raises(BackendError, match="illegal memory access"):
+        adaln(x, x, x, backend="fused")
+    monkeypatch.setattr(torch.cuda, "synchronize", crash)  # the context is dead from now on
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        adaln(*[x[:, :16]] * 3, backend="fused")
+    assert len(list(no_verdicts._folder().iterdir())) == 1

@@ -1,4 +1,3 @@
-import logging
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,7 +8,7 @@ from goodfast import KnowledgeTracer, read_log, simulate
 from goodfast.errors import TrainingError
 from goodfast.hardware import seeded
 from goodfast.inference import predict
-from goodfast.training import graphed, loop, step
+from goodfast.training import loop, step
 from goodfast.training.fit import make_loop, prepare
 
 LOG = read_log(simulate(40, 14))
@@ -117,52 +116,6 @@ def test_prediction_halves_its_batch_when_memory_runs_out():
 
     torch.testing.assert_close(predict.predict(cramped, run.step.data), want)
     assert sizes[0] > 100
-
-
-@pytest.fixture
-def pretend_graphs(monkeypatch):
-    """A "graph" that runs the recorded function again, on the buffers that it was recorded with."""
-    captures = []
-    monkeypatch.setattr(loop, "why_not_graphed", lambda device: None)
-    monkeypatch.setattr(graphed, "no_waiting", nullcontext)
-    monkeypatch.setattr(graphed, "capture", lambda body, device: captures.append(body) or body)
-    return captures
-
-
-def test_graphed_epochs_train_as_eager_ones_do_from_one_capture(request):
-    eager = new_loop()
-    losses = [eager.train_epoch(epoch, 2) for epoch in (1, 2)]
-    captures = request.getfixturevalue("pretend_graphs")
-    replayed = new_loop()
-    assert [replayed.train_epoch(epoch, 2) for epoch in (1, 2)] == pytest.approx(losses, rel=1e-5)
-    assert len(captures) == 1
-    assert_same_weights(eager.step.averaged, replayed.step.averaged)
-
-
-def test_a_step_past_the_capacity_is_captured_again_and_loses_no_answer(pretend_graphs, monkeypatch):
-    monkeypatch.setattr(graphed, "GRAIN", 1)
-    eager, replayed = new_loop().step, new_loop().step
-    steps, by_length = graphed.GraphedSteps(replayed, 5), np.argsort(eager.data.windows.length)
-    for windows in (by_length[:5], by_length[-5:]):
-        steps([windows] * 3)
-        for _ in range(3):
-            eager(windows)
-    assert len(pretend_graphs) == 2
-    assert_same_weights(eager.averaged, replayed.averaged)
-
-
-@pytest.mark.parametrize("failing", ["no_waiting", "capture"])
-def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_why(request, monkeypatch, caplog, failing):
-    want = new_loop().train_epoch(1, 1)
-    request.getfixturevalue("pretend_graphs")
-
-    def refuse(*arguments):
-        raise RuntimeError("called a synchronizing CUDA operation")
-
-    monkeypatch.setattr(graphed, failing, refuse)
-    with caplog.at_level(logging.WARNING):
-        assert new_loop().train_epoch(1, 1) == pytest.approx(want, rel=1e-5)
-    assert caplog.text.count("synchronizing") == 1
 
 
 def test_many_unanswered_rows_are_split_across_batches():

@@ -20,6 +20,7 @@ from goodfast.errors import ArgumentError
 from goodfast.features.times import INTERVAL, UNKNOWN
 from goodfast.models.base import Backbone, Recipe
 from goodfast.models.custom.sequences import CONCEPT_SLOTS, Rows, Sequences
+from goodfast.nn.cudnn_rnn import keep_rnns_in_float32
 from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.nn.head import Head
 
@@ -49,6 +50,7 @@ class Padded(Backbone):
                 f"{self._name} is built as {self._name}(sizes, **backbone_options), which fails: {error}."
             ) from None
         self.module = self.module_type(sizes, **given)
+        keep_rnns_in_float32(self.module)
         self.dropout = given["dropout"] if isinstance(given.get("dropout"), int | float) else DROPOUT
         self.embedding = None if hasattr(self.module, "target") else Rasch(sizes, TARGET_WIDTH, False)
         self._loss: Tensor | float = 0.0

@@ -1,0 +1,26 @@
+"""Every model's GPU branches: training, bulk prediction and a live student."""
+
+import numpy as np
+import pytest
+
+from goodfast.models import registry
+from tests.models.harness import Case, school
+
+LOG = school(students=8, answers=12)
+CASES = [*(Case(name) for name in registry.backbone_names()), Case("qdkt", "good"), Case("qdkt", "hd")]
+
+
+def live_predictions(tracer):
+    student = tracer.student()
+    for row in LOG.head(10).itertuples():
+        student.observe(row.question_id, row.correct)
+        probability = student.predict(LOG.question_id[:3].tolist())
+    return probability
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_trains_in_one_graph_and_predicts_on_the_device(case, simulated_cuda, caplog):
+    tracer = case.tracer(device="cuda", precision="auto", epochs=1, batch_size=4).fit(LOG)
+    assert tracer.fitted.model.device.type == "cuda"
+    assert [graph.replays > 0 for graph in simulated_cuda.graphs] == [True] * case.neural, caplog.text
+    assert np.isfinite(tracer.predict_proba(LOG)).all() and np.isfinite(live_predictions(tracer)).all()
