@@ -9,8 +9,8 @@ from goodfast import simulate
 from goodfast.cli.app import app
 
 SMALL = ["--d-model", 16, "--window", 8, "--epochs", 1, "--sampling-steps", 2]
-ONE_LAYER = ["--backbone-option", "layers=1", "--backbone-option", "heads=1", "--backbone-option", "d_ff=16"]
-ONE_BLOCK = ["--plugin-option", "blocks=1", "--plugin-option", "heads=1"]
+ONE_LAYER = [f"--backbone-options={option}" for option in ("blocks=1", "heads=1", "d_ff=16")]
+ONE_BLOCK = [f"--plugin-options={option}" for option in ("blocks=1", "heads=1")]
 
 
 def goodfast(*arguments):
@@ -20,7 +20,7 @@ def goodfast(*arguments):
 
 def assert_main_job_agrees_with_the_reference(folder, training, *where):
     log, model = folder / "log.csv", folder / "model"
-    simulate(5, 5).to_csv(log, index=False)
+    simulate(4, 4).to_csv(log, index=False)
     options = *SMALL, *ONE_LAYER, *ONE_BLOCK, *training, *where
     goodfast("train", log, "--backbone", "akt", "--plugin", "good", "--out", model, *options)
     goodfast("predict", model, log, "--out", folder / "got.csv", *where)
@@ -30,17 +30,23 @@ def assert_main_job_agrees_with_the_reference(folder, training, *where):
     assert want.std() > 1e-3
 
 
-@pytest.mark.usefixtures("no_verdicts", "quick_interpreter")
-def test_on_the_kernels(tmp_path, device, no_verdicts):
+@pytest.fixture
+def kernels_used(monkeypatch):
+    """Takes the place of the first-use checks, which have tests of their own and are slow to interpret."""
+    used = set()
+    monkeypatch.setattr("goodfast.ops.selfcheck.fault", lambda wanted: used.add(wanted.name) or "")
+    return used
+
+
+@pytest.mark.usefixtures("quick_interpreter")
+def test_on_the_kernels(tmp_path, device, kernels_used):
     assert_main_job_agrees_with_the_reference(tmp_path, [], "--device", device.type, "--backend", "fused")
-    assert set(no_verdicts._verdicts.values()) == {""}
-    assert {"attention", "sampler"} <= {configuration.name for configuration in no_verdicts._verdicts}
+    assert kernels_used >= {"adaln", "attention", "temporal_conv", "sampler"}
 
 
-def test_on_a_simulated_gpu_with_the_default_device_and_backend(tmp_path, simulated_cuda, monkeypatch):
+def test_on_a_simulated_gpu_by_default(tmp_path, simulated_cuda, kernels_used, monkeypatch):
     monkeypatch.setattr("goodfast.training.graphed.CAPACITY_MULTIPLE", 8)
-    monkeypatch.setattr("goodfast.ops.selfcheck.fault", lambda configuration: "")
     simulated_cuda.run_kernels = True
-    assert_main_job_agrees_with_the_reference(tmp_path, ["--batch-size", 2])
+    assert_main_job_agrees_with_the_reference(tmp_path, ["--batch-size", 1])
     assert [graph.replays > 0 for graph in simulated_cuda.graphs] == [True]
-    assert "sample_kernel" in simulated_cuda.launches
+    assert "sampler" in kernels_used

@@ -14,7 +14,7 @@ from goodfast.errors import BackendError, GoodfastError
 from goodfast.good import capture
 from goodfast.good.capture import runner_status
 from goodfast.good.denoiser import Conditioning, Weights, ddim_step
-from goodfast.good.graph_step import Step
+from goodfast.good.graph_step import StaticStep
 from goodfast.good.micro_batches import MicroBatches, cut
 from goodfast.ops.cpu import eager_cpu
 
@@ -35,31 +35,35 @@ class GraphFault(BackendError):
 
 
 class LoopGraph:
-    """Every step of one bucket's loop. It is freed when the cache and the last caller have let go."""
+    """The whole loop, for micro-batches of one shape. It is freed once the cache and every caller drop it.
+
+    Raises:
+        GraphFault: if the step cannot be captured, or the driver refuses the graph.
+    """
 
     def __init__(self, batches: MicroBatches, backend: str) -> None:
         self.device = batches.parts["x"].device
         self.checked = False
-        self.precisions: set[Hashable] = set()  # of its callers so far
-        self.step = Step(batches, backend)
+        self.precisions: set[Hashable] = set()  # those in which its callers have worked so far
+        self.step = StaticStep(batches, backend)
         self.step()  # compiles the kernels and runs their first-use checks, which a capture could not
-        if self.step.tiled and not eager_cpu(self.step.row):
+        if self.step.plans_on_host and not eager_cpu(self.step.row):
             raise GraphFault("attention fell back to the reference, which reads its spans on the host")
         table, row = self.step.buffers["table"], self.step.row
-        owned: list[Any] = []
-        weakref.finalize(self, _close, owned, self.step)
+        resources: list[Any] = []
+        weakref.finalize(self, _close, resources, self.step)
         try:
-            owned.append(capture.Capture(self.step, self.device))
-            chain = (owned[0].handle, len(table), table.data_ptr(), row.data_ptr(), row.nbytes)
+            resources.append(capture.Capture(self.step, self.device))
+            chain = (resources[0].handle, len(table), table.data_ptr(), row.data_ptr(), row.nbytes)
             self.runner = capture.extension().Runner(capture.DRIVER, self.device.index or 0, *chain)
-            owned.append(self.runner)
+            resources.append(self.runner)
         except (torch.OutOfMemoryError, GoodfastError):
             raise
         except RuntimeError as error:
-            raise GraphFault(f"the step cannot be captured ({str(error).splitlines()[0]})") from error
+            raise GraphFault(f"the step cannot be captured ({capture.failure_reason(error)})") from error
 
     def run(self, batches: MicroBatches) -> Tensor:
-        """Overwrites the micro-batches' x with the result, and returns it as [queries and padding, d]."""
+        """Queue the loop. The result overwrites each micro-batch's x, and is returned as [rows, d]."""
         module, transfers = capture.extension(), {}
         for name, part in batches.parts.items():
             buffer = self.step.buffers[name]
@@ -73,21 +77,25 @@ class LoopGraph:
         return batches.parts["x"].flatten(0, 1)
 
 
-def _close(owned: list[Any], step: Step) -> None:
-    """The runner goes first, as it waits for the device. Until then `step` keeps the buffers alive."""
-    while owned:
-        owned.pop().close()
+def _close(resources: list[Any], step: StaticStep) -> None:
+    """Close the runner, which waits for the device, then the capture. `step` keeps the buffers till then."""
+    while resources:
+        resources.pop().close()
 
 
 def why_not(w: Weights, given: Conditioning) -> str | None:
-    """The reason that this sampler cannot serve the call, if there is one."""
+    """The reason that this sampler cannot serve the call, or None."""
     if torch.float64 in (w.in_weight.dtype, given.keys.dtype):
         return "it computes in half precision, and the model is in float64"
-    return capture.why_not(given.keys.device) or runner_status() or _faults.get(_model(given))
+    return capture.why_not(given.keys.device) or runner_status() or _faults.get(_model_shape(given))
 
 
 def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
-    """Run the table's steps from x, in float32 with half-precision operands."""
+    """Run the DDIM steps of `table` from x [queries, d], and return the last x̂⁰ in float32.
+
+    Products take float16 operands. The call waits for the device once, to look for queries that overflowed.
+    If the graph cannot be built or is wrong, the plain loop gives the result, and `backend="fused"` raises.
+    """
     batches = cut(w, given, x, table)
     try:
         graph = _graph_for(batches, backend)
@@ -95,22 +103,22 @@ def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: s
         if not graph.checked:
             graph.checked = _check(result, w, given, x, table, backend)
         if (precision := _precision(w, given)) not in graph.precisions:
-            # Should the caller go on to capture this call, it will run the plain loop, in the caller's
-            # precision. Those kernels too must have had their first use by then.
+            # If the caller later captures this call in a graph of their own, it runs the plain loop, in
+            # the caller's precision. Those kernels must have had their first-use checks by then.
             ddim_step(w, given.select(slice(1)), x[:1], table[0], backend)
             graph.precisions.add(precision)
-        # What overflows float16 ends in NaN or infinity.
+        # A query that overflows float16 ends as NaN or infinity, and is computed again.
         if len(broken := (~result.isfinite().all(1)).nonzero()[:, 0]):
-            result[broken] = _eager(w, given.select(broken), x[broken], table, backend)
+            result[broken] = _float32_loop(w, given.select(broken), x[broken], table, backend)
         return result
     except GraphFault as fault:
-        reason = _faults[_model(given)] = str(fault)
+        reason = _faults[_model_shape(given)] = str(fault)
     with _lock:
         _graphs.pop((backend, batches.bucket), None)
     if backend == "fused":
         raise BackendError(f"The graph sampler cannot be used: {reason}.")
     warnings.warn(f"Sampling without a CUDA graph, which is slower: {reason}.", RuntimeWarning, stacklevel=2)
-    return _eager(w, given, x, table, backend)
+    return _float32_loop(w, given, x, table, backend)
 
 
 def clear() -> None:
@@ -120,7 +128,7 @@ def clear() -> None:
         _faults.clear()
 
 
-def _model(given: Conditioning) -> Hashable:
+def _model_shape(given: Conditioning) -> Hashable:
     return given.keys.device, given.keys.shape[1:], given.modulation.shape[-1]
 
 
@@ -151,18 +159,21 @@ def _over_budget() -> bool:
 
 
 def _check(result: Tensor, w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> bool:
-    """Compare queries from every micro-batch with the eager loop. False if the input allows no verdict."""
+    """Compare some queries of every micro-batch with the plain loop, and raise `GraphFault` if they differ.
+
+    Returns False, with no comparison, if the input is not finite.
+    """
     if not all(t.isfinite().all() for t in (x, given.values, *w)):
         return False
     some = torch.arange(0, len(x), -(-len(x) // CHECKED_QUERIES), device=x.device)
-    expected = _eager(w, given.select(some), x[some], table, backend)
+    expected = _float32_loop(w, given.select(some), x[some], table, backend)
     error = float((result[some] - expected).norm() / expected.norm().clamp(min=1e-30))
     if not error <= TOLERANCE:
         raise GraphFault(f"a new graph's result differs from the eager loop's (relative error {error:.1e})")
     return True
 
 
-def _eager(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
+def _float32_loop(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
     """The plain loop in float32, whatever the caller's precision."""
     w = Weights(*(t.float() for t in w))
     own = None if given.own is None else (given.own[0].float(), given.own[1].float())

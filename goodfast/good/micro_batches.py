@@ -15,11 +15,13 @@ FEWEST_QUERIES = 128
 
 @dataclass(frozen=True)
 class MicroBatches:
-    """Fresh, contiguous copies of all that the loop reads. The first axis is the micro-batch.
+    """Contiguous copies of everything that the loop reads.
 
-    Where it has length 1, every micro-batch shares that part. The parts are the fields of `Weights`,
-    table, x, ranges (start, stop, at), and, block by block, modulation, keys, values and perhaps
-    own_keys and own_values.
+    Attributes:
+        parts: tensors whose first axis is the micro-batch, or has length 1 if all micro-batches share the
+            part. Their names are the fields of `Weights`, table, x, ranges (start, stop and at), modulation,
+            keys, values and, if queries have keys of their own, own_keys and own_values.
+        longest: a bound on the number of history rows that one query sees.
     """
 
     parts: dict[str, Tensor]
@@ -30,12 +32,15 @@ class MicroBatches:
 
     @property
     def bucket(self) -> Hashable:
-        """Equal for calls that one graph can serve."""
+        """A key that is equal for all the calls that one graph can serve."""
         return self.parts["x"].device, self.longest, tuple(part.shape[1:] for part in self.parts.values())
 
 
 def batch_size(queries: int, width: int) -> int:
-    """An even share of the queries, rounded up to one of eight sizes between two powers of two."""
+    """The queries in each micro-batch.
+
+    It is an even share of the call, rounded up to one of eight sizes between two powers of two.
+    """
     batches = -(-queries // max(MOST_ENTRIES // width, FEWEST_QUERIES))
     share = -(-queries // batches)
     grain = max(_power_of_two(share) // 16, FEWEST_QUERIES)
@@ -43,7 +48,7 @@ def batch_size(queries: int, width: int) -> int:
 
 
 def cut(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> MicroBatches:
-    """Reads nothing on the host. Queries added to fill the last micro-batch are padding."""
+    """Copy a sampler call into micro-batches, without waiting for the device. Padding fills the last one."""
     spans, size = given.spans, batch_size(*x.shape)
     longest = _power_of_two(spans.longest)
     firsts = list(range(0, len(x), size))

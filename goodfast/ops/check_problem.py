@@ -1,4 +1,4 @@
-"""The small random problem on which a kernel meets the reference."""
+"""The small random problem on which a kernel is compared with the reference."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +10,8 @@ from goodfast.reference.spans import Spans
 
 # Several times what rounding gives, and far below what a miscompiled kernel does.
 TOLERANCE = {torch.float32: 2e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
-FAINT = 0.05  # a gradient below this share of the upstream one has cancelled, and is judged against that
+# A gradient whose terms cancel is tiny, so its error is judged against this share of the upstream gradient.
+FAINT = 0.05
 FAILED = "failed its self-check"
 
 Form = tuple[torch.dtype, tuple[int, ...]] | None  # a tensor's dtype, and its shape after the first axis
@@ -21,7 +22,13 @@ class Mismatch(Exception):
 
 
 class CheckProblem:
-    """Inputs of a configuration's forms. They come from a private generator, the same on every device."""
+    """Draws the inputs of a self-check from a private generator, so they are the same on every device.
+
+    Args:
+        device: where the kernel runs.
+        forms: the dtype and trailing shape of each of the kernel's inputs, or None for an absent one.
+        backward: whether gradients are compared too.
+    """
 
     queries, history = 70, 230
 
@@ -31,22 +38,24 @@ class CheckProblem:
         self.generator = torch.Generator().manual_seed(0)
 
     def dtype(self, place: int) -> torch.dtype:
+        """The dtype of input number `place`."""
         return self.forms[place][0]
 
     def shape(self, place: int) -> tuple[int, ...]:
-        """The shape of an input after its first axis."""
+        """The shape of input number `place` after its first axis."""
         return self.forms[place][1]
 
     def normal(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Standard normal numbers, on the CPU."""
         return torch.randn(shape, generator=self.generator, dtype=torch.float32).to(dtype)
 
     def draw(self, *lengths: int) -> list[Any]:
-        """A tensor for each form, or None where there is none, with these lengths of the first axis."""
+        """A random tensor for each input, or None for an absent one. `lengths` are their first axes."""
         pairs = zip(self.forms, lengths, strict=True)
         return [form and self.normal(length, *form[1], dtype=form[0]) for form, length in pairs]
 
     def spans(self, device: torch.device | str = "cpu") -> Spans:
-        """The end of a long history, padding, a new student, then queries about the first rows."""
+        """Awkward spans: the end of a long history, padding, a new student, then the very first rows."""
         stop = torch.cat([torch.arange(170, 201), torch.zeros(4), torch.arange(200, 231), torch.arange(2, 6)])
         start = torch.tensor([60] * 31 + [0] * 4 + [200] * 31 + [0] * 4)
         start, stop = start.to(device, torch.int32), stop.to(device, torch.int32)
@@ -81,6 +90,7 @@ class CheckProblem:
 
 
 def require_close(what: str, got: Tensor | None, want: Tensor, tolerance: float, floor: float = 0) -> None:
+    """Raise `Mismatch` if the error is above `tolerance`, relative to the norm of `want` or to `floor`."""
     if got is None:
         raise Mismatch(f"{what} is missing")
     want = want.detach()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from goodfast.good import capture, graph
 from goodfast.good.graph import runner_status
 
 HERE = Path(__file__).parent
@@ -80,3 +81,15 @@ def driver_fixture(tmp_path_factory):
     if driver.held():
         gc.collect()  # a caught exception's traceback may still hold a runner
     assert driver.held() == 0
+
+
+@pytest.fixture(name="fake")
+def fake_fixture(driver, monkeypatch):
+    """Stands in for torch.cuda. A captured step is the Python step, called back by the fake driver."""
+    monkeypatch.setattr(capture, "DRIVER", driver.path)
+    monkeypatch.setattr(capture, "Capture", lambda step, device: driver.capture(step))
+    monkeypatch.setattr(capture, "current_stream", lambda device: 7)
+    monkeypatch.setattr(capture, "why_not", lambda device: None)
+    graph.clear()
+    yield driver
+    graph.clear()

@@ -13,7 +13,7 @@ from goodfast.good import capture, denoiser, graph, micro_batches, sampler
 from goodfast.good.denoiser import Denoiser
 from goodfast.good.schedule import ddim_table
 from goodfast.ops.attention import cross_attention
-from tests.csrc.fake_driver import FakeCapture, driver_fixture  # noqa: F401
+from tests.csrc.fake_driver import FakeCapture, driver_fixture, fake_fixture  # noqa: F401
 
 WIDTH, STEPS = 24, 3
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -22,18 +22,6 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 @pytest.fixture(autouse=True)
 def small_micro_batches(monkeypatch):
     monkeypatch.setattr(micro_batches, "MOST_ENTRIES", 256 * WIDTH)
-
-
-@pytest.fixture
-def fake(driver, monkeypatch):
-    """Stands in for torch.cuda. A captured step is the Python step, called back by the fake driver."""
-    monkeypatch.setattr(capture, "DRIVER", driver.path)
-    monkeypatch.setattr(capture, "Capture", lambda step, device: driver.capture(step))
-    monkeypatch.setattr(capture, "current_stream", lambda device: 7)
-    monkeypatch.setattr(capture, "why_not", lambda device: None)
-    graph.clear()
-    yield driver
-    graph.clear()
 
 
 @pytest.fixture(params=["fake", pytest.param("gpu", marks=needs_gpu)])
@@ -303,3 +291,11 @@ def test_declines_without_the_extension(fake, monkeypatch, error, reason):
     monkeypatch.setattr(capture, "extension", broken)
     monkeypatch.setattr(graph, "runner_status", capture.runner_status.__wrapped__)
     assert reason in graph.why_not(*problem([5])[:2])
+
+
+def test_a_warm_call_waits_for_the_device_only_to_look_for_overflow(fake, simulated_cuda):
+    arguments = problem([100] * 7, queries=50, device="cuda")
+    graph.sample(*arguments)
+    simulated_cuda.waits.clear()
+    graph.sample(*arguments)
+    assert [wait.partition(",")[0] for wait in simulated_cuda.waits] == ["aten.nonzero"]

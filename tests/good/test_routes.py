@@ -7,6 +7,7 @@ from torch._inductor.utils import is_cudagraph_unsafe_fx_node
 from goodfast import GOOD, KnowledgeTracer, simulate
 from goodfast.good import graph, one_launch, routes
 from goodfast.ops import selfcheck
+from tests.csrc.fake_driver import driver_fixture, fake_fixture  # noqa: F401
 
 
 class Samplers:
@@ -62,7 +63,7 @@ def test_a_remembered_kernel_is_not_used_once_it_fails_its_check(samplers, monke
 
 
 @pytest.mark.parametrize("settings", [{"sampler": "graph", "d_model": 16}, {"d_model": 160}])
-def test_training_keeps_its_graph_whichever_sampler_predicts(samplers, simulated_cuda, settings, monkeypatch):
+def test_training_keeps_its_graph_whichever_sampler_predicts(fake, simulated_cuda, settings, monkeypatch):
     checked = set()
 
     def fault(configuration):
@@ -73,7 +74,9 @@ def test_training_keeps_its_graph_whichever_sampler_predicts(samplers, simulated
     small = {"window": 8, "batch_size": 4, "epochs": 1, "sampling_steps": 1, "plugin_options": {"blocks": 1}}
     KnowledgeTracer("qdkt", "good", progress=False, **small | settings).fit(simulate(14, 6))
     assert len(simulated_cuda.graphs) == 1
-    assert samplers.calls[-1] == ("graph" if "sampler" in settings else "kernel")
+    assert fake.calls("cuGraphLaunch") and ("sample_kernel" in simulated_cuda.launches) != (
+        "sampler" in settings
+    )
 
 
 def test_the_compiler_keeps_the_sampler_out_of_its_own_cuda_graphs():
