@@ -164,3 +164,27 @@ def test_a_command_imports_only_what_it_needs(folder, line, absent):
     )
     imported = {row.split("|")[-1].strip() for row in done.stderr.splitlines()}
     assert done.returncode == 0 and "typer" in imported and absent not in imported
+
+
+def test_update_says_what_it_decided_and_always_leaves_a_model(goodfast, as_json):
+    LOG.assign(user_id="x" + LOG["user_id"])[:30].to_csv("few.csv", index=False)
+    assert "--overwrite" in goodfast("update model few.csv --out model")[0]
+    rejected = as_json("update model few.csv --out updated")
+    assert (rejected["accepted"], rejected["new_answers"]) == (False, 30)
+    before = KnowledgeTracer.load("model").fitted.fingerprint
+    assert KnowledgeTracer.load("updated").fitted.fingerprint == before
+    assert as_json("update updated few.csv --out updated --overwrite --force")["trained_answers"] == 30
+    assert KnowledgeTracer.load("updated").fitted.fingerprint != before
+
+    assert "trained on all" in goodfast("evaluate updated few.csv")[0]
+    assert as_json("evaluate updated few.csv --trained-on none")["answers"] == 30
+    assert as_json("forget updated xs1 nobody") == {"model": "updated", "removed": 1, "not_in_record": 1}
+    assert as_json("evaluate updated few.csv")["answers"] == (LOG["user_id"] == "s1").sum()
+
+
+def test_control_codes_in_ids_never_reach_the_terminal(goodfast):
+    LOG.assign(question_id="\x1b[2J" + LOG["question_id"]).to_csv("codes.csv", index=False)
+    assert goodfast("train codes.csv --out codes --backbone irt")[0] == 0
+    listed = goodfast("recommend codes codes.csv --student s1")[1]
+    error = goodfast("evaluate \x1b[2J codes.csv")[0]
+    assert all("\\x1b[2J" in text and "\x1b" not in text for text in (listed, error))

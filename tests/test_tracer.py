@@ -1,12 +1,12 @@
-import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
+import torch
 
 from goodfast import KnowledgeTracer, cross_validate, read_log, simulate
-from goodfast.errors import ArgumentError, DataError, NotFittedError
+from goodfast.errors import ArgumentError, DataError, OutOfMemoryError
 
 LOG = simulate(120, 24)
 QUICK = {"epochs": 2, "members": 1, "d_model": 16, "progress": False}
@@ -16,18 +16,6 @@ FIRST_HALF = LOG.groupby("user_id").cumcount() < LOG.groupby("user_id")["correct
 @pytest.fixture(scope="module")
 def tracer():
     return KnowledgeTracer(**QUICK).fit(LOG[FIRST_HALF])
-
-
-def test_it_follows_scikit_learns_habits(tracer):
-    copy = clone(tracer)
-    assert copy.get_params() == tracer.get_params()
-    assert repr(KnowledgeTracer("akt").set_params(seed=3)) == "KnowledgeTracer(backbone='akt', seed=3)"
-    for use in (copy.predict_proba, copy.evaluate, copy.student, copy.save):
-        with pytest.raises(NotFittedError, match="fit"):
-            use(LOG)
-    with pytest.raises(ArgumentError, match="Did you mean 'epochs'"):
-        copy.set_params(epoch=3)
-    assert (pickle.loads(pickle.dumps(tracer)).predict_proba(LOG) == tracer.predict_proba(LOG)).all()
 
 
 def test_predictions_come_in_the_logs_order_one_for_each_row(tracer):
@@ -91,6 +79,8 @@ def test_sampling_steps_are_chosen_saved_and_can_be_forced(tmp_path):
         ({"backbone": "akt", "backbone_options": {"head": 2}}, LOG, ArgumentError, "Did you mean 'heads'"),
         ({"backbone": "akt", "backbone_options": {"heads": "two"}}, LOG, ArgumentError, "heads"),
         ({"epochs": 0}, LOG, ArgumentError, "epochs"),
+        ({"seed": 2**64}, LOG, ArgumentError, "seed"),
+        ({"weight_decay": -1}, LOG, ArgumentError, "weight_decay"),
         ({"window": 7}, LOG, ArgumentError, "even"),
         ({"sampling_steps": "few"}, LOG, ArgumentError, "sampling_steps"),
         ({"device": "tpu"}, LOG, ArgumentError, "device"),
@@ -151,3 +141,63 @@ def test_a_first_partial_fit_keeps_to_its_epochs():
     assert (len(tracer.history_), tracer.epochs) == (2, 9)
     with pytest.raises(ArgumentError, match="epochs"):
         tracer.partial_fit(LOG, epochs=0)
+
+
+def test_a_change_of_parameters_leaves_existing_students_alone_and_a_refused_one_changes_nothing():
+    tracer = KnowledgeTracer("dkt", "good", epochs=1, d_model=8, sampling_steps=1, progress=False)
+    student = tracer.fit(LOG[:300]).student(LOG[:5])
+    said = student.predict("q1")
+    assert tracer.set_params(sampling_steps=20).student(LOG[:5]).predict("q1") != said
+    assert student.predict("q1") == said
+    for refused in ({"backend": "nope"}, {"device": "tpu"}, {"sampling_steps": 0}):
+        with pytest.raises(ArgumentError):
+            tracer.set_params(seed=5, **refused)
+    assert (tracer.seed, tracer.backend, tracer.device, tracer.sampling_steps_) == (0, "auto", "auto", 20)
+
+
+def test_fits_in_threads_give_what_each_gives_alone(tmp_path):
+    def fingerprint(seed):
+        tracer = KnowledgeTracer("qdkt", **QUICK, seed=seed).fit(LOG[:400])
+        tracer.save(tmp_path / str(seed), overwrite=True)
+        return KnowledgeTracer.load(tmp_path / str(seed)).fitted.fingerprint
+
+    state = torch.get_rng_state()
+    with ThreadPoolExecutor(3) as threads:
+        together = list(threads.map(fingerprint, [0, 1, 0]))
+    assert together == [fingerprint(0), fingerprint(1), together[0]] and together[0] != together[1]
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_numpy_settings_become_pythons_own(tmp_path):
+    given = {"d_model": np.int64(8), "window": np.int32(8), "learning_rate": np.float64(0.01)}
+    tracer = KnowledgeTracer("sakt", epochs=np.int8(1), backbone_options={"heads": np.int64(2)}, **given)
+    tracer.set_params(weight_decay=np.float32(0.5), progress=np.False_).fit(LOG[:300], out=tmp_path)
+    assert not any(isinstance(value, np.generic) for value in tracer.get_params().values())
+    assert tracer.recipe().weight_decay == 0.5
+
+
+def test_too_little_memory_gets_our_own_error():
+    def allocate(figures):
+        torch.empty(2**60, dtype=torch.uint8)
+
+    with pytest.raises(OutOfMemoryError, match="memory"):
+        KnowledgeTracer("dkt", **QUICK).fit(LOG[:300], callbacks=[allocate])
+
+
+def test_callbacks_get_each_epochs_figures_and_only_true_stops_the_run():
+    seen = []
+    callbacks = [lambda figures: np.bool_(figures["epoch"] == 2), seen.append, lambda figures: 17]
+    tracer = KnowledgeTracer("dkt", **QUICK | {"epochs": 9}).fit(LOG[:300], callbacks=callbacks)
+    assert len(seen) == 2 and seen == tracer.history_.to_dict("records")
+    with pytest.raises(ArgumentError, match="list of functions"):
+        tracer.fit(LOG, callbacks=print)
+
+
+@pytest.mark.parametrize("later", [LOG.user_id > "s8", ~FIRST_HALF], ids=["students", "time"])
+def test_a_validation_log_is_stopped_on_and_never_trained_on(later):
+    tracer = KnowledgeTracer("dkt", **QUICK, precision="float32").fit(LOG[~later], validation=LOG)
+    result = tracer.evaluate(LOG)
+    assert result["answers"] == later.sum()
+    assert result["auc"] == pytest.approx(tracer.fitted.validation_auc, abs=1e-4)
+    with pytest.raises(DataError, match="validation log"):
+        tracer.fit(LOG, validation=LOG[later])

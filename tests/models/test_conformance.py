@@ -251,7 +251,7 @@ def test_partial_fit_takes_new_ids_and_keeps_what_was_learned(case):
     before, sizes = tracer.evaluate(test)["auc"], tracer.fitted.model.plan.sizes
     new = LOG.assign(user_id="new " + LOG.user_id, question_id="new " + LOG.question_id, concept_id="new")
     unseen = tracer.predict_proba(new)
-    tracer.partial_fit(pd.concat([train, new]), epochs=1)
+    tracer.partial_fit(pd.concat([train, new]), epochs=1, force=True)
     grown = tracer.fitted.model.plan.sizes
     assert grown.questions > sizes.questions
     assert grown.concepts == sizes.concepts + 1

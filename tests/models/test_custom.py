@@ -139,7 +139,8 @@ def test_clone_cross_validation_and_partial_fit():
     tracer = clone(tracer_of(Gru, d_model=6))
     result = goodfast.cross_validate(tracer, LOG, folds=3, fold=0)
     assert result["backbone"] == "Gru" and 0 < result["auc"] < 1
-    module = tracer.fit(LOG).partial_fit(goodfast.simulate(10, 20, 30, 4, seed=1)).fitted.model.members[0]
+    tracer.fit(LOG).partial_fit(goodfast.simulate(10, 20, 30, 4, seed=1), trained_on="none", force=True)
+    module = tracer.fitted.model.members[0]
     assert module.backbone.module.question.weight.shape == (31, 6)
 
 
