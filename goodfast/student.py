@@ -18,9 +18,11 @@ from goodfast.errors import ArgumentError, DataError, OutputError
 from goodfast.inference import events
 from goodfast.inference.events import Candidates, Event
 from goodfast.inference.live import Live, predict_together
+from goodfast.io.single_values import parse_timestamp
 from goodfast.io.write import atomic_output
 from goodfast.json_values import json_ready
-from goodfast.teaching.catalogue import mastery_probe, questions_of
+from goodfast.teaching.progress import Progress, mastery_over_time, mastery_table
+from goodfast.teaching.recommend import recommend
 
 STATE_FORMAT = "goodfast student 1"
 
@@ -33,7 +35,8 @@ class Student:
 
     def __init__(self, fitted: Fitted, history: Log | None = None) -> None:
         self._fitted, self._live, self._vocabulary = fitted, Live(fitted.model), fitted.vocabulary
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._progress = Progress()
         self._events: list[Event] = []
         if history is not None:
             if (students := len(np.unique(history.student))) > 1:
@@ -69,39 +72,82 @@ class Student:
         concept: Any = None,
         exclude_seen: bool = False,
         timestamp: Any = None,
+        goal: str = "learn",
+        among: Any = None,
     ) -> pd.DataFrame:
-        """The questions whose chance of success is nearest `target`. `concept` is a name or several."""
-        if not 0 <= target <= 1:
-            raise ArgumentError(f"target is a chance, from 0 to 1, not {target!r}.")
-        if count < 1:
-            raise ArgumentError(f"count must be at least 1, not {count!r}.")
-        vocabulary = self._fitted.vocabulary
-        questions = questions_of(vocabulary, concept)
-        seen = {event.question for event in self._events}
-        if exclude_seen:
-            questions = [question for question in questions if question not in seen]
-        probability = self.predict(questions, timestamp=timestamp)
-        nearest = np.argsort(np.abs(probability - target), kind="stable")[:count]
-        chosen = [questions[i] for i in nearest]
-        sets = [(), *vocabulary.sets.names]
-        concepts = [";".join(sets[code]) for code in vocabulary.usual_set[vocabulary.questions.codes(chosen)]]
-        columns = {"question_id": chosen, "concept_id": concepts, "probability": probability[nearest]}
-        return pd.DataFrame(columns | {"seen": [question in seen for question in chosen]})
+        """The questions to practise next, best first. A recent one is offered only if no other is left.
 
-    def mastery(self, concepts: Any = None) -> pd.Series:
-        """For each concept, the mean chance of success on a fixed sample of its questions."""
-        probe = mastery_probe(self._fitted.vocabulary, concepts)
-        return probe.means(self._predict(probe.asked))
+        Args:
+            count: The most questions to list.
+            target: The chance of success to aim for.
+            concept: Only questions on this concept, or on any of several.
+            exclude_seen: Only questions that the student has never answered.
+            timestamp: When the question would be asked. By default, at the student's latest answer.
+            goal: "learn" prefers concepts that are started but not mastered, and "review" those fading.
+            among: Only these questions.
+
+        Returns:
+            The columns question_id, concept_id, probability, seen and reason.
+        """
+        with self._lock:
+            return recommend(
+                self._fitted.catalogue,
+                self._current_progress(),
+                lambda questions: self.predict(questions, timestamp=timestamp),
+                count,
+                target=target,
+                concept=concept,
+                exclude_seen=exclude_seen,
+                timestamp_ms=parse_timestamp(timestamp, self._fitted.schema),
+                goal=goal,
+                among=among,
+            )
+
+    def mastery(self, concepts: Any = None, timestamp: Any = None) -> pd.Series:
+        """The `mastery` column of `mastery_table`, which takes the same arguments.
+
+        A concept that is not attempted has its starting value, which is never above 0.75.
+        """
+        return self.mastery_table(concepts, timestamp)["mastery"]
+
+    def mastery_table(self, concepts: Any = None, timestamp: Any = None) -> pd.DataFrame:
+        """What the student has shown on each concept, judged by their answers on that concept alone.
+
+        Args:
+            concepts: One concept or several. By default, all that the model knows or the student has met.
+            timestamp: The moment to which mastery has faded. By default it is as the student left it.
+
+        Returns:
+            A row for each concept: `mastery` (the chance of success on a typical question), its 90% interval
+            from `low` to `high`, `answers`, `last_seen`, and a `status` such as "not attempted".
+        """
+        moment = parse_timestamp(timestamp, self._fitted.schema)
+        with self._lock:
+            return mastery_table(self._fitted.catalogue, self._current_progress(), concepts, moment)
 
     def mastery_over_time(self, concepts: Any = None, points: int = 50) -> pd.DataFrame:
-        """`mastery` at up to `points` evenly spaced moments, indexed by the number of answers given."""
-        if points < 2:
-            raise ArgumentError(f"points must be at least 2, not {points!r}.")
-        probe, replay, rows = mastery_probe(self._fitted.vocabulary, concepts), Student(self._fitted), {}
-        for moment in np.unique(np.linspace(0, len(self), points).round().astype(int)).tolist():
-            replay._events += self._events[len(replay) : moment]
-            rows[moment] = probe.means(replay._predict(probe.asked))
-        return pd.DataFrame(rows).T.rename_axis("answers")
+        """`mastery` of `concepts` at up to `points` evenly spaced moments of the history.
+
+        Returns:
+            A column for each concept, indexed by the number of answers given.
+        """
+        with self._lock:
+            names = self._current_progress().concepts(self._fitted.catalogue, concepts)
+            return mastery_over_time(self._fitted.catalogue, self._events, names, points)
+
+    def follow_catalogue(self, before: Fitted, after: Fitted) -> None:
+        """Change to `after` if the student has the model `before`. The tracer calls this; users need not."""
+        with self._lock:
+            if self._fitted is before:
+                self._fitted = after
+                if after.vocabulary is not before.vocabulary:
+                    self._live, self._vocabulary = Live(after.model), after.vocabulary
+                    self._progress = Progress()
+
+    def _current_progress(self) -> Progress:
+        """Mastery catches up only when it is asked for, so that it costs `observe` nothing."""
+        self._progress.add(self._fitted.catalogue, self._events[self._progress.answers :])
+        return self._progress
 
     def state(self) -> dict[str, Any]:
         """The student's answers, ready for JSON. Any model can restore them."""

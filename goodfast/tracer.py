@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 import pandas as pd
@@ -18,13 +19,18 @@ from goodfast.data.log import Log
 from goodfast.errors import ArgumentError, NotFittedError, explaining_memory, require_choice
 from goodfast.hardware import choose_device
 from goodfast.inference.evaluate import evaluate, probabilities
+from goodfast.io.questions import read_questions
 from goodfast.io.read import read_log
-from goodfast.io.single_values import id_text
+from goodfast.io.single_values import id_text, parse_timestamp
 from goodfast.io.summary import log_reading_notes
 from goodfast.io.write import check_output, prediction_table
 from goodfast.progress import bars_hidden
 from goodfast.settings import Settings
 from goodfast.student import Student, predict_for_class
+from goodfast.teaching.catalogue import Catalogue
+from goodfast.teaching.classroom import class_mastery
+from goodfast.teaching.fit import mastery_from_predictions
+from goodfast.teaching.questions import question_analysis
 from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, checked_callbacks
 from goodfast.training.fit import fit
@@ -33,6 +39,8 @@ from goodfast.training.update import update
 
 logger = logging.getLogger("goodfast")
 OPTION_GROUPS = ("backbone_options", "plugin_options")
+# Each tracer's live students, who must hear of changes to its catalogue. A copy of a tracer has none.
+_LIVE_STUDENTS: WeakKeyDictionary["Tracer", WeakSet[Student]] = WeakKeyDictionary()
 
 
 @dataclass(eq=False, repr=False)
@@ -144,9 +152,14 @@ class Tracer(Settings):
         """Predict each row of a log, as `predict_proba` does.
 
         Returns:
-            The columns user_id, question_id, correct and probability, in the log's order.
+            The columns user_id, question_id, correct and probability, in the log's order. If some rows ask a
+            question that the model does not know and give it no concepts, a column `unknown` marks them.
         """
-        return prediction_table(*self._predict(log, reading))
+        answers, probability = self._predict(log, reading)
+        table = prediction_table(answers, probability)
+        if (unknown := self.fitted.catalogue.unknown_answers(answers)).any():
+            table["unknown"] = np.append(unknown, False)[answers.answer_of_row]
+        return table
 
     @explaining_memory()
     def evaluate(
@@ -181,11 +194,11 @@ class Tracer(Settings):
     def student(self, history: Any = None, **reading: Any) -> Student:
         """A live student, who starts from one student's rows, or from nothing."""
         empty = history is None or (isinstance(history, pd.DataFrame | Log | list) and len(history) == 0)
-        return Student(self.fitted, None if empty else self.read(history, **reading))
+        return self._enrol(Student(self.fitted, None if empty else self.read(history, **reading)))
 
     def load_student(self, saved: dict[str, Any] | str | os.PathLike) -> Student:
         """A student from `Student.state`, or from the file that `Student.save` wrote."""
-        return Student.restore(self.fitted, saved)
+        return self._enrol(Student.restore(self.fitted, saved))
 
     def predict_class(
         self,
@@ -196,6 +209,55 @@ class Tracer(Settings):
     ) -> np.ndarray:
         """[students, questions]: `Student.predict` for a whole class, in few passes."""
         return predict_for_class(self.fitted, students, questions, concepts, timestamp)
+
+    @explaining_memory()
+    def class_mastery(self, log: Any, *, timestamp: Any = None, **reading: Any) -> pd.DataFrame:
+        """Every student's mastery of each concept that they have attempted.
+
+        Args:
+            log: the students' answers.
+            timestamp: the moment to which mastery has faded. By default it has not faded.
+
+        Returns:
+            The columns user_id and concept_id, then those of `Student.mastery_table`.
+        """
+        moment = parse_timestamp(timestamp, self.fitted.schema)
+        with bars_hidden(not self.progress):
+            return class_mastery(self.fitted.catalogue, self.read(log, **reading), moment)
+
+    @explaining_memory()
+    def question_analysis(self, log: Any, **reading: Any) -> pd.DataFrame:
+        """Judge each question that is answered in a log, from that log alone.
+
+        Returns:
+            The columns question_id, answers, correct_rate, difficulty (the log-odds that an average student
+            gets it wrong), discrimination (the correlation of success with ability on the other questions)
+            and suspect (whether stronger students do clearly worse, as with a wrong answer key).
+        """
+        return question_analysis(self.read(log, **reading))
+
+    def add_questions(self, table: Any, **reading: Any) -> Self:
+        """Make questions known and recommendable, with no training. A retired one is offered again.
+
+        Args:
+            table: a DataFrame or a path, with the column question_id and, optionally, concept_id.
+
+        Returns:
+            This tracer. Its live students know the questions too.
+        """
+        questions = read_questions(table, self.fitted.schema, **reading)
+        return self._adopt_catalogue(self.fitted.catalogue.with_questions(questions))
+
+    def retire_questions(self, ids: Any) -> Self:
+        """Stop recommending questions. Answers to them still count, and they can still be predicted.
+
+        Args:
+            ids: one question's id, or several.
+
+        Returns:
+            This tracer. Its live students are no longer offered the questions either.
+        """
+        return self._adopt_catalogue(self.fitted.catalogue.without_questions(ids))
 
     def read(self, log: Any, **reading: Any) -> Log:
         """Read a log as the training log was read, except where `reading` says otherwise.
@@ -248,9 +310,13 @@ class Tracer(Settings):
         Returns:
             A fitted tracer.
         """
-        checkpoint = migrate(folder.read(path))
+        checkpoint = folder.read(path)
+        predates_mastery = checkpoint.format_version == 1
+        migrate(checkpoint)
         tracer = cls(**checkpoint.description["settings"])
         fitted = packing.unpack(checkpoint, backbone)
+        if predates_mastery:
+            fitted = _with_predicted_easiness(fitted)
         # `unpack` has checked this name. The one among the settings could name a module to import.
         backbone = backbone or fitted.model.plan.backbone_name
         return tracer.set_params(backbone=backbone, **params)._adopt(fitted)
@@ -316,6 +382,17 @@ class Tracer(Settings):
         if y is not None:
             raise ArgumentError("Pass no y: the answers are the log's column `correct`.")
 
+    def _enrol(self, student: Student) -> Student:
+        _LIVE_STUDENTS.setdefault(self, WeakSet()).add(student)
+        return student
+
+    def _adopt_catalogue(self, catalogue: Catalogue) -> Self:
+        before = self.fitted
+        self.fitted_ = replace(before, vocabulary=catalogue.vocabulary, retired=catalogue.retired)
+        for student in list(_LIVE_STUDENTS.get(self, ())):
+            student.follow_catalogue(before, self.fitted_)
+        return self
+
     def _adopt(self, fitted: Fitted) -> Self:
         self.check_machine()
         device = choose_device(self.device)
@@ -324,3 +401,10 @@ class Tracer(Settings):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fitted_" in vars(self)
+
+
+def _with_predicted_easiness(fitted: Fitted) -> Fitted:
+    """Give a model that was saved without mastery's tables the easiness that its own predictions imply."""
+    quick = fitted.with_run(fitted.model.device, "auto", "auto", 1)
+    chance = Student(quick).predict(fitted.vocabulary.questions.names)
+    return replace(fitted, mastery=mastery_from_predictions(fitted.vocabulary, chance))

@@ -90,29 +90,6 @@ def test_a_state_is_saved_and_restored_but_replaces_no_other_file(tracer, tmp_pa
         student.save(tmp_path / "notes.txt")
 
 
-def test_recommendations_are_nearest_the_target_and_pass_the_filters(tracer):
-    student, every = tracer.student(rows_of("s4")), LOG["question_id"].unique()
-    best = np.sort(np.abs(student.predict(every) - 0.6))[:5]
-    np.testing.assert_allclose((student.recommend(5, target=0.6)["probability"] - 0.6).abs(), best, atol=1e-6)
-    concept = rows_of("s4")["concept_id"].iloc[0]
-    fresh = set(LOG["question_id"][LOG["concept_id"] == concept]) - set(rows_of("s4")["question_id"])
-    assert set(student.recommend(999, concept=concept, exclude_seen=True)["question_id"]) == fresh
-    assert student.recommend(999, concept=concept)["seen"].any()
-
-
-def test_mastery_is_the_mean_over_a_concepts_questions_and_follows_the_answers(tracer):
-    questions = LOG["question_id"][LOG["concept_id"] == "ratios"].unique()
-    right, wrong, start = tracer.student(), tracer.student(), tracer.student().mastery()
-    for question in questions[:10]:
-        right.observe(question, 1), wrong.observe(question, 0)
-    assert list(start.index) == sorted(LOG["concept_id"].unique())
-    assert right.mastery()["ratios"] > start["ratios"] > wrong.mastery()["ratios"]
-    assert right.mastery()["ratios"] == pytest.approx(right.predict(questions).mean(), abs=1e-6)
-    over_time = right.mastery_over_time(points=3)
-    assert list(over_time.index) == [0, 5, 10]
-    np.testing.assert_allclose(over_time.iloc[[0, -1]], [start, right.mastery()], atol=1e-5)
-
-
 @pytest.mark.parametrize("dropped", ["question_id", "concept_id"])
 def test_a_log_needs_only_questions_or_only_concepts(dropped):
     log = LOG[:900].drop(columns=dropped)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -20,6 +20,8 @@ from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
 from goodfast.json_values import json_ready
 from goodfast.models.model import Model
+from goodfast.teaching.catalogue import Catalogue
+from goodfast.teaching.mastery import MasteryModel
 
 logger = logging.getLogger("goodfast")
 NEARLY_ALL = 0.9
@@ -37,6 +39,13 @@ class Fitted:
     curve: list[dict[str, Any]]  # one entry an epoch
     best_epoch: int
     chosen_steps: int | None = None  # what training chose, if `model` may now sample another number of steps
+    mastery: MasteryModel = field(default_factory=MasteryModel)
+    retired: frozenset[str] = frozenset()  # questions that are no longer recommended
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        """What mastery and recommendations need of the model."""
+        return Catalogue(self.vocabulary, self.mastery, self.retired)
 
     @property
     def sampling_steps(self) -> int | None:

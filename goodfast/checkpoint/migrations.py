@@ -41,12 +41,17 @@ def _drop_hashes_of_marks(checkpoint: Checkpoint) -> None:
     checkpoint.record = TrainingRecord(entries[np.argsort(entries["id"])], salt).to_tensors()
 
 
+def _add_retired_questions(checkpoint: Checkpoint) -> None:
+    checkpoint.description["retired"] = []
+
+
 # For each format version, the steps that lead to the next one, in order.
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
     1: [
         _add_weight_decay,
         _reading_options_to_schema,
         _drop_hashes_of_marks,
+        _add_retired_questions,
     ],
 }
 

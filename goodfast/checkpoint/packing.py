@@ -18,9 +18,11 @@ from goodfast.models import registry
 from goodfast.models.model import Blueprint, Model
 from goodfast.models.run import RunConfig
 from goodfast.settings import Settings
+from goodfast.teaching.mastery import MasteryModel
 
 # These say where and how fast a model runs. They belong to the machine, not to the model.
 MACHINE_SETTINGS = ("device", "backend", "sampler", "progress")
+MASTERY = "mastery."  # precedes the names of mastery's tables among the weights
 
 
 def saved_settings(settings: Settings) -> dict[str, Any]:
@@ -51,8 +53,15 @@ def pack(
         "best_epoch": fitted.best_epoch,
         "curve": fitted.curve,
         "vocabulary": fitted.vocabulary.to_json(),
+        "retired": sorted(fitted.retired),
     }
-    return Checkpoint(description, fitted.model.state_dict(), fitted.record.to_tensors(), training)
+    mastery = {MASTERY + name: torch.from_numpy(table) for name, table in fitted.mastery.arrays().items()}
+    return Checkpoint(description, fitted.model.state_dict() | mastery, fitted.record.to_tensors(), training)
+
+
+def model_weights(checkpoint: Checkpoint) -> Tensors:
+    """The checkpoint's weights without mastery's tables."""
+    return {name: tensor for name, tensor in checkpoint.weights.items() if not name.startswith(MASTERY)}
 
 
 def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
@@ -77,11 +86,14 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
         run = RunConfig(sampling_steps=model["sampling_steps"]) if model["sampling_steps"] else None
         with seeded(0, torch.device("cpu")):  # new layers draw their first weights
             network = Model(plan, run).eval().requires_grad_(False)
-        network.load_state_dict(checkpoint.weights)
+        network.load_state_dict(model_weights(checkpoint))
     except (RuntimeError, TypeError) as error:  # the weights' shapes, or the options' names
         raise ModelFileError(
             f"The saved weights do not fit the backbone {model['backbone']}: {error}"
         ) from error
+    mastery = {
+        n.removeprefix(MASTERY): t.numpy() for n, t in checkpoint.weights.items() if n.startswith(MASTERY)
+    }
     return Fitted(
         network,
         Vocabulary.from_json(saved["vocabulary"]),
@@ -90,4 +102,6 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
         Schema.from_json(saved["schema"]),
         saved["curve"],
         saved["best_epoch"],
+        mastery=MasteryModel(**mastery),
+        retired=frozenset(saved["retired"]),
     )

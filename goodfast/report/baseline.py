@@ -9,6 +9,7 @@ FOLDS = 10
 
 
 def shrunk_rate(wins: np.ndarray, answers: np.ndarray, overall: float) -> np.ndarray:
+    """The share of right answers, pulled towards `overall` where there are few."""
     return (wins + PRIOR_ANSWERS * overall) / (answers + PRIOR_ANSWERS)
 
 
@@ -21,8 +22,9 @@ def _rates(log: Log, rows: np.ndarray) -> np.ndarray:
 def question_baseline(log: Log, scored: np.ndarray) -> tuple[np.ndarray, bool]:
     """A probability for each scored answer, and whether it had to be cross-fitted.
 
-    It is fitted to the unscored answers. If they are the fewer, that would make it too easy to beat, so
-    each tenth of the students is predicted from the other nine instead. No answer predicts itself.
+    The rates come from the answers that are not scored. If those are under half of the log, such a baseline
+    would be too easy to beat, so each tenth of the students is predicted from the other nine tenths instead.
+    Either way, no answer helps to predict itself.
     """
     if 2 * scored.sum() <= len(log):
         return _rates(log, ~scored)[log.question[scored]], False

@@ -4,7 +4,6 @@ import math
 import os
 from base64 import b64encode
 from collections.abc import Iterable
-from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -16,6 +15,7 @@ from goodfast.io.write import atomic_output
 from goodfast.report import plots
 from goodfast.report.findings import Findings, examine
 from goodfast.report.style import INK, MASTERY_COLOURS, image
+from goodfast.teaching import mastery
 from goodfast.tracer import Tracer
 
 
@@ -27,31 +27,51 @@ def write_report(
     students: Any = None,
     include_trained: bool = False,
     trained_on: str | None = None,
+    timestamp: Any = None,
     inputs: Iterable[Any] = (),
     **reading: Any,
 ) -> Findings:
-    """Write the report on a fitted tracer and a log, and return what it shows.
+    """Write the report on a class and a model.
 
-    `students` get a mastery heat map; by default a low, a middling and a high scorer do. Answers that the
-    model was trained on are scored only with `include_trained`, or if the log has no others. `out` may
-    not be or lie in the log or any path of `inputs`.
+    Args:
+        tracer: A fitted tracer.
+        log: The class's answers, as a DataFrame or a path.
+        out: The HTML file to write.
+        students: The ids whose mastery is shown over time. By default a low, a middling and a high scorer.
+        include_trained: Also score the model on answers that it was trained on. That happens anyway, with a
+            warning on the page, if the log has no others. The teacher's part always covers the whole log.
+        trained_on: As for `KnowledgeTracer.evaluate`.
+        timestamp: The moment to which the class's mastery has faded. By default it has not faded.
+        inputs: Paths, besides the log, that `out` must not overwrite or lie in.
+        **reading: `read_log`'s options.
+
+    Returns:
+        The tables and figures that the page shows.
     """
+    scoring: dict[str, Any] = {"include_trained": include_trained, "trained_on": trained_on}
     with atomic_output(out, inputs=[log, *inputs]) as temporary:
-        findings = examine(
-            tracer, log, students=students, include_trained=include_trained, trained_on=trained_on, **reading
-        )
-        temporary.write_text(render(findings), "utf-8", "replace")
+        findings = examine(tracer, log, students=students, timestamp=timestamp, **scoring, **reading)
+        temporary.write_text(_render(findings, faded=timestamp is not None), "utf-8", "replace")
     return findings
 
 
-def render(findings: Findings) -> str:
+def _render(findings: Findings, faded: bool) -> str:
     """Users' names are HTML text, never part of a picture, so the browser's fonts draw any script."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("goodfast.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters.update(number=_number, picture=_picture, shade=_shade)
-    template = environment.from_string(files("goodfast.report").joinpath("page.html").read_text("utf-8"))
-    return template.render(f=findings, plots=plots)
+    environment.filters.update(number=_number, picture=_picture, shade=_shade, shorten=_shorten)
+    environment.tests["missing"] = lambda value: not math.isfinite(value)
+    return environment.get_template("page.html").render(f=findings, faded=faded, plots=plots, limits=mastery)
+
+
+def _shorten(name: str) -> str:
+    """Keep both ends of a long name, since ids often differ only at the end."""
+    return name if len(name) <= 48 else f"{name[:32]}…{name[-15:]}"
 
 
 def _number(value: float, spec: str = ",") -> str:

@@ -1,4 +1,4 @@
-"""The report's plots, as matplotlib Figures.
+"""The report's plots. Each takes what `examine` found, and returns a matplotlib Figure.
 
 findings = goodfast.report.findings.examine(tracer, log)
 calibration(findings).savefig("calibration.png")
@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from goodfast.errors import ArgumentError
-from goodfast.report.findings import Findings, Mastery
+from goodfast.report.findings import Findings, StudentMastery
 from goodfast.report.style import BLUE, GREY, MASTERY_COLOURS, ORANGE, literal, panels, title
 
 
 def training_curves(findings: Findings) -> Figure:
+    """The loss and the validation AUC after each epoch. A model that is fitted in one go has none."""
     if findings.curve.empty:
         raise ArgumentError(
             f"{findings.model['backbone']} is fitted in one go, so it has no training curves."
@@ -33,6 +34,7 @@ def training_curves(findings: Findings) -> Figure:
 
 
 def calibration(findings: Findings) -> Figure:
+    """How often answers were right, against the chance that the model gave them."""
     bins = findings.calibration
     figure, (ax,) = panels()
     ax.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1, label="perfect")
@@ -50,6 +52,7 @@ def calibration(findings: Findings) -> Figure:
 
 
 def accuracy_by_history(findings: Findings) -> Figure:
+    """The accuracy of the model and the baseline, by how many answers the student had already given."""
     table = findings.by_history
     figure, (ax,) = panels()
     places = range(len(table))
@@ -76,18 +79,20 @@ def _rates(table: pd.DataFrame) -> Figure:
 
 
 def hardest_concepts(findings: Findings) -> Figure:
+    """The share of right answers on each of the hardest concepts."""
     return _rates(findings.hardest_concepts)
 
 
 def hardest_questions(findings: Findings) -> Figure:
+    """The share of right answers to each of the hardest questions."""
     return _rates(findings.hardest_questions)
 
 
-def mastery_heat_map(mastery: Mastery) -> Figure:
-    """For one of `findings.mastery`."""
+def mastery_heat_map(mastery: StudentMastery) -> Figure:
+    """One student's mastery over time, for an item of `findings.mastery`. A blank cell is not attempted."""
     table = mastery.table
     if table.empty:
-        raise ArgumentError(f"Student {mastery.student!r} has practised no concept that the model knows.")
+        raise ArgumentError(f"Student {mastery.student!r} has practised no concept.")
     figure, (ax,) = panels(size=(8.0, 1.4 + 0.28 * len(table)))
     cells = ax.imshow(table.to_numpy(), MASTERY_COLOURS, vmin=0, vmax=1, aspect="auto")
     names, options = literal(table.index)
@@ -96,5 +101,5 @@ def mastery_heat_map(mastery: Mastery) -> Figure:
     ax.set_xlabel("Answers given")
     ax.grid(False)
     title(ax, mastery.student)
-    figure.colorbar(cells, ax=ax, format=PercentFormatter(1), label="Chance of a right answer")
+    figure.colorbar(cells, ax=ax, format=PercentFormatter(1), label="Mastery")
     return figure

@@ -1,4 +1,4 @@
-"""How every figure looks, and how users' names get into one unharmed."""
+"""The figures' shared style, and helpers that draw users' names as plain text in any script."""
 
 import io
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ FONT = "DejaVu Sans"  # ships with matplotlib
 def panels(
     count: int = 1, size: tuple[float, float] = (5.0, 3.3), across: int = 3
 ) -> tuple[Figure, list[Axes]]:
-    """A figure that pyplot knows nothing of, with `count` axes of this size."""
+    """A figure with `count` axes, `across` to a row, each of `size` inches. It bypasses pyplot."""
     columns = min(count, across)
     rows = -(-count // columns)
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
@@ -34,6 +34,7 @@ def panels(
 
 
 def image(figure: Figure, kind: str) -> bytes:
+    """The figure as the bytes of a file of this kind, such as "svg" or "png"."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
     return buffer.getvalue()
@@ -41,7 +42,8 @@ def image(figure: Figure, kind: str) -> bytes:
 
 @cache
 def _family_with(character: str) -> str | None:
-    # Matplotlib's last resort has a placeholder for every character, and so is no use.
+    """The name of an installed font that can draw the character, preferring the default one."""
+    # Matplotlib's "Last Resort" font claims every character, but draws only placeholders.
     fonts = (f for f in font_manager.fontManager.ttflist if not f.name.startswith("Last Resort"))
     for font in sorted(fonts, key=lambda f: f.name != FONT):
         if font.style == "normal" and font.weight == 400 and ord(character) in _characters(font.fname):
@@ -70,6 +72,6 @@ def literal(names: Iterable[str], longest: int = 40) -> tuple[list[str], dict[st
 
 
 def title(ax: Axes, text: str, then: str = "") -> None:
-    """`text` is the user's; `then` is ours."""
+    """Give the axes a title: a user's name in `text`, drawn literally, then our own words in `then`."""
     (drawn,), options = literal([text])
     ax.set_title(drawn + then, loc="left", fontsize=10, color=INK, **options)

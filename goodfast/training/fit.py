@@ -20,6 +20,7 @@ from goodfast.inference.unseen import untrained
 from goodfast.models.model import Model
 from goodfast.models.run import RunConfig
 from goodfast.settings import Settings
+from goodfast.teaching.fit import fit_mastery
 from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, ask_to_stop
 from goodfast.training.causality import require_causal
@@ -78,6 +79,7 @@ def prepare(
     start = Fitted(
         model, vocabulary, TrainingRecord().plus(train), log.timestamps_mark_start, log.schema, [], 0
     )
+    start = replace(start, mastery=fit_mastery(log, vocabulary))
     data = model.dataset(start.encode(train), np.ones(len(train), bool), learn=True)
     # The user's validation log may repeat training answers, as the history of later ones.
     scored = np.ones(len(rest), bool) if validation is None else untrained(start, rest, trained_on)

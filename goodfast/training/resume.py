@@ -45,7 +45,11 @@ class SavedRun:
     def restore(self, loop: Loop) -> None:
         """Put the loop where the interrupted run stopped, if there was one."""
         if self._earlier and self._earlier.training:
-            loop.restore(self._earlier.training, self._earlier.weights, self._earlier.description["curve"])
+            loop.restore(
+                self._earlier.training,
+                packing.model_weights(self._earlier),
+                self._earlier.description["curve"],
+            )
 
     def save(self, fitted: Fitted, training: folder.Tensors | None = None) -> None:
         """Write the best model so far. `training` is the loop's state, which a finished run leaves out."""

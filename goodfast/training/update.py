@@ -15,6 +15,7 @@ from goodfast.inference.evaluate import probabilities
 from goodfast.inference.intervals import LEVEL, auc_gain, log_loss_gain
 from goodfast.inference.unseen import untrained
 from goodfast.settings import Settings
+from goodfast.teaching.fit import fit_mastery
 from goodfast.training.fit import make_validation, train
 
 logger = logging.getLogger("goodfast")
@@ -149,7 +150,8 @@ def _train_copy(
     if fitted.sampling_steps is not None:
         model = model.with_run(sampling_steps=fitted.sampling_steps)
     record = fitted.record.plus(taught.log, taught.new)
-    start = replace(fitted, model=model, vocabulary=vocabulary, record=record)
+    mastery = fit_mastery(taught.log, vocabulary, fitted.mastery, taught.new)
+    start = replace(fitted, model=model, vocabulary=vocabulary, record=record, mastery=mastery)
     data = model.dataset(start.encode(taught.log), taught.new, learn=True)
     validation = None if judged is None else make_validation(model, start.encode(judged.log), judged.new)
     return train(start, data, validation, settings, epochs)

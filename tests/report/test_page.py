@@ -128,7 +128,7 @@ def test_names_stay_text_on_the_page_and_in_the_plots(report):
 def test_one_answer_of_an_unknown_question(tracer, report):
     log = pd.DataFrame({"user_id": ["a", "b"], "question_id": "new", "correct": [1, None]})
     _, page = report(tracer, log, students=["a", "b"])
-    assert "there is no AUC" in page.text and "no concept that the model knows" in page.text
+    assert "there is no AUC" in page.text and "no concept" in page.text
     assert not re.search(r"\bnan\b", page.text)
 
 

@@ -1,0 +1,40 @@
+"""The mastery of every student in a log."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from goodfast.data.answers import Answers
+from goodfast.data.log import Log
+from goodfast.progress import tracked
+from goodfast.teaching.catalogue import Catalogue
+from goodfast.teaching.mastery import mastery_columns
+from goodfast.teaching.practice import Practice
+
+# Students are followed in groups of about this many answers, which bounds the working memory.
+ANSWERS_AT_ONCE = 1_000_000
+
+
+def class_mastery(catalogue: Catalogue, log: Log, timestamp_ms: float = math.nan) -> pd.DataFrame:
+    """`KnowledgeTracer.class_mastery`, for a log that has been read. A time of NaN means no fading."""
+    answers = Answers.of(log, catalogue.vocabulary, False)
+    concepts = pd.Index(["", *answers.vocabulary.concepts.names], dtype=str)
+    alphabetical = concepts.argsort().argsort()
+    cuts = np.unique(np.searchsorted(log.student, log.student[::ANSWERS_AT_ONCE]))
+    groups, tables = list(pairwise([0, *cuts[1:].tolist(), len(log)])), []
+    for first, end in tracked(groups, "Following mastery", len(groups)):
+        group = answers[first:end]
+        practice = Practice.of(group if group.answered.all() else group[group.answered], catalogue.mastery)
+        _, level = practice.follow(catalogue.mastery)
+        order = np.argsort(practice.student.astype(np.int64) * len(concepts) + alphabetical[practice.concept])
+        ids = {
+            "user_id": log.students.array.take(practice.student[order]),
+            "concept_id": concepts.array.take(practice.concept[order]),
+        }
+        standing = level[order], practice.length[order], practice.last_seen[order]
+        tables.append(
+            pd.DataFrame(ids | mastery_columns(*standing, timestamp_ms, catalogue.mastery.fade_rate))
+        )
+    return pd.concat(tables, ignore_index=True)
