@@ -10,13 +10,13 @@ from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.data.splits import hold_out
 from goodfast.errors import DataError
-from goodfast.hardware import seeded
 from goodfast.inference.evaluate import probabilities
 from goodfast.inference.intervals import LEVEL, auc_gain, log_loss_gain
 from goodfast.inference.unseen import untrained
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training.fit import make_validation, train
+from goodfast.training.growing import grown
 
 logger = logging.getLogger("goodfast")
 
@@ -142,16 +142,11 @@ def _split(
 def _train_copy(
     fitted: Fitted, taught: _Part, judged: _Part | None, settings: Settings, epochs: int
 ) -> Fitted:
-    vocabulary = fitted.vocabulary.learn(taught.log).all_modelled()
-    questions, sets, concepts = vocabulary.modelled
-    sizes = replace(fitted.model.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
-    with seeded(settings.seed, fitted.model.device):
-        model = fitted.model.grown(sizes)
-    if fitted.sampling_steps is not None:
-        model = model.with_run(sampling_steps=fitted.sampling_steps)
+    start = grown(fitted, taught.log, settings.seed)
+    model, vocabulary = start.model, start.vocabulary
     record = fitted.record.plus(taught.log, taught.new)
     mastery = fit_mastery(taught.log, vocabulary, fitted.mastery, taught.new)
-    start = replace(fitted, model=model, vocabulary=vocabulary, record=record, mastery=mastery)
+    start = replace(start, record=record, mastery=mastery)
     data = model.dataset(start.encode(taught.log), taught.new, learn=True)
     validation = None if judged is None else make_validation(model, start.encode(judged.log), judged.new)
     return train(start, data, validation, settings, epochs)

@@ -18,7 +18,7 @@ CATALOGUE = pd.DataFrame(
 
 @cache
 def _trained(backbone):
-    sizes = {"d_model": 16, "epochs": 4} if backbone == "qdkt" else {}
+    sizes = {"d_model": 16, "epochs": 4} if backbone.endswith("dkt") else {}
     return KnowledgeTracer(backbone, progress=False, **sizes).fit(OLD, validation=TEST)
 
 
@@ -89,3 +89,11 @@ def test_unanswered_new_questions_are_kept_whatever_becomes_of_the_answers(answe
 def test_a_validation_log_must_hold_answers_that_the_update_does_not():
     with pytest.raises(DataError, match="validation log"):
         trained("best_lr").partial_fit(LATER, validation=LATER)
+
+
+@pytest.mark.parametrize("backbone", ["qdkt", "dkt"])
+def test_a_question_that_nobody_has_answered_gets_no_random_row_from_a_later_update(backbone):
+    tracer = trained(backbone).partial_fit(CATALOGUE)
+    student = tracer.partial_fit(with_hard_question(OLD), epochs=1, force=True).student(OLD[:5])
+    unknown = student.predict(["never seen", "nor this"], ["ratios", "unheard of"])
+    np.testing.assert_allclose(student.predict(["A", "B"]), unknown, atol=1e-3)
