@@ -1,68 +1,155 @@
 """A live student: take in answers one at a time, predict the next, recommend and show mastery."""
 
 import json
-import math
+import logging
+import operator
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from goodfast.batching.batch import Steps
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.errors import ArgumentError, DataError, OutputError
-from goodfast.inference import events
-from goodfast.inference.events import Candidates, Event
-from goodfast.inference.live import Live, predict_together
+from goodfast.inference import events, saved_student
+from goodfast.inference.events import Candidates, Event, Place
+from goodfast.inference.live import EncodedWindow, advance
+from goodfast.inference.state import StudentState, fingerprint
 from goodfast.io.single_values import parse_timestamp
 from goodfast.io.write import atomic_output
-from goodfast.json_values import json_ready
 from goodfast.teaching.progress import Progress, mastery_over_time, mastery_table
 from goodfast.teaching.recommend import recommend
 
-STATE_FORMAT = "goodfast student 1"
+logger = logging.getLogger("goodfast")
 
 
 class Student:
-    """Made by `KnowledgeTracer.student`. Asking changes nothing; only `observe` does.
+    """One student's answers, and a model's view of them. `KnowledgeTracer.student` makes one.
 
-    It keeps the model that it was made with. Any number of students may share one, from any threads.
+    Only `observe` changes a student. It keeps the model that it was made with, which any number of students
+    may share, from any threads. It can be pickled, and a copy goes on independently.
     """
 
     def __init__(self, fitted: Fitted, history: Log | None = None) -> None:
-        self._fitted, self._live, self._vocabulary = fitted, Live(fitted.model), fitted.vocabulary
-        self._lock = threading.RLock()
-        self._progress = Progress()
-        self._events: list[Event] = []
-        if history is not None:
-            if (students := len(np.unique(history.student))) > 1:
-                raise DataError(
-                    f"A history holds one student's rows, and this one holds {students:,} students."
-                )
-            fitted.check_timestamps(history)
-            self._events = events.events_of(history, fitted.vocabulary)
+        self._fitted, self._lock = fitted, threading.RLock()
+        self._start([] if history is None else _events_in(history, fitted), None)
+
+    @classmethod
+    def from_events(
+        cls, fitted: Fitted, answers: Iterable[Event], state: StudentState | None = None
+    ) -> "Student":
+        """A student with these `answers`, given in order of arrival and without repeats.
+
+        `state` saves replaying them. It is used if this model made it from that many answers.
+        """
+        student = cls(fitted)
+        student._start(list(answers), state)
+        return student
+
+    def _start(self, answers: list[Event], state: StudentState | None) -> None:
+        self._arrived, self._record_ids = answers, {answer.record_id for answer in answers}
+        self._forget()
+        if state is not None and (state.fingerprint, state.count) == (
+            fingerprint(self._fitted),
+            len(answers),
+        ):
+            self._state, self._place = state, state.place
+
+    def _forget(self) -> None:
+        """Drop all that was derived from the answers. It is rebuilt when it is next needed."""
+        self._ordered: list[Event] | None = None
+        self._state: StudentState | None = None
+        self._place = Place()  # of the last answer, once there is a state or `_ordered` is known
+        self._encoded, self._progress = EncodedWindow(), Progress()
+
+    @property
+    def _events(self) -> list[Event]:
+        """The answers in the order of the history. Hold the lock while using them."""
+        if self._ordered is None:
+            self._ordered = events.in_order(self._arrived)
+            self._place = reduce(Place.then, self._ordered, Place())
+        return self._ordered
 
     def __len__(self) -> int:
-        return len(self._events)
+        return len(self._arrived)
 
     def __repr__(self) -> str:
         return f"Student({len(self)} answers, {self._fitted.model.plan.label})"
 
-    def observe(
-        self, question: Any, correct: Any, concepts: Any = None, timestamp: Any = None, elapsed_ms: Any = None
-    ) -> None:
-        """Add the student's next answer. Without `concepts`, a question has those that it had in training."""
-        event = events.event(question, correct, concepts, timestamp, elapsed_ms, self._fitted.schema)
+    def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            self._events.append(event)
+            return Student.from_events, (self._fitted, list(self._arrived), self._caught_up())
 
-    def predict(self, questions: Any, concepts: Any = None, timestamp: Any = None) -> np.ndarray:
-        """For each question, the chance of a right answer if it came next."""
-        return self._predict(events.candidates(questions, concepts, timestamp, self._fitted.schema))
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Student":
+        return copy(self)  # the model, the answers and the state never change, so a copy may share them
+
+    def observe(
+        self,
+        question: Any,
+        correct: Any,
+        concepts: Any = None,
+        timestamp: Any = None,
+        elapsed_ms: Any = None,
+        *,
+        record_id: Any = None,
+        bundle_id: Any = None,
+        features: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Add an answer. Each value is read as the training log's column was read.
+
+        Args:
+            question: the question's id.
+            correct: 0, 1, False or True.
+            concepts: a cell or a list. Without it, the question has the concepts that it had in training.
+            timestamp: an answer that arrives late takes its place by this time.
+            elapsed_ms: the milliseconds spent on the answer.
+            record_id: an answer whose id has been observed before is ignored.
+            bundle_id: adjacent answers with one id were given together, and do not see each other.
+            features: the values of the model's extra features, by name.
+        """
+        values = question, correct, concepts, timestamp, elapsed_ms, record_id, bundle_id, features
+        event = events.event(self._fitted.schema, *values)
+        with self._lock:
+            if event.record_id is not None and event.record_id in self._record_ids:
+                return
+            self._record_ids.add(event.record_id)
+            self._arrived.append(event)
+            if not self._place.precedes(place := self._place.then(event)):
+                self._forget()
+                return
+            self._place = place
+            if self._ordered is not None:
+                self._ordered.append(event)
+
+    def predict(
+        self,
+        questions: Any,
+        concepts: Any = None,
+        timestamp: Any = None,
+        *,
+        bundle_id: Any = None,
+        features: Mapping[str, Any] | None = None,
+    ) -> np.ndarray:
+        """For each question, the chance of a right answer if it came next.
+
+        Args:
+            questions: an id, or several.
+            concepts: one cell for all the questions, or a list with an entry for each.
+            timestamp: when they would be asked.
+            bundle_id: if the last answers have this id, the questions are predicted without those.
+            features: the values of the extra features that are known before an answer, by name.
+        """
+        asked = events.candidates(self._fitted.schema, questions, concepts, timestamp, bundle_id, features)
+        with self._lock:
+            self._warn_of_unknown(asked)
+            (self._state,), (chances,) = advance(self._fitted, [self._request(asked)], self._encoded)
+        return chances
 
     def recommend(
         self,
@@ -141,8 +228,7 @@ class Student:
             if self._fitted is before:
                 self._fitted = after
                 if after.vocabulary is not before.vocabulary:
-                    self._live, self._vocabulary = Live(after.model), after.vocabulary
-                    self._progress = Progress()
+                    self._forget()
 
     def _current_progress(self) -> Progress:
         """Mastery catches up only when it is asked for, so that it costs `observe` nothing."""
@@ -150,11 +236,12 @@ class Student:
         return self._progress
 
     def state(self) -> dict[str, Any]:
-        """The student's answers, ready for JSON. Any model can restore them."""
-        return {"format": STATE_FORMAT, "answers": json_ready(list(self._events))}
+        """The student's answers and this model's summary of them, for JSON. Any model can restore it."""
+        with self._lock:
+            return saved_student.to_json(self._arrived, self._caught_up())
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write `state` to a file. It replaces an earlier state, and no other file."""
+        """Write `state` to the file `path`. It replaces a saved student, but no other file."""
         if Path(path).expanduser().is_file():
             try:
                 Student.restore(self._fitted, path)
@@ -165,52 +252,65 @@ class Student:
 
     @classmethod
     def restore(cls, fitted: Fitted, saved: dict[str, Any] | str | os.PathLike) -> "Student":
-        student = cls(fitted)
+        """The student in `saved`, which is a result of `state` or the path of a file that `save` wrote."""
         try:
-            state = saved if isinstance(saved, dict) else json.loads(Path(saved).expanduser().read_bytes())
-            if state["format"] != STATE_FORMAT:
-                raise ValueError(f"its format is {state['format']!r}")
-            student._events = [
-                Event(
-                    question,
-                    tuple(concepts),
-                    correct,
-                    *(math.nan if t is None else float(t) for t in (at, took)),
-                )
-                for question, concepts, correct, at, took in state["answers"]
-            ]
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            values = saved if isinstance(saved, dict) else json.loads(Path(saved).expanduser().read_bytes())
+            return cls.from_events(fitted, *saved_student.from_json(values))
+        except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise DataError(f"This is not a saved student: {error}.") from error
-        return student
 
-    def _steps(self, asked: Candidates) -> Steps:
-        """Catch up on the observed answers, and make the candidates' tokens."""
-        pending = self._events[self._live.count :]
-        answers, self._vocabulary = events.encode_events(
-            self._vocabulary, pending, asked, self._fitted.timestamps_mark_start
+    def _request(
+        self, asked: Candidates | None
+    ) -> tuple[StudentState | None, list[Event], Candidates | None]:
+        """The state, and the answers that it lacks. While there is a state, none of those has been late."""
+        return (
+            self._state,
+            self._events[:] if self._state is None else self._arrived[self._state.count :],
+            asked,
         )
-        return self._live.take(answers)
 
-    def _predict(self, asked: Candidates) -> np.ndarray:
-        if not asked.questions:
-            return np.empty(0)
-        with self._lock:
-            return self._live.predict(self._steps(asked)).cpu().numpy().astype(np.float64)
+    def _caught_up(self) -> StudentState:
+        (self._state,), _ = advance(self._fitted, [self._request(None)])
+        return self._state
+
+    def _warn_of_unknown(self, asked: Candidates) -> None:
+        known, sets = self._fitted.vocabulary.questions.code, asked.concepts or [()] * len(asked.questions)
+        for question, concepts in zip(asked.questions, sets, strict=True):
+            if question not in known and self._fitted.catalogue.is_unknown(question, concepts):
+                logger.warning(
+                    f"The model does not know the question {question!r}, so it predicts an average one. "
+                    "Give its concepts, or make it known with add_questions."
+                )
+                return
+
+
+def _events_in(history: Log, fitted: Fitted) -> list[Event]:
+    if (students := len(np.unique(history.student))) > 1:
+        raise DataError(f"A history holds one student's rows, and this one holds {students:,} students.")
+    fitted.check_timestamps(history)
+    answers = events.events_of(history, fitted.vocabulary)
+    if history.record_id is not None and any(map(operator.is_not, answers, events.in_order(answers))):
+        # The log has an order column that overrules its record ids, which must then not order it again.
+        return [answer._replace(record_id=None) for answer in answers]
+    return answers
 
 
 def predict_for_class(
     fitted: Fitted, students: Sequence[Student], questions: Iterable[Any], concepts: Any, timestamp: Any
 ) -> np.ndarray:
-    if any(student._fitted is not fitted for student in students):
+    """[students, questions]: what `Student.predict` gives for each student, in few passes of the model."""
+    if any(student._fitted.fingerprint != fitted.fingerprint for student in students):
         raise ArgumentError("Every student must come from this tracer, as it is now fitted.")
-    asked = events.candidates(questions, concepts, timestamp, fitted.schema)
-    if not students or not asked.questions:
-        return np.empty((len(students), len(asked.questions)))
-
-    def tokens(student: Student) -> tuple[Steps | None, Steps]:
+    asked = events.candidates(fitted.schema, questions, concepts, timestamp)
+    requests, lines = [], []
+    for student in students:
         with student._lock:
-            queries = student._steps(asked)
-            return student._live.window, queries
-
-    probability = predict_together(fitted.model, map(tokens, students))
-    return probability.view(len(students), -1).cpu().numpy().astype(np.float64)
+            requests.append(student._request(asked))
+            lines.append(student._encoded)
+    states, chances = advance(fitted, requests)
+    for student, state, line in zip(students, states, lines, strict=True):
+        with student._lock:
+            # Another thread may have gone further meanwhile, or have observed a late answer.
+            if student._encoded is line and (student._state is None or student._state.count < state.count):
+                student._state = state
+    return np.array(chances).reshape(len(students), len(asked.questions))

@@ -194,7 +194,9 @@ class Tracer(Settings):
     def student(self, history: Any = None, **reading: Any) -> Student:
         """A live student, who starts from one student's rows, or from nothing."""
         empty = history is None or (isinstance(history, pd.DataFrame | Log | list) and len(history) == 0)
-        return self._enrol(Student(self.fitted, None if empty else self.read(history, **reading)))
+        return self._enrol(
+            Student(self.fitted, None if empty else self.read(history, keep_ids=True, **reading))
+        )
 
     def load_student(self, saved: dict[str, Any] | str | os.PathLike) -> Student:
         """A student from `Student.state`, or from the file that `Student.save` wrote."""

@@ -9,27 +9,34 @@ from torch import Tensor
 
 from goodfast.reference.spans import Spans
 
-Memory = dict[Hashable, tuple[Tensor, ...]]
+# What each layer computed for a window's earlier answers, so that a later pass need not encode them again.
+Activations = dict[Hashable, tuple[Tensor, ...]]
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The first `answered` tokens join the history; any after them are queries that nothing else sees.
+    """Which earlier answers each token of a pass may see.
 
-    History rows are those kept in `past` by an earlier pass, then this pass's answered tokens. So
-    training (all tokens answered), unanswered rows, ranking candidates (none answered) and taking
-    in one more answer are the same computation.
+    The first `answered` tokens join the history. Any after them are queries, which no other token sees.
+    The history's rows are those that an earlier pass left in `past`, then this pass's answered tokens. So
+    training (all tokens answered), predicting unanswered rows, ranking candidates (none answered) and
+    taking in one more answer are the same computation.
+
+    A token of a bundle is predicted exactly as a query would be at the start of its bundle. Its answer is
+    still encoded in its own place, under `answers`, for the tokens after the bundle to read.
     """
 
-    spans: Spans  # each token's earlier answers
+    spans: Spans  # the history rows that each token may see
     answered: int
     real: Tensor  # bool [tokens]: false on padding
     window: Tensor  # int64 [tokens]: which window a token belongs to
     first: Tensor  # int64 [windows]: each window's first answered token
     depth: int  # a bound on one window's answered tokens in this pass
-    past: Memory | None = None  # only with a single window
-    kept: Memory | None = None  # if given, receives the `past` for the next pass
-    scratch: Memory = field(default_factory=dict, init=False, repr=False)  # from a model to its own penalty
+    past: Activations | None = None  # only with a single window
+    kept: Activations | None = None  # if given, receives the `past` for the next pass
+    unbundled: Spans | None = None  # if there are bundles: the answered tokens' spans as if there were none
+    # Lets a backbone's `read` leave tensors for its own `penalty`.
+    scratch: Activations = field(default_factory=dict, init=False, repr=False)
     _cache: dict[str, Spans] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
@@ -44,6 +51,13 @@ class History:
         spans = Spans(torch.where(real, first[window].int(), at), at, at, longest, aligned=True)
         return History(spans, capacity, real, window, first, longest)
 
+    def with_bundles(self, siblings: Tensor) -> "History":
+        """Hide from each token the `siblings` [tokens] answers just before it, which were given with it."""
+        old = self.spans
+        stop = torch.maximum(old.stop - siblings.int(), old.start)
+        unbundled = old[: self.answered] if self.has_queries else old
+        return replace(self, spans=replace(old, stop=stop, at=stop), unbundled=unbundled)
+
     def with_queries(self, window: Tensor, seen: Tensor) -> "History":
         """Append queries, each of which sees the first `seen` history rows of its `window`."""
         start = self.first[window].int()
@@ -57,21 +71,37 @@ class History:
             window=torch.cat([self.window, window]),
         )
 
+    def as_queries(self) -> tuple["History", Tensor]:
+        """A pass of the answers as if they had no bundles, then every token again as a query.
+
+        Also gives the token of this pass that each token of the new one repeats.
+        """
+        every = torch.arange(self.tokens, device=self.real.device)
+        again = self.answers.with_queries(self.window, self.position * self.real)
+        return again, torch.cat([every[: self.answered], every])
+
     @property
     def tokens(self) -> int:
+        """How many tokens the pass has, with padding and queries."""
         return self.real.shape[0]
 
     @property
     def has_queries(self) -> bool:
+        """Whether any token is only predicted."""
         return self.answered < self.tokens
 
     @property
+    def has_bundles(self) -> bool:
+        """Whether some answers may have been given together."""
+        return self.unbundled is not None
+
+    @property
     def position(self) -> Tensor:
-        """Each token's place in its window, from 0."""
+        """Each token's place in its window, from 0. All the tokens of a bundle have the first one's."""
         return self.spans.at - self.spans.start
 
     def window_sums(self, x: Tensor) -> Tensor:
-        """[tokens] -> [windows], leaving out padding."""
+        """The sum of x [tokens] over each window, leaving out padding."""
         return x.new_zeros(len(self.first)).index_add(0, self.window, x * self.real)
 
     @cached_property
@@ -81,11 +111,12 @@ class History:
 
     @cached_property
     def answers(self) -> "History":
-        """The same pass without its queries."""
-        if not self.has_queries:
+        """The pass that encodes the answers: it has no queries, and each token sees all those before it."""
+        if not self.has_queries and self.unbundled is None:
             return self
         n = self.answered
-        return replace(self, spans=self.spans[:n], real=self.real[:n], window=self.window[:n])
+        spans = self.spans[:n] if self.unbundled is None else self.unbundled
+        return replace(self, spans=spans, real=self.real[:n], window=self.window[:n], unbundled=None)
 
     def rows(self, key: Hashable, *own: Tensor) -> tuple[Tensor, ...]:
         """The history's rows of these per-token tensors. `key` names them from one pass to the next."""
@@ -102,7 +133,7 @@ class History:
 
     def inclusive(self, k: Tensor, v: Tensor) -> tuple[Spans, tuple[Tensor, Tensor] | None]:
         """The spans and own keys with which each token sees itself as well as its history."""
-        if self.has_queries:
+        if self.has_queries or self.has_bundles:
             return self.spans, (k, v)
         if "inclusive" not in self._cache:
             self._cache["inclusive"] = replace(self.spans, stop=self.spans.stop + self.real)
@@ -114,13 +145,22 @@ class History:
         return torch.where((self.spans.stop > self.spans.start)[:, None], latest, 0)
 
     def to_block(self, x: Tensor) -> Tensor:
-        """Answered tokens [answered, ...] as [windows, depth, ...]. Past a window's end lies junk."""
+        """Answered tokens [answered, ...] as [windows, depth, ...], with arbitrary values as padding."""
+        if self._is_one_window:
+            return x[None]
         token = self.first[:, None] + torch.arange(self.depth, device=x.device)
         return x.index_select(0, token.clamp(max=self.answered - 1).flatten()).unflatten(0, token.shape)
 
     def from_block(self, block: Tensor) -> Tensor:
         """The inverse of `to_block`."""
+        if self._is_one_window:
+            return block[0]
         n = self.answered
         step = torch.arange(n, device=block.device) - self.first[self.window[:n]]
         slot = self.window[:n] * self.depth + step * self.real[:n]
         return block.flatten(0, 1).index_select(0, slot)
+
+    @property
+    def _is_one_window(self) -> bool:
+        """A live student's pass, whose tokens are a block already."""
+        return self.first.shape[0] == 1 and self.depth == self.answered

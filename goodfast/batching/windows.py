@@ -1,54 +1,100 @@
-"""Cuts histories into overlapping windows, so that adding answers moves no earlier prediction."""
+"""Cuts histories into windows, so that adding answers moves no earlier prediction."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from goodfast.data.answers import Answers
+from goodfast.data.answers import Answers, opens_run
+
+Count = TypeVar("Count", int, np.ndarray)
 
 
-def window_start(position: np.ndarray, window: int) -> np.ndarray:
-    """Where the window that predicts this position begins: a multiple of half a window."""
+def window_start(seen: Count, window: int) -> Count:
+    """Where the window begins from which a row after `seen` answers is predicted. It moves by halves."""
     half = window // 2
-    return np.maximum(position // half - 1, 0) * half
+    return (seen // half - 1) * half * (seen >= half)
 
 
 @dataclass(frozen=True)
 class Windows:
-    """The windows that some rows need, numbering answered rows only. Each scores what is new to it."""
+    """The stretches of history that some wanted rows need. Only answered rows are history, or are numbered.
+
+    A wanted row is either one of its window's answers, which is then scored, or a query.
+    """
 
     size: int
-    first: np.ndarray  # the first answer
+    first: np.ndarray  # each window's first answer
     length: np.ndarray
-    fresh: np.ndarray  # the place from which answers are scored
-    scored: np.ndarray  # how many are
+    fresh: np.ndarray  # the place in the window before which its answers belong to an earlier window
+    scored: np.ndarray  # how many of its answers are scored
+    is_scored: np.ndarray  # for each answer, whether the window that it belongs to scores it
 
-    # The wanted rows that have no answer, ordered by window.
+    # The queries, ordered by window.
     query_row: np.ndarray
     query_window: np.ndarray
-    query_seen: np.ndarray  # how many of the window's answers come before
+    query_seen: np.ndarray  # how many of the window's answers come before the query
 
     @staticmethod
     def covering(answers: Answers, wanted: np.ndarray, window: int) -> "Windows":
-        """Of a student's answered rows, the `wanted` ones must be adjacent."""
+        """The windows that predict the rows where `wanted` is true.
+
+        All the rows of a bundle are predicted from one window. Those that lie past its end are queries.
+        """
         rows = np.flatnonzero(wanted)
-        position, answered = answers.position[rows], answers.answered[rows]
-        start = window_start(position, window)
-        opens = (np.diff(answers.student[rows], prepend=-1) != 0) | (np.diff(start, prepend=-1) != 0)
-        heads, seen = np.flatnonzero(opens), position - start
-        earlier = np.cumsum(answers.answered, dtype=np.int32)[rows[heads]] - answered[heads]
-        length = np.maximum.reduceat(seen + answered, heads)
-        scored = np.add.reduceat(answered, heads, dtype=np.int32)
-        window_of = np.cumsum(opens, dtype=np.int32) - 1
-        queries = rows[~answered], window_of[~answered], seen[~answered]
-        return Windows(window, earlier - seen[heads], length, length - scored, scored, *queries)
+        seen = answers.seen[rows]
+        start, inside = window_start(seen, window), answers.answered[rows]
+        if answers.siblings is not None:
+            inside &= window_start(answers.position[rows], window) == start
+        return Windows._of(answers, rows, inside, start, seen, window, overlap=window // 2)
+
+    @staticmethod
+    def for_training(answers: Answers, wanted: np.ndarray, window: int, overlap: bool = True) -> "Windows":
+        """The windows that score each `wanted` answer once. They have no queries.
+
+        With `overlap` they are those of prediction. Without it, each answer is also encoded only once.
+        """
+        rows = np.flatnonzero(wanted & answers.answered)
+        position = answers.position[rows]
+        start = window_start(position, window) if overlap else position // window * window
+        inside = np.ones(len(rows), bool)
+        return Windows._of(answers, rows, inside, start, position, window, window // 2 if overlap else 0)
+
+    @staticmethod
+    def _of(
+        answers: Answers,
+        rows: np.ndarray,
+        inside: np.ndarray,
+        start: np.ndarray,
+        seen: np.ndarray,
+        window: int,
+        overlap: int,
+    ) -> "Windows":
+        """For each of `rows`, its window starts at `start`, and it is `inside` it or else a query."""
+        opens = opens_run(answers.student[rows]) | opens_run(start)
+        heads, place = np.flatnonzero(opens), answers.position[rows] - start
+        index, seen = answers.answer_index[rows], seen - start
+        is_scored = np.zeros(np.count_nonzero(answers.answered), bool)
+        is_scored[index[inside]] = True
+        queries = np.flatnonzero(~inside)
+        return Windows(
+            window,
+            first=index[heads] - place[heads],
+            length=np.maximum.reduceat(np.where(inside, place + 1, seen), heads),
+            fresh=np.where(start[heads] > 0, overlap, 0),
+            scored=np.add.reduceat(inside, heads, dtype=np.int32),
+            is_scored=is_scored,
+            query_row=rows[queries],
+            query_window=np.searchsorted(heads, queries, "right") - 1,
+            query_seen=seen[queries],
+        )
 
     def __len__(self) -> int:
         return len(self.first)
 
 
 def in_pieces(windows: np.ndarray, size: np.ndarray, tokens: int) -> list[np.ndarray]:
-    """These windows, by rising `size`, in even groups of about `tokens`. Like lengths waste least."""
+    """These windows in groups of about `tokens` each. They are sorted by `size`, to need little padding."""
     windows = windows[np.argsort(size[windows], kind="stable")]
     ends = np.cumsum(np.maximum(size[windows], 1))
     pieces = -(-ends[-1] // tokens)

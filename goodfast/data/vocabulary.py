@@ -4,21 +4,22 @@ from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from hashlib import blake2b
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from goodfast.data.log import Log
 
 ConceptSet = tuple[str, ...]  # sorted names
+ROWS_AT_ONCE = 2**22  # a pass over a log makes temporary arrays of this length
 
 
 class Ids:
     """Names in the order of their codes, from 1. A grown copy shares the names that it started with."""
 
     def __init__(self, names: Iterable[Any] = (), base: Mapping[Any, int] | None = None) -> None:
-        self._base = base or {}
+        self.is_grown, self._base = base is not None, base or {}
         self._added = {name: code for code, name in enumerate(names, len(self._base) + 1)}
         self.code = ChainMap(self._added, self._base) if base else self._added  # type: ignore[arg-type]
 
@@ -28,22 +29,58 @@ class Ids:
 
     @property
     def names(self) -> list[Any]:
+        """Every name. The one with code c is at index c - 1."""
         return [*self._base, *self._added]
 
     def codes(self, names: Sequence[Hashable]) -> np.ndarray:
-        return np.fromiter((self.code.get(name, 0) for name in names), np.int32, len(names))
+        """The int32 code of each name, or 0 for one that is not here."""
+        base, added = self._base, self._added
+        return np.array([base.get(name) or added.get(name, 0) for name in names], np.int32)
+
+    def lasting_keys(self, codes: np.ndarray) -> np.ndarray:
+        """A number below 2**49 for each code, which is the same however this copy has grown.
+
+        An added name's code depends on which other names came with it, so its key is a hash instead.
+        """
+        if not self.is_grown:
+            return codes
+        digests = (
+            blake2b(name.encode(errors="surrogatepass"), digest_size=6).digest() for name in self._added
+        )
+        hashes = np.array([2**48 + int.from_bytes(digest) for digest in digests], np.int64)
+        added = codes - len(self._base) - 1
+        return np.where(added < 0, codes, hashes.take(added, mode="clip"))
 
     def missing(self, names: Iterable[Any]) -> list[Any]:
-        return sorted({name for name in names if name and name not in self.code})
+        """Those of `names` that have no code, sorted. An empty name stands for none, and needs no code."""
+        base, added = self._base, self._added
+        return sorted({name for name in names if name and name not in base and name not in added})
 
     def plus(self, new: list[Any]) -> "Ids":
+        """A copy in which the `new` names have the next codes."""
         if not new:
             return self
-        return Ids([*self._added, *new], self._base) if self._base else Ids(new, self._added)
+        return Ids([*self._added, *new], self._base) if self.is_grown else Ids(new, self._added)
+
+
+class LogCodes(NamedTuple):
+    """Turns a log's own numbering of questions and concept sets into a model's codes."""
+
+    vocabulary: "Vocabulary"  # grown to hold the log's ids
+    of_question: np.ndarray  # [2, the log's questions]: a question's code, and that of its usual concepts
+    of_set: np.ndarray  # [2, the log's sets]: the same two codes where the set decides them, and else 0
+
+    def encode(self, question: np.ndarray, concept_set: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The model's question and concept set codes, for rows with these codes of the log."""
+        by_set = self.of_set.take(concept_set, 1)
+        codes = np.where(by_set > 0, by_set, self.of_question.take(question, 1))
+        return codes[0], codes[1]
 
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
+    """The questions, concepts and sets of concepts that a model knows by name."""
+
     questions: Ids = field(default_factory=Ids)
     concepts: Ids = field(default_factory=Ids)
     sets: Ids = field(default_factory=Ids)  # of ConceptSet
@@ -55,19 +92,28 @@ class Vocabulary:
     modelled: tuple[int, int, int] = (1, 1, 1)
 
     @staticmethod
-    def of(log: Log) -> "Vocabulary":
-        """An empty vocabulary for logs like this one."""
-        has_concepts = bool((log.concept_sets[:, 0] >= 0)[log.concept_set].any())
+    def of(log: Log, keep: np.ndarray | None = None) -> "Vocabulary":
+        """An empty vocabulary for logs like this one, or like its rows where `keep` is true."""
+        named = (log.concept_sets[:, 0] >= 0)[log.concept_set]
+        has_concepts = bool(named.any() if keep is None else named.any(where=keep))
         return Vocabulary(has_questions=log.has_questions, has_concepts=has_concepts)
 
-    def learn(self, log: Log) -> "Vocabulary":
-        """This vocabulary with a log's ids added, and the commonest concepts of each new question."""
-        grown, question, concept_set = self.encode(log)
-        pairs, counts = np.unique(
-            (question.astype(np.int64) << 32 | concept_set)[concept_set > 0], return_counts=True
-        )
-        pairs = pairs[np.argsort(-counts, kind="stable")]
+    def learn(self, log: Log, keep: np.ndarray | None = None) -> "Vocabulary":
+        """A copy with a log's ids added, in which each new question has its commonest concepts.
+
+        If `keep` is given, only the rows where it is true count.
+        """
+        codes, found = self.codes_for(log, keep), []
+        for questions, sets in _in_chunks(log, keep):
+            question, concept_set = codes.encode(questions, sets)
+            pairs = (question.astype(np.int64) << 32 | concept_set)[concept_set > 0]
+            found.append(np.stack(np.unique(pairs, return_counts=True)))
+        pairs, counts = np.concatenate(found, 1)
+        pairs, pair = np.unique(pairs, return_inverse=True)
+        pairs = pairs[np.argsort(-np.bincount(pair, counts), kind="stable")]
         questions, commonest = np.unique(pairs >> 32, return_index=True)
+
+        grown = codes.vocabulary
         usual = np.zeros(len(grown.questions), np.int32)
         usual[questions] = pairs[commonest] & 0xFFFFFFFF
         known = np.flatnonzero(self.usual_set)
@@ -76,21 +122,28 @@ class Vocabulary:
         return replace(grown, usual_set=usual, **flat)  # type: ignore[arg-type]
 
     def all_modelled(self) -> "Vocabulary":
+        """A copy for a model that has a row for every id that is here now."""
         return replace(self, modelled=(len(self.questions), len(self.sets), len(self.concepts)))
 
-    def encode(self, log: Log) -> tuple["Vocabulary", np.ndarray, np.ndarray]:
-        """`encode_names` for each answer of a log."""
-        width = len(log.concept_sets)
-        pair, pairs = pd.factorize(log.question.astype(np.int64) * width + log.concept_set)
-        sets, questions = set_names(log), self.question_names(log)[pairs // width].tolist()
-        grown, question, concept_set = self.encode_names(questions, [sets[row] for row in pairs % width])
-        return grown, question[pair], concept_set[pair]
+    def codes_for(self, log: Log, keep: np.ndarray | None = None) -> LogCodes:
+        """Codes for the ids in a log's rows, or in those where `keep` is true."""
+        has_question, has_set = np.zeros(len(log.questions), bool), np.zeros(len(log.concept_sets), bool)
+        is_empty = log.concept_sets[:, 0] < 0
+        for question, concept_set in _in_chunks(log, keep):
+            has_set[concept_set] = True
+            # If sets stand for questions, a row's question matters only where it names no concept.
+            has_question[question if self.has_questions else question[is_empty[concept_set]]] = True
+        questions = np.where(has_question, self.question_names(log), "").tolist()
+        sets = [names if used else () for names, used in zip(set_names(log), has_set.tolist(), strict=True)]
+        grown, *codes = self.encode_names(questions + [""] * len(sets), [()] * len(questions) + sets)
+        of_question, of_set = (part.copy() for part in np.hsplit(np.stack(codes), [len(questions)]))
+        return LogCodes(grown, of_question, of_set)
 
     def question_names(self, log: Log) -> np.ndarray:
+        """The names of a log's questions, as this vocabulary should look them up."""
         if self.has_questions and not log.has_questions:
-            return np.full(
-                len(log.questions), "", object
-            )  # these names are concepts, and must match no question
+            # The log's names are really concepts, and must not match a question that is spelled the same.
+            return np.full(len(log.questions), "", object)
         return log.questions.to_numpy(object)
 
     def encode_names(
@@ -101,47 +154,61 @@ class Vocabulary:
         A question given without concepts takes those that it had in training.
         """
         if not self.has_concepts:
-            sets = [(question,) for question in questions]
+            sets = [(question,) if question else () for question in questions]
         elif not self.has_questions:
             named = zip(questions, sets or [()] * len(questions), strict=True)
             sets = [names or tuple(sorted(filter(None, question.split(";")))) for question, names in named]
             questions = [";".join(names) for names in sets]
         grown = self._plus(questions, sets or [])
         question = grown.questions.codes(questions)
-        usual = self.usual_set[np.where(question < len(self.usual_set), question, 0)]
-        if sets is None:
+        usual = self._usual_set_or_none.take(question, mode="clip")
+        if sets is None or not any(sets):
             return grown, question, usual
         given = grown.sets.codes(sets)
         return grown, question, np.where(given > 0, given, usual)
+
+    @cached_property
+    def _usual_set_or_none(self) -> np.ndarray:
+        """`usual_set`, with a last entry for every later code. A row with no question has no usual set."""
+        return np.concatenate([[0], self.usual_set[1:], [0]], dtype=np.int32)
 
     def _plus(self, questions: list[str], sets: list[ConceptSet]) -> "Vocabulary":
         new_questions, new_sets = self.questions.missing(questions), self.sets.missing(sets)
         if not new_questions and not new_sets:
             return self
         concepts = self.concepts.plus(self.concepts.missing(name for names in new_sets for name in names))
-        return replace(
+        grown = replace(
             self,
             questions=self.questions.plus(new_questions),
             concepts=concepts,
             sets=self.sets.plus(new_sets),
             members=_with_members(self.members, new_sets, concepts),
         )
+        if not new_sets:  # a live answer to a new question should not pay for these tables again
+            vars(grown).update(for_model=self.for_model, set_sizes=self.set_sizes)
+        return grown
+
+    @cached_property
+    def set_sizes(self) -> np.ndarray:
+        """How many concepts each set has."""
+        return np.count_nonzero(self.members, axis=1)
 
     @cached_property
     def for_model(self) -> tuple[np.ndarray, np.ndarray]:
         """Each set's members and code as the model sees them.
 
-        A set that it lacks stands as the smallest one that it has with the set's first concept.
+        A set that the model lacks gets the code of its smallest set that holds the first concept.
         """
         _, sets, known_concepts = self.modelled
-        members = np.where(self.members < known_concepts, self.members, 0).astype(np.int64)
+        members = np.where(self.members < known_concepts, self.members, 0)
         by_size = np.argsort((members[:sets] > 0).sum(1), kind="stable")
         concepts, first = np.unique(members[by_size], return_index=True)
         nearest = np.zeros(len(self.concepts), np.int32)
         nearest[concepts] = by_size[first // self.members.shape[1]]
-        return members, np.concatenate([np.arange(sets), nearest[members[sets:, 0]]])
+        return members, np.concatenate([np.arange(sets, dtype=np.int32), nearest[members[sets:, 0]]])
 
     def to_json(self) -> dict[str, Any]:
+        """The vocabulary as plain values, which `from_json` reads."""
         return {
             "questions": self.questions.names,
             "concepts": self.concepts.names,
@@ -154,6 +221,7 @@ class Vocabulary:
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Vocabulary":
+        """The vocabulary that `to_json` described."""
         concepts, sets = Ids(saved["concepts"]), [tuple(names) for names in saved["sets"]]
         members = _with_members(Vocabulary().members, sets, concepts)
         usual = np.array(saved["usual_set"], np.int32)
@@ -162,15 +230,25 @@ class Vocabulary:
 
 
 def set_names(log: Log) -> list[ConceptSet]:
+    """The sorted names in each of a log's sets of concepts."""
     concepts = log.concepts.tolist()
     return [tuple(sorted(concepts[c] for c in row if c >= 0)) for row in log.concept_sets.tolist()]
 
 
+def _in_chunks(log: Log, keep: np.ndarray | None) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    """The question and concept set of the rows where `keep` is true, some millions at a time."""
+    for first in range(0, max(len(log), 1), ROWS_AT_ONCE):
+        rows = slice(first, first + ROWS_AT_ONCE)
+        kept = slice(None) if keep is None else keep[rows]
+        yield log.question[rows][kept], log.concept_set[rows][kept]
+
+
 def _with_members(members: np.ndarray, sets: list[ConceptSet], concepts: Ids) -> np.ndarray:
+    """The table of sets' members, with a row added for each of `sets`."""
     if not sets:
         return members
-    width = max(members.shape[1], *map(len, sets))
-    rows = [sorted(concepts.code[name] for name in names) + [0] * (width - len(names)) for names in sets]
-    return np.concatenate(
-        [np.pad(members, ((0, 0), (0, width - members.shape[1]))), np.array(rows, np.int32)]
-    )
+    grown = np.zeros((len(members) + len(sets), max(members.shape[1], *map(len, sets))), np.int32)
+    grown[: len(members), : members.shape[1]] = members
+    for row, names in zip(grown[len(members) :], sets, strict=True):
+        row[: len(names)] = sorted(concepts.code[name] for name in names)
+    return grown

@@ -3,27 +3,38 @@
 import numpy as np
 from torch import nn
 
-from goodfast.data.answers import Answers, Carry
+from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 
 
 class Features(nn.Module):
-    """Running features of a student's whole history, made before it is cut into windows. Here, none."""
+    """Running features of a student's whole history, made before it is cut into windows. Here, none.
+
+    A subclass reads earlier answers through `Scan` and `latest`, which keep bundles apart and let a live
+    student go on from a stored state.
+    """
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
 
-    def of(self, answers: Answers, carry: Carry | None = None) -> np.ndarray:
-        """float16 or float32 [rows, features], from earlier answered rows only.
-
-        With a `carry`, the rows are one student's, and follow those of earlier calls with it.
-        """
+    def of(self, answers: Answers) -> np.ndarray:
+        """float16 or float32 [rows, features], from the answers that each row may see."""
         return np.empty((len(answers), 0), np.float16)
 
-    def learn(self, answers: Answers, new: np.ndarray) -> np.ndarray:
-        """Add the `new` training answers to any statistics kept, and give the features to train on."""
+    def of_concepts(self, answers: Answers) -> np.ndarray:
+        """float32 [pairs, features], for each of `answers.concept_pairs`.
+
+        A model finds them in `Steps.features`, after those of `of`, one concept's after another's.
+        """
+        return np.empty((0, 0), np.float32)
+
+    def learn(self, answers: Answers, new: np.ndarray) -> None:
+        """Add the training rows where `new` is true to any statistics kept. A large log comes in parts."""
+
+    def for_training(self, answers: Answers, new: np.ndarray) -> np.ndarray:
+        """The features to train on, for rows that `learn` has been given. Usually those of prediction."""
         return self.over(answers)
 
     def over(self, answers: Answers) -> np.ndarray:
-        """`of`, for a log of any size."""
+        """`of`, computed in pieces that fit the cache."""
         return answers.gather(lambda rows: self.of(answers[rows]))

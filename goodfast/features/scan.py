@@ -1,49 +1,212 @@
-"""Running statistics of earlier answers, for a whole log at once or for one student as they go."""
+"""Running statistics of earlier answers. The same code serves a whole log and any number of live students."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
 
 import numpy as np
-from scipy.linalg.blas import dtbsv
+from scipy.linalg.blas import dtbsv, stbsv
 
-from goodfast.data.answers import Carry
+from goodfast.data.answers import Answers, first_of_run, opens_run
+
+Kind = Literal["student", "question", "concept"]
+# A key is 3 × a code, plus 0 for the student as a whole, 1 for a question or 2 for a concept.
+NO_QUESTION = 1
 
 
-def before(
-    key: np.ndarray, counted: np.ndarray, inputs: np.ndarray, decay: np.ndarray, carry: Carry | None = None
-) -> np.ndarray:
-    """For each row, its key's s before it, where each `counted` row does s ← decay · s + input.
+class Scan:
+    """Groups a student's rows by key, so that statistics can run along each group.
 
-    A decay of 1 sums, one of 0 keeps the latest, and any other is a moving average. `key` is
-    [rows] of non-negative integers, `inputs` [columns, rows], `decay` [columns]; the result is like `inputs`.
-    `carry` holds each key's s from earlier calls, and is brought up to date.
+    Each row has one entry for each kind of key in `by`: the student as a whole, the row's question, and each
+    of its concepts. Entries are ordered by kind, as in `by`, and then by row. "concept" must come last.
+
+    Attributes:
+        row: the row of each entry.
     """
-    if carry is not None:
-        return _one_by_one(key, counted, inputs, decay, carry)
-    order = np.argsort(key, kind="stable")
-    opens = np.diff(key[order], prepend=-1) != 0
-    counted = counted[order]
-    earlier = np.cumsum(counted) - counted
-    continues = earlier > np.maximum.accumulate(np.where(opens, earlier, 0))
-    # The counted rows are laid end to end, key by key, after one slot that stays 0.
-    source, slot = order[counted], np.empty_like(order)
-    slot[order] = earlier * continues
-    linked = np.append(continues[counted], False)
 
-    result, band = np.empty(inputs.shape), np.ones((2, len(source) + 1), order="F")
-    for column, rate in enumerate(decay):
-        totals = np.append(0.0, inputs[column][source])
-        if rate:
-            # The recurrence is a bidiagonal system, whose band is 0 where one key gives way to the next.
-            band[1] = -rate * linked
-            totals = dtbsv(1, band, totals, lower=1, diag=1, overwrite_x=1)
-        result[column] = totals[slot]
-    return result
+    def __init__(self, answers: Answers, by: Sequence[Kind] = ("student",)) -> None:
+        self._answers, self._by = answers, by
+        every_row = np.arange(len(answers))
+        self.row = np.concatenate([answers.concept_pairs[0] if k == "concept" else every_row for k in by])
+
+        # With the entry in the low half, a plain sort is stable, and many times as fast as an argsort.
+        packed = self._keys(lasting=False) << 32 | np.arange(len(self.row))
+        packed.sort()
+        key, entry = packed >> 32, packed & 0xFFFFFFFF
+        row = self.row.take(entry)
+        student = answers.student.take(row)
+        opens = opens_run(key) | opens_run(student)
+        counted = answers.answered.take(row) & (key != NO_QUESTION)
+
+        # Each group has a slot for its starting value, then one for its value after each answered entry.
+        filled = np.add(opens, counted, dtype=np.intp).cumsum()
+        slot = filled - counted - 1  # of the value before each entry
+        heads, answered = opens.nonzero()[0], counted.nonzero()[0]
+        self._starts = slot.take(heads)
+        # A slot takes its input from a row, or from the starting values that follow the rows.
+        self._source = np.empty(filled[-1] if len(filled) else 0, np.intp)
+        self._source[slot.take(answered) + 1] = row.take(answered)
+        self._source[self._starts] = len(answers) + (0 if answers.past is None else np.arange(len(heads)))
+        self._linked = np.zeros(len(self._source), bool)  # whether a slot passes its value on to the next
+        np.less(self._source[1:], len(answers), out=self._linked[:-1])
+
+        if answers.first_of_bundle is not None:
+            slot = slot.take(first_of_run(opens | opens_run(answers.first_of_bundle.take(row))))
+        self._slot = np.empty_like(slot)
+        self._slot[entry] = slot
+        if answers.past is not None:
+            grown = answers.vocabulary.questions.is_grown or answers.vocabulary.concepts.is_grown
+            keys = self._keys(lasting=True).take(entry.take(heads)) if grown else key.take(heads)
+            self._stored = _StoredGroups(answers, student.take(heads), keys, self._linked.take(self._starts))
+            self._ends = (~self._linked).nonzero()[0]
+
+    def _keys(self, lasting: bool) -> np.ndarray:
+        answers, parts = self._answers, []
+        for kind in self._by:
+            if kind == "student":
+                parts.append(np.zeros(len(answers), np.int64))
+                continue
+            ids, codes, offset = (
+                (answers.vocabulary.questions, answers.question, 1)
+                if kind == "question"
+                else (answers.vocabulary.concepts, answers.concept_pairs[1], 2)
+            )
+            parts.append(3 * (ids.lasting_keys(codes) if lasting else codes) + offset)
+        return np.concatenate(parts, dtype=np.int64)
+
+    def before(self, name: str, inputs: np.ndarray, decay: np.ndarray) -> np.ndarray:
+        """Each entry's statistics as they stood before its row, or before its row's bundle.
+
+        A statistic starts at 0, and each answered row with its key makes it decay × statistic + input. So a
+        decay of 1 gives a sum, a decay of 0 the latest input, and any other a moving average.
+
+        Args:
+            name: what the statistics are called in a live student's state.
+            inputs: [statistics, rows] of finite float32 or float64 values.
+            decay: one rate for each statistic. Zeros at the end cost least.
+
+        Returns:
+            [statistics, entries], with the dtype of `inputs`.
+        """
+        live = self._answers.past is not None
+        start = self._stored.load(name, inputs) if live else np.zeros((len(inputs), 1), inputs.dtype)
+        values = np.concatenate([inputs, start], 1)
+        running = max(decay.nonzero()[0].tolist(), default=-1) + 1
+        totals = _accumulate(values[:running].take(self._source, 1), decay[:running], self._linked)
+
+        def at(slots: np.ndarray) -> np.ndarray:
+            result = np.empty((len(inputs), len(slots)), inputs.dtype)
+            totals.take(slots, 1, result[:running], "clip")  # any other mode would copy through a buffer
+            if running < len(inputs):
+                values[running:].take(self._source.take(slots), 1, result[running:], "clip")
+            return result
+
+        if live:
+            self._stored.save(name, at(self._ends))
+        return at(self._slot)
+
+    def per_row(self, values: np.ndarray) -> np.ndarray:
+        """[columns, entries] as [columns, kinds, rows]. A row has the mean over its concepts, or else 0."""
+        rows, kinds = len(self._answers), len(self._by)
+        if self._by[-1] != "concept":
+            return values.reshape(len(values), kinds, rows)
+        single = (kinds - 1) * rows
+        count = np.bincount(self.row[single:], minlength=rows)
+        if len(self.row) == kinds * rows and count.all():  # every row has just one concept
+            return values.reshape(len(values), kinds, rows)
+        result = np.empty((len(values), kinds, rows), values.dtype)
+        result[:, :-1] = values[:, :single].reshape(len(values), kinds - 1, rows)
+        # Adding every row's first concept, then every second one, and so on, is faster than `reduceat`.
+        first = single + count.cumsum() - count
+        total, more = values.take(first, 1, mode="clip"), (count > 1).nonzero()[0]
+        for nth in range(1, count.max()):
+            more = more[count.take(more) > nth]
+            total[:, more] += values.take(first.take(more) + nth, 1)
+        np.multiply(total, ((count > 0) / np.maximum(count, 1)).astype(values.dtype), out=result[:, -1])
+        return result
 
 
-def _one_by_one(
-    key: np.ndarray, counted: np.ndarray, inputs: np.ndarray, decay: np.ndarray, carry: Carry
-) -> np.ndarray:
-    zero, states = np.zeros(len(decay)), []
-    for row, (name, counts) in enumerate(zip(key.tolist(), counted.tolist(), strict=True)):
-        states.append(carry.get(name, zero))
-        if counts:
-            carry[name] = decay * states[-1] + inputs[:, row]
-    return np.array(states).reshape(-1, len(decay)).T
+def _accumulate(values: np.ndarray, decay: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """Adds decay × values[:, i] to values[:, i + 1] wherever `linked[i]`, for each i in turn.
+
+    The recurrence is a lower bidiagonal system with a unit diagonal, which BLAS solves in one pass.
+    """
+    if not values.size:
+        return values
+    band = np.empty((*values.shape, 2), values.dtype)  # the diagonal's half is never read
+    np.multiply(-decay.astype(values.dtype)[:, None], linked, out=band[:, :, 1])
+    solve = stbsv if values.dtype == np.float32 else dtbsv
+    solved = solve(1, band.reshape(-1, 2).T, values.ravel(), lower=1, diag=1, overwrite_x=1)
+    return solved.reshape(values.shape)
+
+
+class _StoredGroups:
+    """Moves each group's statistics out of and into its student's state.
+
+    A state holds them as two arrays: the sorted keys that the student has answered, and a row for each.
+    """
+
+    def __init__(self, answers: Answers, student: np.ndarray, keys: np.ndarray, changed: np.ndarray) -> None:
+        assert answers.past is not None
+        self._past = answers.past
+        self._order = np.lexsort((keys, ~changed, student))
+        self._keys = keys.take(self._order)
+        # Each student's groups that have new answers, then those that are only asked about.
+        sizes = np.bincount(2 * student + ~changed, minlength=2 * len(self._past.before))
+        edges = [0, *sizes.cumsum().tolist()]
+        self._spans = [
+            (*pair, middle) for pair, middle in zip(pairwise(edges[::2]), edges[1::2], strict=True)
+        ]
+        self._found: list[tuple[np.ndarray, np.ndarray] | None] = []
+
+    def load(self, name: str, like: np.ndarray) -> np.ndarray:
+        """[statistics, groups]: the stored values, and 0 for a key that its student has not answered."""
+        values, self._found = np.zeros((len(self._keys), len(like)), like.dtype), []
+        for before, (start, stop, _) in zip(self._past.before, self._spans, strict=True):
+            if name not in before or start == stop:
+                self._found.append(None)
+                continue
+            stored, keys = before[name + " keys"], self._keys[start:stop]
+            place = stored.searchsorted(keys)
+            known = stored.take(place, mode="clip") == keys
+            np.copyto(values[start:stop], before[name].take(place, 0, mode="clip"), where=known[:, None])
+            self._found.append((place, known))
+        result = np.empty_like(values)
+        result[self._order] = values
+        return result.T
+
+    def save(self, name: str, values: np.ndarray) -> None:
+        """Store [statistics, groups] of final values. It follows the `load` of the same name."""
+        values = values.T.take(self._order, 0)
+        for after, found, (start, _, stop) in zip(self._past.after, self._found, self._spans, strict=True):
+            if start == stop:
+                continue
+            keys, rows = self._keys[start:stop], values[start:stop]
+            if found is None:
+                after[name + " keys"], after[name] = keys.copy(), rows.copy()
+                continue
+            place, known = found[0][: stop - start], found[1][: stop - start]
+            if known.all():
+                table = after[name].copy()
+            else:
+                merged = np.concatenate([after[name + " keys"], keys[~known]])
+                order = merged.argsort(kind="stable")
+                after[name + " keys"] = merged = merged.take(order)
+                table = after[name].take(order, 0, mode="clip")  # the rows of new keys are written next
+                place = merged.searchsorted(keys)
+            table[place] = rows
+            after[name] = table
+
+
+def latest(answers: Answers, name: str, values: np.ndarray) -> np.ndarray:
+    """For each row, the entry of `values` at the last answer that the row may see, or NaN if there is none.
+
+    `name` is what the value is called in a live student's state.
+    """
+    rows, past = answers.last_seen, answers.past
+    if past is None:
+        return np.where(rows < 0, np.nan, values.take(rows))
+    for student, row in answers.last_answers.items():
+        past.after[student][name] = values.item(row)
+    stored = np.array([before.get(name, np.nan) for before in past.before])
+    return np.where(rows < 0, stored.take(answers.student), values.take(rows))

@@ -5,12 +5,11 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from goodfast.data.answers import Answers, Carry
+from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features import easiness
 from goodfast.features.base import Features
-from goodfast.features.scan import before
-from goodfast.features.times import latest
+from goodfast.features.scan import Scan, latest
 
 # What is kept for each key, with its decay. A surprise is the answer less the question's usual chance.
 ANSWERS, WINS, SURPRISE, VARIANCE, RECENT, LATELY, LONG_RUN, LAST, PLACE, TIME, TIMED = range(11)
@@ -35,12 +34,15 @@ class Tallies(Features):
         self.register_buffer("by_set", torch.zeros(sizes.concept_sets, 2, dtype=torch.float64))
         self.register_buffer("overall", torch.zeros(2, dtype=torch.float64))
 
-    def learn(self, answers: Answers, new: np.ndarray) -> np.ndarray:
+    def learn(self, answers: Answers, new: np.ndarray) -> None:
         given = easiness.evidence(answers)
         added = given if new.all() else given * new[:, None]
         for table, codes in ((self.by_question, answers.question), (self.by_set, answers.concept_set)):
             table += torch.from_numpy(easiness.totals(codes, added, len(table))).to(table.device)
         self.overall += torch.from_numpy(added.sum(0, dtype=np.float64)).to(self.overall.device)
+
+    def for_training(self, answers: Answers, new: np.ndarray) -> np.ndarray:
+        given = easiness.evidence(answers)
 
         def without_own(rows: slice) -> np.ndarray:
             # A training student's features must not hold their own answers, or the model learns to find them.
@@ -52,52 +54,34 @@ class Tallies(Features):
             of_set, of_question = (total - mine for total, mine in zip(self._totals(part), own, strict=True))
             for left in (of_set, of_question):
                 left[left[:, 1] < 1e-3] = 0
-            return self._describe(part, of_set, of_question, None)
+            return self._describe(part, of_set, of_question)
 
         return answers.gather(without_own)
 
-    def of(self, answers: Answers, carry: Carry | None = None) -> np.ndarray:
-        return self._describe(answers, *self._totals(answers), carry)
+    def of(self, answers: Answers) -> np.ndarray:
+        return self._describe(answers, *self._totals(answers))
 
     def _totals(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
         question = np.where(answers.question < len(self.by_question), answers.question, 0)
         concept_set = answers.vocabulary.for_model[1][answers.concept_set]
         return _rows_of(self.by_set, concept_set), _rows_of(self.by_question, question)
 
-    def _describe(
-        self, answers: Answers, of_set: np.ndarray, of_question: np.ndarray, carry: Carry | None
-    ) -> np.ndarray:
+    def _describe(self, answers: Answers, of_set: np.ndarray, of_question: np.ndarray) -> np.ndarray:
         item = easiness.estimate(self.overall.cpu().numpy(), of_set, of_question)
         chance, y = expit(item[EASINESS]), answers.correct
-        place = answers.position + (0 if carry is None else carry.get("count", 0))
-        inputs = [np.ones(len(y)), y, y - chance, chance * (1 - chance), *[y - chance] * 3, 2 * y - 1, place]
+        inputs = [np.ones(len(y)), y, y - chance, chance * (1 - chance), *[y - chance] * 3, 2 * y - 1]
+        inputs.append(answers.position)
         now = None
         if self.timed:
             time = np.full(len(y), np.nan) if answers.timestamp is None else answers.timestamp
             inputs += [np.nan_to_num(time), ~np.isnan(time)]
             # Unless a timestamp marks the question's display, the latest known time is the last answer's.
-            now = time if answers.timestamps_mark_start else latest(answers, time, carry, "now")
+            now = answers.asked_at if answers.timestamps_mark_start else latest(answers, "timestamp", time)
 
-        concepts = answers.concepts
-        member_row, slot = np.nonzero(concepts)
-        each = np.arange(len(y))
-        row = np.concatenate([each, each, member_row])
-        codes = [np.zeros_like(each), answers.question, concepts[member_row, slot]]
-        key = np.concatenate([KEYS * code.astype(np.int64) + kind for kind, code in enumerate(codes)])
-        key |= answers.student[row].astype(np.int64) << 32
-        counted = answers.answered[row]
-        counted[len(y) : 2 * len(y)] &= answers.question > 0  # rows with no question are not one question
-        kept = None if carry is None else carry.setdefault("tallies", {})
-        s = before(key, counted, np.stack(inputs).take(row, axis=1), DECAY[: len(inputs)], kept)
-        if carry is not None:
-            carry["count"] = carry.get("count", 0) + int(answers.answered.sum())
-
-        described = _features(s, place[row], None if now is None else now[row])
-        whole, members = described[:, : 2 * len(y)], described[:, 2 * len(y) :]
-        count = np.bincount(member_row, minlength=len(y)).clip(min=1)
-        mean = np.stack([np.bincount(member_row, column, len(y)) / count for column in members])
-        by_key = np.concatenate([whole.reshape(len(described), 2, -1), mean[:, None]], 1, dtype=np.float32)
-        return np.concatenate([item, by_key.reshape(-1, len(y))], dtype=np.float16).T
+        scan = Scan(answers, by=("student", "question", "concept"))
+        s = scan.before("tallies", np.array(inputs), DECAY[: len(inputs)])
+        described = _features(s, answers.seen.take(scan.row), None if now is None else now.take(scan.row))
+        return np.concatenate([item, scan.per_row(described).reshape(-1, len(y))], dtype=np.float16).T
 
 
 def _rows_of(table: Tensor, codes: np.ndarray) -> np.ndarray:

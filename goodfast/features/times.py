@@ -2,36 +2,31 @@
 
 import numpy as np
 
-from goodfast.data.answers import Answers, Carry
-from goodfast.features.scan import before
+from goodfast.data.answers import Answers
+from goodfast.features.scan import latest
 
 LAG, INTERVAL, ELAPSED = range(3)
 UNKNOWN = -1.0
-_LATEST = np.zeros(2)
 
 
-def latest(answers: Answers, values: np.ndarray, carry: Carry | None, name: str) -> np.ndarray:
-    """For each row, the value at the student's last answer before it, or NaN."""
-    known = ~np.isnan(values)
-    inputs = np.stack([np.where(known, values, 0), known])
-    own = None if carry is None else carry.setdefault(name, {})
-    value, was_known = before(answers.student, answers.answered, inputs, _LATEST, own)
-    return np.where(was_known > 0, value, np.nan)
+def times(answers: Answers) -> np.ndarray:
+    """float32 [rows, 3], in the order LAG, INTERVAL, ELAPSED.
 
-
-def times(answers: Answers, carry: Carry | None = None) -> np.ndarray:
-    """[rows, 3], in the order LAG, INTERVAL, ELAPSED.
-
-    INTERVAL (since the previous answer) and ELAPSED are known only once a row is answered. LAG is the
-    latest gap that is known before: the interval if timestamps mark display, else the previous one.
+    INTERVAL is the time since the previous answer, and ELAPSED the time spent on this one. Both are known
+    only once the row is answered. LAG is the latest gap that is known before then: the row's own interval
+    if timestamps mark the question's display, and otherwise the previous answer's. For answers that were
+    given together, the previous answer is the one before their bundle.
     """
     result = np.full((len(answers), 3), np.nan, np.float32)
     if answers.timestamp is not None:
-        interval = (answers.timestamp - latest(answers, answers.timestamp, carry, "timestamp")).clip(min=0)
-        result[:, INTERVAL] = interval
+        previous = latest(answers, "timestamp", answers.timestamp)
+        result[:, INTERVAL] = interval = answers.timestamp - previous
         result[:, LAG] = (
-            interval if answers.timestamps_mark_start else latest(answers, interval, carry, "interval")
+            answers.asked_at - previous
+            if answers.timestamps_mark_start
+            else latest(answers, "interval", interval)
         )
     if answers.elapsed_ms is not None:
-        result[:, ELAPSED] = answers.elapsed_ms.clip(min=0)
-    return np.where(np.isnan(result), np.float32(UNKNOWN), result / 1000)
+        result[:, ELAPSED] = answers.elapsed_ms
+    # `maximum` keeps a NaN, and `fmax` replaces it.
+    return np.fmax(np.maximum(result, 0) / 1000, UNKNOWN)

@@ -1,119 +1,208 @@
-"""One student's answers as plain records, under the user's own names."""
+"""Live answers and questions as plain records, under the user's own names; and their order."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from goodfast.data.answers import Answers
-from goodfast.data.log import UNANSWERED, Log
+from goodfast.data.log import Log
 from goodfast.data.schema import Schema
 from goodfast.data.vocabulary import ConceptSet, Vocabulary, set_names
-from goodfast.errors import ArgumentError
-from goodfast.io.cells import id_text
-from goodfast.io.concepts import split_concepts
-from goodfast.io.single_values import parse_concepts, parse_timestamp
+from goodfast.errors import ArgumentError, unknown
+from goodfast.io.single_values import id_text, parse_concepts, parse_feature, parse_timestamp, record_number
+
+LARGEST_NUMBER = 1e30  # for a time or a duration; float32 has room for the difference of two such
+NO_QUESTION = "The question id is empty, and no concepts are given in its place."
 
 
 class Event(NamedTuple):
+    """One answer of one student. It does not depend on any model."""
+
     question: str
-    concepts: ConceptSet
+    concepts: ConceptSet  # sorted. If empty, the question has the concepts that it had in training
     correct: int
-    timestamp: float  # milliseconds, or NaN
-    elapsed_ms: float
+    timestamp: float = math.nan  # milliseconds since 1970
+    elapsed_ms: float = math.nan
+    record_id: str | None = None  # a second answer with this id is the same answer again
+    bundle_id: str | None = None  # equal on adjacent answers that were given together
+    features: dict[str, float | str] | None = None  # the values of the model's extra features, by name
 
 
 class Candidates(NamedTuple):
+    """The questions to predict for one student, each as if it came next."""
+
     questions: list[str]
-    concepts: list[ConceptSet] | None
-    timestamp: float
-
-
-def _is_many(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
-
-
-def concept_names(cell: Any, separator: str | None) -> ConceptSet:
-    return tuple(sorted(split_concepts(list(cell) if _is_many(cell) else cell, separator)))
+    concepts: list[ConceptSet] | None = None
+    timestamp: float = math.nan
+    bundle_id: str | None = None  # if it is that of the last answers, the questions do not see those
+    features: dict[str, float | str] | None = None
 
 
 def event(
-    question: Any, correct: Any, concepts: Any, timestamp: Any, elapsed_ms: Any, schema: Schema
+    schema: Schema,
+    question: Any,
+    correct: Any,
+    concepts: Any = None,
+    timestamp: Any = None,
+    elapsed_ms: Any = None,
+    record_id: Any = None,
+    bundle_id: Any = None,
+    features: Mapping[str, Any] | None = None,
 ) -> Event:
-    """One answer, read with the options that the training log was read with."""
+    """One answer, read as the log of this `schema` was read. The rest are `Student.observe`'s arguments."""
     if _is_many(question):
         raise ArgumentError("question must be one id. Observe answers one at a time.")
-    if _is_many(correct) or pd.isna(correct) or correct not in (0, 1):
+    if not (isinstance(correct, Real | np.bool_) and correct in (0, 1)):
         raise ArgumentError(f"correct must be 0, 1, False or True, not {correct!r}.")
     try:
-        elapsed = math.nan if pd.isna(elapsed_ms) else float(elapsed_ms)
-    except (TypeError, ValueError):
+        elapsed = math.nan if elapsed_ms is None or elapsed_ms is pd.NA else float(elapsed_ms)
+    except (TypeError, ValueError, OverflowError):
         raise ArgumentError(f"elapsed_ms must be a number, not {elapsed_ms!r}.") from None
+    name, concept_set = id_text(question), () if concepts is None else parse_concepts(concepts, schema)
+    if not name and not concept_set:
+        raise ArgumentError(NO_QUESTION)
     return Event(
-        id_text(question),
-        parse_concepts(concepts, schema),
+        name,
+        concept_set,
         int(correct),
-        parse_timestamp(timestamp, schema),
-        elapsed,
+        _finite("timestamp", parse_timestamp(timestamp, schema)),
+        _finite("elapsed_ms", elapsed),
+        _optional_id("record_id", record_id),
+        _optional_id("bundle_id", bundle_id),
+        _features(features, schema),
     )
 
 
-def candidates(questions: Any, concepts: Any, timestamp: Any, schema: Schema) -> Candidates:
-    """`concepts` is one cell for all the questions, or a list with an entry for each."""
+def candidates(
+    schema: Schema,
+    questions: Any,
+    concepts: Any = None,
+    timestamp: Any = None,
+    bundle_id: Any = None,
+    features: Mapping[str, Any] | None = None,
+) -> Candidates:
+    """Questions to predict, read as the log of this `schema` was. The rest are `Student.predict`'s."""
     if not _is_many(questions):
         questions, concepts = [questions], None if concepts is None else [concepts]
-    names = [id_text(question) for question in questions]
-    if concepts is None:
-        return Candidates(names, None, parse_timestamp(timestamp, schema))
-    cells = list(concepts) if _is_many(concepts) else [concepts] * len(names)
-    if len(cells) != len(names):
-        raise ArgumentError(
-            f"concepts has {len(cells)} entries for {len(names)} questions: give one for each."
-        )
-    return Candidates(
-        names, [parse_concepts(cell, schema) for cell in cells], parse_timestamp(timestamp, schema)
-    )
+    names, sets = [id_text(question) for question in questions], None
+    if concepts is not None:
+        cells = list(concepts) if _is_many(concepts) else [concepts] * len(names)
+        if len(cells) != len(names):
+            raise ArgumentError(
+                f"concepts has {len(cells)} entries for {len(names)} questions: give one for each."
+            )
+        sets = [parse_concepts(cell, schema) for cell in cells]
+    if "" in names and not all(name or (sets and sets[i]) for i, name in enumerate(names)):
+        raise ArgumentError(NO_QUESTION)
+    now = _finite("timestamp", parse_timestamp(timestamp, schema))
+    return Candidates(names, sets, now, _optional_id("bundle_id", bundle_id), _features(features, schema))
 
 
-def events_of(log: Log, vocabulary: Vocabulary) -> list[Event]:
+def _is_many(value: Any) -> bool:
+    return not isinstance(value, str | bytes | int) and isinstance(value, Iterable)
+
+
+def _finite(name: str, value: float) -> float:
+    if abs(value) > LARGEST_NUMBER:
+        raise ArgumentError(f"{name} must be a finite number below {LARGEST_NUMBER:g}, not {value!r}.")
+    return value
+
+
+def _optional_id(name: str, value: Any) -> str | None:
+    if value is None:
+        return None
+    if _is_many(value):
+        raise ArgumentError(f"{name} must be one id, not {value!r}.")
+    return id_text(value) or None
+
+
+def _features(values: Mapping[str, Any] | None, schema: Schema) -> dict[str, float | str] | None:
+    if values is None:
+        return None
+    if not isinstance(values, Mapping):
+        raise ArgumentError(f"features must be a mapping from names to values, not {values!r}.")
+    parsed: dict[str, float | str] = {}
+    for name, value in values.items():
+        if name not in schema.features:
+            raise unknown("feature", name, list(schema.features))
+        read = parse_feature(name, value, schema)
+        parsed[name] = read if isinstance(read, str) else _finite(name, read)
+    return {name: value for name, value in parsed.items() if value == value and value != ""} or None
+
+
+def events_of(log: Log, vocabulary: Vocabulary | None = None) -> list[Event]:
+    """A log's answered rows, in its order. It has their ids if it was read with `keep_ids=True`.
+
+    Where several of a student's answers have one record id, as the parts of a question may, only the first
+    keeps it. With a `vocabulary`, questions are named as that model would look them up.
+    """
     log = log.select(log.answered)
-    missing = np.full(len(log), np.nan)
-    sets = set_names(log)
+
+    def values(column: np.ndarray | None, absent: Any) -> list[Any]:
+        return [absent] * len(log) if column is None else column.tolist()
+
+    records = log.record_id
+    if records is not None:
+        repeated = pd.DataFrame({"student": log.student, "record": records}).duplicated().to_numpy()
+        records = np.where(repeated | (records == ""), None, records)
+    bundles = [name or None for name in values(log.bundle_id, "")]
+    if log.bundle is not None:  # the reader also finds bundles that have no id
+        for row in np.flatnonzero(pd.Series(log.bundle).duplicated(keep=False)).tolist():
+            bundles[row] = bundles[row] or f"bundle {log.bundle[row]} of the log"
+    extra = pd.DataFrame({name: log.extra[name] for name in log.schema.features if name in log.extra})
+    present = [{k: v for k, v in row.items() if not pd.isna(v)} or None for row in extra.to_dict("records")]
+    names = log.questions.to_numpy(object) if vocabulary is None else vocabulary.question_names(log)
     return list(
         map(
             Event,
-            vocabulary.question_names(log)[log.question].tolist(),
-            [sets[row] for row in log.concept_set],
+            names[log.question].tolist(),
+            map(set_names(log).__getitem__, log.concept_set.tolist()),
             log.correct.tolist(),
-            (missing if log.timestamp is None else log.timestamp).tolist(),
-            (missing if log.elapsed_ms is None else log.elapsed_ms).tolist(),
+            values(log.timestamp, math.nan),
+            values(log.elapsed_ms, math.nan),
+            values(records, None),
+            bundles,
+            present or [None] * len(log),
         )
     )
 
 
-def encode_events(
-    vocabulary: Vocabulary, events: list[Event], asked: Candidates, timestamps_mark_start: bool
-) -> tuple[Answers, Vocabulary]:
-    """The answers, then the candidates as unanswered rows; and the vocabulary grown by the answers alone."""
-    names, sets, correct, timestamp, elapsed = zip(*events, strict=True) if events else ((),) * 5
-    kept, question, concept_set = vocabulary.encode_names(list(names), list(sets))
-    grown, asked_question, asked_set = kept.encode_names(asked.questions, asked.concepts)
+class Place(NamedTuple):
+    """Where an answer stands in its student's history, by the rule with which `read_log` orders rows.
 
-    def column(values: tuple[Any, ...], filler: float, dtype: type) -> np.ndarray:
-        result: np.ndarray = np.full(len(events) + len(asked_question), filler, dtype)
-        result[: len(events)] = values
-        return result
+    Answers go by time. Among those of one time they go by record id, if every id is a whole number, and
+    otherwise by arrival. An answer that lacks a time or an id follows all that arrived before it.
+    """
 
-    answers = Answers(
-        grown,
-        np.zeros(len(events) + len(asked_question), np.int32),
-        np.concatenate([question, asked_question]),
-        np.concatenate([concept_set, asked_set]),
-        column(correct, UNANSWERED, np.int8),
-        column(timestamp, asked.timestamp, np.float64),
-        column(elapsed, math.nan, np.float32),
-        timestamps_mark_start,
-    )
-    return answers, kept
+    time: float = -math.inf
+    record: int = -1
+    latest_time: float = -math.inf  # of this answer and all before it
+    highest_record: int = -1
+    numbered: bool = True  # whether every record id so far is a whole number
+
+    def then(self, event: Event) -> "Place":
+        """The place of `event`, which arrived next."""
+        time = self.latest_time if math.isnan(event.timestamp) else event.timestamp
+        record = self.highest_record if event.record_id is None else record_number(event.record_id)
+        if record is None or not self.numbered:
+            return Place(time, -1, max(time, self.latest_time), -1, False)
+        return Place(time, record, max(time, self.latest_time), max(record, self.highest_record))
+
+    def precedes(self, other: "Place") -> bool:
+        """Whether the answer at `other`, which arrived next, leaves all earlier ones in their order."""
+        return self[:2] <= other[:2] and (other.numbered or self.highest_record < 0)
+
+
+def in_order(events: Iterable[Event]) -> list[Event]:
+    """A student's history, from their answers in order of arrival. A repeated record id counts once."""
+    kept, places, place, known = [], [], Place(), set()
+    for each in events:
+        if each.record_id is None or each.record_id not in known:
+            known.add(each.record_id)
+            kept.append(each)
+            places.append(place := place.then(each))
+    keys = [each[: 2 if place.numbered else 1] for each in places]
+    return [kept[i] for i in sorted(range(len(kept)), key=keys.__getitem__)]

@@ -1,97 +1,229 @@
-"""One student's running state: what makes a prediction cost the same after any number of answers."""
+"""Takes in live students' new answers and predicts their next ones, many students to a pass of the model."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from goodfast.batching.batch import Batch, Columns, Steps
-from goodfast.batching.history import History, Memory
+from goodfast.batching.history import Activations
+from goodfast.batching.live_tokens import LiveTokens, join_tokens
 from goodfast.batching.windows import window_start
-from goodfast.data.answers import Answers, Carry
-from goodfast.features.times import times
+from goodfast.checkpoint.fitted import Fitted
+from goodfast.data.answers import Answers, Past
+from goodfast.data.log import UNANSWERED
+from goodfast.errors import ArgumentError
+from goodfast.inference.events import Candidates, Event, Place
 from goodfast.inference.predict import TOKENS_AT_ONCE
+from goodfast.inference.state import StudentState, fingerprint
 from goodfast.models.model import Model
-from goodfast.reference.spans import Spans
+
+NOTHING = Candidates([])
+# The fields of `Event` that are columns of `Answers` as they are: each one's dtype, and its value on a query.
+COPIED = {
+    "correct": (np.int8, UNANSWERED),
+    "timestamp": (np.float64, math.nan),
+    "elapsed_ms": (np.float32, math.nan),
+}
 
 
-class Live:
-    """The carried features, the current window's answers, and the model's memory of those it has encoded."""
+class Request(NamedTuple):
+    """One student's part of a call to `advance`."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.count = 0  # answers so far
-        self._carry: Carry = {}
-        self.window: Steps | None = None
-        self._memory: Memory | None = None
-        self._encoded = 0  # the window's answers that the memory holds
+    state: StudentState
+    events: Sequence[Event]
+    asked: Candidates
 
-    def take(self, answers: Answers) -> Steps:
-        """Add the answered rows, which come first, to the history. Returns the rest, as queries."""
-        features = self.model.features.of(answers, self._carry)
-        steps = Columns(answers, features, times(answers, self._carry), self.model.device)[:]
-        new = int(answers.answered.sum())
-        if not new:
-            return steps
-        self.count += new
-        window = steps[:new] if self.window is None else Steps.join([self.window, steps[:new]])
-        length = self.count - int(window_start(np.array(self.count), self.model.plan.sizes.window))
-        if length < len(window):  # the window has moved on by half, so its answers are encoded afresh
-            window, self._memory, self._encoded = window[-length:].map(torch.clone), None, 0
-        self.window = window
-        return steps[new:]
 
-    @torch.no_grad()
-    def predict(self, queries: Steps) -> Tensor:
-        size = TOKENS_AT_ONCE[self.model.device.type]
-        if len(queries) > size:
-            return torch.cat(
-                [self.predict(queries[first : first + size]) for first in range(0, len(queries), size)]
-            )
-        if self.window is None:
-            return _predict_afresh(self.model, [(None, queries)])
-        # One pass encodes the answers that are new since the last, and reads out for the queries.
-        length, new, device = len(self.window), len(self.window) - self._encoded, self.model.device
-        token = torch.arange(new + len(queries), device=device)
-        at, zeros = (token + self._encoded).clamp(max=length).int(), torch.zeros_like(token)
-        spans = Spans(zeros.int(), at, at, self.model.plan.sizes.window)
-        kept: Memory = {}
-        history = History(spans, new, zeros == 0, zeros, zeros[:1], new, self._memory, kept)
-        steps = Steps.join([self.window[self._encoded :], queries]) if new else queries
-        probability = self.model.probability(Batch(steps, history, token[new:]))
-        if new:
-            # Copies: a slice would keep every candidate's row alive with it.
-            whole = len(queries) == 1
-            self._memory = (
-                kept if whole else {key: tuple(t.clone() for t in rows) for key, rows in kept.items()}
-            )
-            self._encoded = length
-        return probability
+@dataclass
+class EncodedWindow:
+    """What the network computed for one student's window, so that its next pass encodes only new answers.
+
+    It belongs to one model on one device, and to one line of states that each follow from the last.
+    """
+
+    start: int = 0  # how many answers come before the window
+    rows: int = 0
+    activations: Activations | None = None
+
+
+def advance(
+    fitted: Fitted,
+    requests: Sequence[tuple[StudentState | None, Sequence[Event], Candidates | None]],
+    cache: EncodedWindow | None = None,
+) -> tuple[list[StudentState], list[np.ndarray]]:
+    """Add each student's new answers, and predict that student's candidates after them.
+
+    Args:
+        fitted: the model.
+        requests: for each student, the state (None for a new student), the new answers in order (see
+            `StudentState.can_append` and `events.in_order`), and the questions to predict, if any.
+        cache: for a single student, is read and brought up to date.
+
+    Returns:
+        Each student's new state, and float64 chances of a right answer for each student's candidates.
+    """
+    start = StudentState(fingerprint(fitted))
+    whole = [Request(state or start, events, asked or NOTHING) for state, events, asked in requests]
+    if any(request.state.fingerprint != start.fingerprint for request in whole):
+        raise ArgumentError("A state was made for another model. Start from None, with all its answers.")
+    states, chances = [], []
+    for group in _groups(whole, fitted.model):
+        new_states, new_chances = _advance_around_open_bundles(fitted, group, cache)
+        states += new_states
+        chances += new_chances
+    return states, chances
+
+
+def _groups(requests: list[Request], model: Model) -> Iterator[list[Request]]:
+    """Runs of requests whose tokens fill one pass."""
+    if len(requests) == 1:
+        yield requests
+        return
+    first, tokens, limit = 0, 0, TOKENS_AT_ONCE[model.device.type]
+    for stop, (state, events, asked) in enumerate(requests, 1):
+        tokens += len(state.window) + len(events) + len(asked.questions)
+        if tokens >= limit or stop == len(requests):
+            yield requests[first:stop]
+            first, tokens = stop, 0
+
+
+def _advance_around_open_bundles(
+    fitted: Fitted, requests: list[Request], cache: EncodedWindow | None
+) -> tuple[list[StudentState], list[np.ndarray]]:
+    """A bundle that may still grow stays out of the statistics, and is taken in afresh for each question."""
+    settled, bundles = [], []
+    for state, events, asked in requests:
+        events = [*state.open_bundle, *events]
+        cut = len(events)
+        while cut and events[-1].bundle_id is not None and events[cut - 1].bundle_id == events[-1].bundle_id:
+            cut -= 1
+        settled.append(Request(state, events[:cut], asked))
+        bundles.append(tuple(events[cut:]))
+
+    if not any(bundles):
+        states, chances = _advance(fitted, settled, cache)
+    else:
+        states, _ = _advance(fitted, [request._replace(asked=NOTHING) for request in settled], None)
+        asked_after = [
+            _after_bundle(*each, r.asked) for *each, r in zip(states, bundles, requests, strict=True)
+        ]
+        _, chances = _advance(fitted, asked_after, None)
+    return [
+        replace(state, open_bundle=bundle, place=reduce(Place.then, request.events, state.place))
+        if request.events
+        else request.state
+        for state, bundle, request in zip(states, bundles, requests, strict=True)
+    ], chances
+
+
+def _after_bundle(state: StudentState, bundle: tuple[Event, ...], asked: Candidates) -> Request:
+    if bundle and asked.bundle_id == bundle[0].bundle_id:
+        return Request(state, (), asked._replace(timestamp=bundle[0].timestamp))
+    return Request(state, bundle if asked.questions else (), asked)
+
+
+def _advance(
+    fitted: Fitted, requests: list[Request], cache: EncodedWindow | None
+) -> tuple[list[StudentState], list[np.ndarray]]:
+    if not any(events or asked.questions for _, events, asked in requests):
+        return [request.state for request in requests], [np.empty(0) for _ in requests]
+    model = fitted.model
+    past = Past([r.state.settled for r in requests], [r.state.statistics for r in requests])
+    answers = _encode(fitted, requests, past)
+    tokens = LiveTokens(answers, model.features.of(answers), model.features.of_concepts(answers))
+
+    states, queries, row = [], [], 0
+    for (state, events, asked), statistics in zip(requests, past.after, strict=True):
+        if events:
+            count = state.settled + len(events)
+            # A logistic model knows the history through its features alone.
+            length = count - window_start(count, model.plan.sizes.window) if model.plan.backbone.neural else 0
+            new = tokens.rows(row + max(len(events) - length, 0), row := row + len(events))
+            window = join_tokens([state.window[len(state.window) + len(new) - length :], new])
+            state = StudentState(state.fingerprint, count, statistics, window, (), state.place)
+        states.append(state)
+        queries.append(tokens.rows(row, row := row + len(asked.questions)))
+    return states, _predict(model, tokens, states, queries, cache)
+
+
+def _encode(fitted: Fitted, requests: list[Request], past: Past) -> Answers:
+    """Each student's new answers, then their candidates as unanswered rows."""
+    questions: list[str] = []
+    sets: list[tuple[str, ...]] = []
+    bundle_ids: list[str | None] = []
+    values: dict[str, list[Any]] = {name: [] for name in COPIED}
+    for _, events, asked in requests:
+        queries = len(asked.questions)
+        questions += [event.question for event in events] + asked.questions
+        sets += [event.concepts for event in events] + (asked.concepts or [()] * queries)
+        bundle_ids += [event.bundle_id for event in events] + [None] * queries
+        for name, (_, absent) in COPIED.items():
+            values[name] += [getattr(event, name) for event in events] + [
+                getattr(asked, name, absent)
+            ] * queries
+
+    vocabulary, question, concept_set = fitted.vocabulary.encode_names(questions, sets)
+    student = np.arange(len(requests)).repeat([len(r.events) + len(r.asked.questions) for r in requests])
+    columns: dict[str, Any] = {name: np.array(values[name], dtype) for name, (dtype, _) in COPIED.items()}
+    if any(bundle_ids):
+        pairs = zip(bundle_ids, [None, *bundle_ids], strict=False)
+        columns["bundle"] = np.cumsum([own is None or own != previous for own, previous in pairs])
+    marks_start = fitted.timestamps_mark_start
+    return Answers(
+        vocabulary, student, question, concept_set, timestamps_mark_start=marks_start, past=past, **columns
+    )
 
 
 @torch.no_grad()
-def predict_together(model: Model, asked: Iterator[tuple[Steps | None, Steps]]) -> Tensor:
-    """Many students' queries, each after their window, end to end, in passes that fill the device."""
-    results, group, tokens = [], [], 0
-    for window, queries in asked:
-        group.append((window, queries))
-        tokens += len(queries) + model.plan.sizes.window
-        if tokens >= TOKENS_AT_ONCE[model.device.type]:
-            results.append(_predict_afresh(model, group))
-            group, tokens = [], 0
-    return torch.cat([*results, _predict_afresh(model, group)] if group else results)
+def _predict(
+    model: Model,
+    tokens: LiveTokens,
+    states: list[StudentState],
+    queries: list[np.ndarray],
+    cache: EncodedWindow | None,
+) -> list[np.ndarray]:
+    """The chances of each student's queries. They leave the device in one copy."""
+    asking = [i for i, asked in enumerate(queries) if len(asked)]
+    if not asking:
+        return [np.empty(0) for _ in queries]
+    device, parts = model.device, []
+    limit = TOKENS_AT_ONCE[device.type]
+    for first in range(0, max(map(len, queries)), limit):  # only a group's last student can have so many
+        asking = [i for i in asking if len(queries[i]) > first]
+        asked = [queries[i][first : first + limit] for i in asking]
+        if cache is not None and len(states[0].window):
+            parts.append(_predict_cached(model, tokens, states[0], asked, cache, device))
+        else:
+            batch = tokens.batch([states[i].window for i in asking], asked, device, model.plan.sizes.window)
+            parts.append(model.probability(batch))
+    chances, row = (parts[0] if len(parts) == 1 else torch.cat(parts)).cpu().numpy().astype(np.float64), 0
+    return [chances[row : (row := row + len(asked))] for asked in queries]
 
 
-def _predict_afresh(model: Model, group: Sequence[tuple[Steps | None, Steps]]) -> Tensor:
-    lengths = [0 if window is None else len(window) for window, _ in group]
-    windows = [window for window, _ in group if window is not None] or [
-        group[0][1][:1]
-    ]  # or one row of padding
-    length = torch.tensor(lengths, device=model.device)
-    owner = torch.as_tensor(np.repeat(np.arange(len(group)), [len(q) for _, q in group]), device=model.device)
-    history = History.of_windows(length, max(sum(lengths), 1), max(*lengths, 1)).with_queries(
-        owner, length[owner]
+def _predict_cached(
+    model: Model,
+    tokens: LiveTokens,
+    state: StudentState,
+    asked: list[np.ndarray],
+    cache: EncodedWindow,
+    device: torch.device,
+) -> Tensor:
+    """One pass encodes the answers that are new since the last, and reads out for the queries."""
+    rows = len(state.window)
+    if cache.start != state.settled - rows:  # the window has moved on, so its answers are encoded afresh
+        cache.start, cache.rows, cache.activations = state.settled - rows, 0, None
+    kept: Activations = {}
+    batch = tokens.batch(
+        [state.window], asked, device, model.plan.sizes.window, cache.rows, cache.activations, kept
     )
-    wanted = torch.arange(history.answered, history.tokens, device=model.device)
-    return model.probability(Batch(Steps.join([*windows, *(q for _, q in group)]), history, wanted))
+    chances = model.probability(batch)
+    if rows > cache.rows:
+        if len(asked[0]) > 1:  # a slice would keep every candidate's row alive with it
+            kept = {layer: tuple(t.clone() for t in tensors) for layer, tensors in kept.items()}
+        cache.rows, cache.activations = rows, kept
+    return chances

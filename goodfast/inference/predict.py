@@ -6,16 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from goodfast.batching.batch import Batch, Dataset
+from goodfast.batching.batch import Batch
+from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
+from goodfast.data.answers import ranges
 
 # A CPU is fastest on what fits its cache; a GPU on what fills it.
 TOKENS_AT_ONCE = {"cpu": 4096, "cuda": 2**17}
+CONCEPT_SLOTS_AT_ONCE = 2**19  # a batch is padded to its widest row, so wide rows make for fewer tokens
 
 
 def batches(data: Dataset, tokens: int) -> Iterator[tuple[Batch, Tensor]]:
     """Batches of about `tokens`, each with the rows that its wanted tokens stand for."""
-    w = data.windows
+    w, tokens = data.windows, min(tokens, CONCEPT_SLOTS_AT_ONCE // data.columns.most_concepts)
     query_edges = np.searchsorted(w.query_window, np.arange(len(w) + 1))
     queries_in = np.diff(query_edges)
     for piece in in_pieces(np.arange(len(w)), w.length + queries_in, tokens):
@@ -25,7 +28,7 @@ def batches(data: Dataset, tokens: int) -> Iterator[tuple[Batch, Tensor]]:
             yield Batch(data.columns[rows], history, scored), rows[scored]
             continue
         window = np.repeat(np.arange(len(piece)), count)
-        query = np.arange(count.sum()) + (query_edges[piece] - np.cumsum(count) + count)[window]
+        query = ranges(query_edges[piece], count)
         for first in range(0, len(query), tokens):
             some = query[first : first + tokens]
             asked = history.with_queries(

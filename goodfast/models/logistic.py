@@ -10,17 +10,17 @@ from torch import Tensor, nn
 
 from goodfast.batching.batch import Batch, Steps
 from goodfast.batching.history import History
-from goodfast.data.answers import Answers, Carry
+from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
-from goodfast.features.scan import before
+from goodfast.features.scan import Scan
 from goodfast.models.base import Backbone
 from goodfast.models.regression import regress
 from goodfast.nn.embeddings import Embedded
 
 
-class Weights(nn.Module):
-    """A row of weights for each code, and how sure of each the answers so far have made us."""
+class Coefficients(nn.Module):
+    """A row of regression weights for each code, and each weight's precision given the answers so far."""
 
     precision: Tensor
 
@@ -31,13 +31,14 @@ class Weights(nn.Module):
 
 
 class Term(NamedTuple):
-    """Adds Σ_slots ⟨weights[code], values⟩ to the logit."""
+    """A part of the logit: the sum, over a token's slots, of its values times the weights for its code."""
 
-    weights: Weights
+    weights: Coefficients
     codes: Tensor  # [tokens, slots]
     values: Tensor  # [tokens, slots, width]
 
     def logit(self) -> Tensor:
+        """[tokens]: the term's value."""
         return (self.weights.weight[self.codes] * self.values).sum((1, 2))
 
     def design(self) -> sparse.csr_array:
@@ -49,18 +50,18 @@ class Term(NamedTuple):
         return sparse.csr_array((values, tuple(a.astype(np.int32) for a in at)), shape)
 
 
-def shared_term(weights: Weights, values: Tensor) -> Term:
+def shared_term(weights: Coefficients, values: Tensor) -> Term:
     """One row of weights for every token's `values` [tokens, width]."""
     return Term(weights, values.new_zeros(len(values), 1, dtype=torch.long), values[:, None])
 
 
-def question_term(weights: Weights, steps: Steps) -> Term:
-    """−b_q, and nothing for an unseen question."""
+def question_term(weights: Coefficients, steps: Steps) -> Term:
+    """The question's easiness, which is minus its difficulty. An unseen question adds nothing."""
     return Term(weights, steps.question[:, None], (steps.question > 0).float()[:, None, None])
 
 
-def concept_term(weights: Weights, steps: Steps, counts: Tensor) -> Term:
-    """For each of the token's concepts, its easiness and its weights on that slot's `counts`."""
+def concept_term(weights: Coefficients, steps: Steps, counts: Tensor) -> Term:
+    """For each of the token's concepts, its easiness plus its weights times that concept's `counts`."""
     values = nn.functional.pad(counts.unflatten(1, (steps.concepts.shape[1], -1)), (1, 0), value=1.0)
     return Term(weights, steps.concepts, values * (steps.concepts > 0)[..., None])
 
@@ -73,9 +74,10 @@ class Logistic(Backbone):
     def __init__(self, sizes: Sizes, own_head: bool) -> None:
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout = 1, 1, 0.0
-        self.intercept = Weights(1, 1, precision=0.0)
+        self.intercept = Coefficients(1, 1, precision=0.0)
 
     def terms(self, steps: Steps) -> list[Term]:
+        """The parts of the logit, other than the intercept."""
         raise NotImplementedError
 
     def offset(self, steps: Steps) -> Tensor:
@@ -113,8 +115,10 @@ def _flat(tensors: Iterable[Tensor]) -> np.ndarray:
 
 
 @torch.no_grad()
-def update(tables: list[Weights], design: sparse.csr_array, correct: np.ndarray, offset: np.ndarray) -> None:
-    """Fit the tables, whose weights are the design's columns. What they hold is the prior, so it is kept."""
+def update(
+    tables: list[Coefficients], design: sparse.csr_array, correct: np.ndarray, offset: np.ndarray
+) -> None:
+    """Fit the tables, whose weights are the design's columns. Their present values are the prior."""
     weights: list[Tensor] = [table.weight for table in tables]
     precisions = [table.precision for table in tables]
     fitted = regress(design, correct, offset, _flat(weights), _flat(precisions))
@@ -124,29 +128,19 @@ def update(tables: list[Weights], design: sparse.csr_array, correct: np.ndarray,
             tensor.copy_(part.view_as(tensor))
 
 
-def counts(
-    answers: Answers, rows: np.ndarray | slice, code: np.ndarray | int, carry: Carry | None, name: str
-) -> np.ndarray:
-    """[rows, 2]: the student's wins and attempts under each `code`, strictly before each of `rows`."""
-    key = answers.student[rows].astype(np.int64) << 32 | code
-    inputs = np.stack([answers.correct[rows], np.ones(len(key))])
-    own = None if carry is None else carry.setdefault(name, {})
-    return before(key, answers.answered[rows], inputs, np.ones(2), own).T
+def wins_and_attempts(scan: Scan, answers: Answers, name: str) -> np.ndarray:
+    """[entries, 2]: how many answers with each entry's key were right before it, and how many there were."""
+    inputs = np.ones((2, len(answers)), np.float32)
+    inputs[0] = answers.correct
+    return scan.before(name, inputs, np.ones(2)).T
 
 
 class ConceptCounts(Features):
-    """ψ(wins) and ψ(attempts) on each of the row's concepts, slot by slot, where ψ(n) = ln(1 + n)."""
+    """ψ(wins) and ψ(attempts) on each of the row's concepts, where ψ(n) = ln(1 + n)."""
 
-    def of(self, answers: Answers, carry: Carry | None = None) -> np.ndarray:
-        concepts = answers.concepts
-        rows, slots = np.nonzero(concepts)
-        found = self.count(answers, rows, concepts[rows, slots], carry)
-        result = np.zeros((*concepts.shape, found.shape[1]), np.float32)
-        result[rows, slots] = np.log1p(found)
-        return result.reshape(len(answers), concepts.shape[1] * found.shape[1])
+    def of_concepts(self, answers: Answers) -> np.ndarray:
+        return np.log1p(self.count(answers), dtype=np.float32)
 
-    def count(
-        self, answers: Answers, rows: np.ndarray, concept: np.ndarray, carry: Carry | None
-    ) -> np.ndarray:
-        """[pairs, counts] for each pair of a row and one of its concepts."""
-        return counts(answers, rows, concept, carry, "concept counts")
+    def count(self, answers: Answers) -> np.ndarray:
+        """[pairs, counts], for each of `answers.concept_pairs`."""
+        return wins_and_attempts(Scan(answers, by=["concept"]), answers, "concept counts")

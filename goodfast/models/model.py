@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from goodfast.batching.batch import Batch, Columns, Dataset
+from goodfast.batching.batch import Batch
+from goodfast.batching.dataset import Columns, Dataset
 from goodfast.batching.windows import Windows
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
-from goodfast.features.times import times
 from goodfast.good.module import GOOD
 from goodfast.models.base import Backbone, Plugin, Prediction
 from goodfast.models.run import RunConfig, hand_to_layers
@@ -70,6 +70,8 @@ class Member(nn.Module):
         if history.has_queries:
             batch = Batch(batch.steps[:n], history.answers)
             embedded = Embedded(embedded.question[:n], embedded.answer[:n])
+        elif history.has_bundles:
+            batch = replace(batch, history=history.answers)
         keep, gate_loss = self.plugin.gate(batch, embedded)
         encoded = self.backbone.encode(batch.steps, embedded._replace(keep=keep), batch.history)
         return batch.history.rows(self, *encoded), keep, gate_loss
@@ -96,13 +98,22 @@ class Model(nn.Module):
         ]
         return torch.stack(losses).mean()
 
-    def dataset(self, answers: Answers, wanted: np.ndarray, learn: bool = False) -> Dataset:
-        """A whole log as this model reads it, on its device. With `learn`, it is training data."""
+    def dataset(self, answers: Answers, wanted: np.ndarray) -> Dataset:
+        """What it takes to predict the `wanted` rows, on this model's device."""
         windows = Windows.covering(answers, wanted, self.plan.sizes.window)
-        features = self.features.learn(answers, wanted) if learn else self.features.over(answers)
-        timed = answers.timestamp is not None or answers.elapsed_ms is not None
-        gaps = answers.gather(lambda rows: times(answers[rows])) if timed else None
-        return Dataset(answers, windows, Columns(answers, features, gaps, self.device))
+        return self._dataset(answers, windows, self.features.over(answers))
+
+    def training_dataset(self, answers: Answers, wanted: np.ndarray, overlap: bool = True) -> Dataset:
+        """What it takes to train on the `wanted` rows, once `features.learn` has been given them.
+
+        Without `overlap`, windows lie end to end, so that an epoch encodes each answer only once.
+        """
+        windows = Windows.for_training(answers, wanted, self.plan.sizes.window, overlap)
+        return self._dataset(answers, windows, self.features.for_training(answers, wanted))
+
+    def _dataset(self, answers: Answers, windows: Windows, features: np.ndarray) -> Dataset:
+        columns = Columns(answers, features, self.features.of_concepts(answers), self.device)
+        return Dataset(answers, windows, columns)
 
     def probability(self, batch: Batch) -> Tensor:
         """The chance of a right answer, for each wanted token."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from goodfast.batching.batch import Dataset
+from goodfast.batching.dataset import Dataset
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.answers import Answers
@@ -80,7 +80,9 @@ def prepare(
         model, vocabulary, TrainingRecord().plus(train), log.timestamps_mark_start, log.schema, [], 0
     )
     start = replace(start, mastery=fit_mastery(log, vocabulary))
-    data = model.dataset(start.encode(train), np.ones(len(train), bool), learn=True)
+    answers = start.encode(train)
+    model.features.learn(answers, answers.answered)
+    data = model.training_dataset(answers, answers.answered)
     # The user's validation log may repeat training answers, as the history of later ones.
     scored = np.ones(len(rest), bool) if validation is None else untrained(start, rest, trained_on)
     if not scored.any():

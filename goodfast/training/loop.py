@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from goodfast.batching.batch import Dataset
+from goodfast.batching.dataset import Dataset
 from goodfast.errors import TrainingError
 from goodfast.good.module import ROLLOUT_STEPS
 from goodfast.hardware import seeded, training_precision

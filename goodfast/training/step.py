@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from goodfast.batching.batch import Batch, Dataset
+from goodfast.batching.batch import Batch
+from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
 from goodfast.hardware import training_precision
 from goodfast.models.base import Recipe

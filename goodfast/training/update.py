@@ -147,7 +147,9 @@ def _train_copy(
     record = fitted.record.plus(taught.log, taught.new)
     mastery = fit_mastery(taught.log, vocabulary, fitted.mastery, taught.new)
     start = replace(start, record=record, mastery=mastery)
-    data = model.dataset(start.encode(taught.log), taught.new, learn=True)
+    answers = start.encode(taught.log)
+    model.features.learn(answers, taught.new)
+    data = model.training_dataset(answers, taught.new)
     validation = None if judged is None else make_validation(model, start.encode(judged.log), judged.new)
     return train(start, data, validation, settings, epochs)
 

@@ -1,18 +1,22 @@
 """Vocabularies, running statistics, windows and splits."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goodfast import read_log, simulate
+from goodfast.batching.dataset import Columns, Dataset
 from goodfast.batching.windows import Windows, in_pieces
-from goodfast.data.answers import Answers
+from goodfast.data.answers import Answers, Past
 from goodfast.data.splits import hold_out, under_protocol
 from goodfast.data.splits import tested_in_fold as in_fold
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.features.scan import before
+from goodfast.features.scan import Scan
 from goodfast.features.times import times
 
 quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
@@ -45,18 +49,34 @@ def test_a_question_keeps_its_commonest_concepts_and_an_unseen_set_borrows_a_kno
     assert "z" not in vocabulary.concepts.code
 
 
+ROW = st.tuples(
+    st.integers(0, 2), st.integers(1, 3), st.sampled_from([-1, 0, 1]), st.booleans(), st.integers(-9, 9)
+)
+
+
 @quick
-@given(st.lists(st.tuples(st.integers(0, 3), st.booleans(), st.integers(-9, 9)), min_size=1, max_size=30))
-def test_running_statistics_follow_their_recurrence_in_bulk_and_when_carried(rows):
-    key, counted, value = map(np.array, zip(*rows, strict=True))
-    decay, state, want = np.array([1, 0.7, 0]), np.zeros((4, 3)), []
-    for k, counts, v in rows:
-        want.append(state[k].copy())
-        state[k] = decay * state[k] + v if counts else state[k]
-    inputs, carry, half = np.tile(value, (3, 1)).astype(float), {}, len(rows) // 2
-    carried = [before(key[s], counted[s], inputs[:, s], decay, carry) for s in (np.s_[:half], np.s_[half:])]
-    for got in (before(key, counted, inputs, decay), np.concatenate(carried, 1)):
-        np.testing.assert_allclose(got.T, want, atol=1e-12)
+@given(st.lists(ROW, min_size=1, max_size=30), st.integers(0, 30))
+def test_running_statistics_follow_their_recurrence_in_bulk_and_from_stored_states(rows, cut):
+    student, question, correct, opens, value = map(
+        np.array, zip(*sorted(rows, key=lambda r: r[0]), strict=True)
+    )
+    bundle, decay = opens.cumsum(), np.array([1, 0.7, 0])
+    answers = Answers(Vocabulary(), student, question, 0 * question, correct, None, None, False, bundle)
+    inputs, want = np.tile(value, (3, 1)).astype(float), np.zeros((3, len(rows)))
+    for row in range(len(rows)):
+        seen = (
+            (student == student[row]) & (question == question[row]) & (bundle < bundle[row]) & (correct >= 0)
+        )
+        for earlier in value[seen]:
+            want[:, row] = decay * want[:, row] + earlier
+    np.testing.assert_allclose(Scan(answers, ["question"]).before("", inputs, decay), want, atol=1e-12)
+
+    statistics = [{}, {}, {}]
+    for part in (bundle < cut, bundle >= cut):
+        past = Past([0, 0, 0], statistics)
+        got = Scan(replace(answers[part], past=past), ["question"]).before("", inputs[:, part], decay)
+        np.testing.assert_allclose(got, want[:, part], atol=1e-12)
+        statistics = past.after
 
 
 @pytest.mark.parametrize(("start", "lag"), [(False, [-1, -1, 10, 10]), (True, [-1, 10, 5, 30])])
@@ -80,6 +100,20 @@ def test_windows_start_at_half_steps_and_score_each_answer_once(lengths, window)
     assert (w.length <= window).all() and (start % (window // 2) == 0).all()
     assert (w.fresh == np.where(start > 0, window // 2, 0)).all()
     assert sorted(np.concatenate(in_pieces(np.arange(len(w)), w.length, 7))) == list(range(len(w)))
+
+
+@quick
+@given(st.lists(st.booleans(), min_size=1, max_size=40).filter(any), st.booleans())
+def test_training_windows_score_just_the_wanted_answers_and_need_not_overlap(wanted, overlap):
+    wanted, rows = np.array(wanted), len(wanted)
+    answers = answers_of(log_of(user_id=np.arange(rows) // 17, question_id=np.arange(rows)))
+    windows = Windows.for_training(answers, wanted, 6, overlap)
+    columns = Columns(answers, np.empty((rows, 0)), np.empty((0, 0)), torch.device("cpu"))
+    data, every = Dataset(answers, windows, columns), np.arange(len(windows))
+    _, row, listed = data.assemble_exactly(every)
+    scored = data.assemble(torch.from_numpy(every), len(row), 6)[2]
+    assert row[listed].tolist() == row[scored].tolist() == np.flatnonzero(wanted).tolist()
+    assert overlap or len(row.unique()) == len(row)
 
 
 def test_folds_share_out_whole_students_whatever_the_row_order():

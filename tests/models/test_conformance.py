@@ -13,6 +13,9 @@ from sklearn.metrics import roc_auc_score
 
 import goodfast
 from goodfast.batching.batch import Batch
+from goodfast.batching.dataset import Dataset
+from goodfast.batching.windows import Windows
+from goodfast.inference.predict import predict
 from goodfast.models import registry
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.training.step import Step
@@ -163,6 +166,51 @@ def test_a_live_student_equals_predict_proba_past_the_window(case):
     alone = [student.predict(questions), newcomer.predict(questions)]
     assert_close(student.predict(questions), alone[0])
     assert_close(tracer.predict_class([student, newcomer], questions), alone)
+
+
+# Bundles of 1 to 7 answers. Some cross the edge of a window, and one is longer than half a window.
+BUNDLE = STEP.map(dict(enumerate(np.repeat(np.arange(9), [2, 1, 3, 1, 7, 1, 2, 3, 9]))))
+BUNDLED = LOG.assign(bundle_id=BUNDLE)
+
+
+@every_model
+def test_an_answer_of_a_bundle_is_predicted_as_if_it_came_first(case):
+    tracer, rows = random_model(case), BUNDLED[LOG.user_id == LOG.user_id[STEP.idxmax()]]
+    # Before each bundle come its questions again, unanswered and on their own.
+    asked = rows.assign(correct=None, timestamp=rows.timestamp.groupby(BUNDLE).transform("min") - 1)
+    asked = asked.assign(elapsed_ms=None, bundle_id=None)
+    both = outputs(tracer, pd.concat([asked, rows], ignore_index=True))
+    assert_close(outputs(tracer, rows), both[: len(rows)])
+    assert_close(both[len(rows) :], both[: len(rows)])
+
+    student, live = tracer.student(), []
+    for row in rows.itertuples():
+        ids = {"timestamp": row.timestamp, "bundle_id": row.bundle_id}
+        live.append(student.predict(row.question_id, **ids)[0])
+        student.observe(row.question_id, row.correct, elapsed_ms=row.elapsed_ms, **ids)
+    assert_close(live, tracer.predict_proba(rows))
+
+
+@every_model
+def test_answers_given_together_do_not_see_each_other_in_training(case):
+    tracer = untrained(case, BUNDLED, sharpness=3)[0]
+    model, changed = tracer.fitted.model.train(), (BUNDLE == 2) | (BUNDLE >= 4)
+
+    def in_training(frame):
+        log = tracer.read(frame)
+        answers = tracer.fitted.encode(log)
+        windows = Windows.for_training(answers, answers.answered, WINDOW)
+        data = Dataset(answers, windows, model.dataset(answers, answers.answered).columns)
+        torch.manual_seed(0)
+        return predict(partial(state_and_logit, model), data).numpy()[log.answer_of_row]
+
+    before = in_training(BUNDLED)
+    for first in (2, 4):
+        later = changed & (first <= BUNDLE)
+        other = BUNDLED.assign(correct=LOG.correct ^ later, elapsed_ms=LOG.elapsed_ms + 200_000 * later)
+        moved = abs(in_training(other) - before).max(1)
+        assert moved[first >= BUNDLE].max() < 1e-6
+        assert moved[first < BUNDLE].max() > 1e-3 or case.backbone in QUESTION_MEANS
 
 
 @every_model

@@ -36,8 +36,8 @@ def test_das3h_counts_what_a_loop_counts(timestamps):
     log = school()
     tracer = fitted({"backbone": "das3h", "timestamps": timestamps}, log)
     answers = tracer.fitted.encode(tracer.read(log[log.user_id.isin(["s1", "s2", "s3"])]))
-    got = tracer.fitted.model.features.of(answers).reshape(len(answers), -1, 5, 2)
-    concepts, want = answers.concepts, np.zeros(got.shape)
+    got = tracer.fitted.model.features.of_concepts(answers).reshape(-1, 5, 2)
+    concepts, want = answers.concepts, np.zeros((*answers.concepts.shape, 5, 2))
     for row, slot in zip(*np.nonzero(concepts), strict=True):
         earlier = (answers.student == answers.student[row]) & (np.arange(len(answers)) < row)
         earlier &= (concepts == concepts[row, slot]).any(1)
@@ -46,7 +46,7 @@ def test_das3h_counts_what_a_loop_counts(timestamps):
             inside = earlier & (answers.timestamp >= end - span)
             want[row, slot, w] = answers.correct[inside].sum(), inside.sum()
     assert len({want[:, :, w].sum() for w in range(5)}) == 5
-    np.testing.assert_allclose(got, np.log1p(want), rtol=1e-6)
+    np.testing.assert_allclose(got, np.log1p(want[concepts > 0]), rtol=1e-6)
 
 
 def test_best_lr_is_scikit_learns_regression_on_hand_built_features():

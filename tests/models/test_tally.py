@@ -19,7 +19,13 @@ def learned(table):
     vocabulary = Vocabulary.of(log).learn(log).all_modelled()
     answers = Answers.of(log, vocabulary, False)
     tallies = Tallies(Sizes(*vocabulary.modelled, 100, has_timestamps=True))
-    return tallies, answers, tallies.learn(answers, answers.answered)[log.answer_of_row], log.answer_of_row
+    tallies.learn(answers, answers.answered)
+    return (
+        tallies,
+        answers,
+        tallies.for_training(answers, answers.answered)[log.answer_of_row],
+        log.answer_of_row,
+    )
 
 
 def test_wins_are_counted_overall_by_question_and_by_concept():

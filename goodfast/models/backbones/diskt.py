@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from goodfast.batching.batch import Batch, Steps
 from goodfast.batching.history import History
-from goodfast.data.answers import Answers, Carry
+from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
-from goodfast.features.scan import before
+from goodfast.features.scan import Scan
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.nn.attention import AddNorm, GeluMLP
 from goodfast.nn.embeddings import Embedded
@@ -32,21 +32,19 @@ class Suspicion(Features):
         # The training students' wrong and right answers on each concept.
         self.register_buffer("counts", torch.zeros(sizes.concept_sets, 2, dtype=torch.int64))
 
-    def learn(self, answers: Answers, new: np.ndarray) -> np.ndarray:
+    def learn(self, answers: Answers, new: np.ndarray) -> None:
         pairs = 2 * self._concept(answers)[new] + answers.correct[new]
         counted = torch.from_numpy(np.bincount(pairs, minlength=self.counts.numel()))
         self.counts += counted.view(-1, 2).to(self.counts.device)
-        return self.over(answers)
 
-    def of(self, answers: Answers, carry: Carry | None = None) -> np.ndarray:
+    def of(self, answers: Answers) -> np.ndarray:
         counts = self.counts.cpu().numpy()
         own = counts[self._concept(answers)]
         own = np.where(own.any(1, keepdims=True), own, counts.sum(0))
         plausibility = MEAN_DRAW * own / own.sum(1, keepdims=True).clip(min=1)
         given = np.where(answers.correct == 1, plausibility[:, 1], plausibility[:, 0])
-        sums = None if carry is None else carry.setdefault("plausibility", {})
         inputs = np.stack([given, np.ones_like(given)])
-        total, count = before(answers.student, answers.answered, inputs, np.ones(2), sums)
+        total, count = Scan(answers).before("plausibility", inputs, np.ones(2))
         bar = np.where(count > 0, total / count.clip(min=1), FIRST_BAR)
         return (plausibility < bar[:, None] - ROUNDING).astype(np.float16)
 

@@ -148,7 +148,7 @@ class DTransformer(Backbone):
         steps = batch.steps[source]
         steps.correct.bitwise_xor_(flip)
         keep = None if embedded.keep is None else embedded.keep.index_select(0, source)
-        encoded = self.encode(steps, self.embedding(steps)._replace(keep=keep), history)
+        encoded = self.encode(steps, self.embedding(steps)._replace(keep=keep), history.answers)
         if batch.wanted is None:
             return self.prototypes(*encoded, history.spans).mean(1)
         z = self.prototypes(*encoded, history.spans[batch.wanted]).mean(1)

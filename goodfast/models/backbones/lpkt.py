@@ -90,9 +90,13 @@ class LPKT(Backbone):
         q_rows.scatter_(1, steps.concepts, torch.where(steps.concepts > 0, 1.0, BACKGROUND))
         mix = q_rows / q_rows.sum(1, keepdim=True)
         order = TimeMajor(history)
-        inputs = order.split(q_rows[:n], mix[:n], *self._inputs(steps[:n], learned, history.answers))
+        columns = q_rows[:n], mix[:n], *self._inputs(steps[:n], learned, history.answers)
+        if history.has_bundles:
+            columns += ((history.position[:n] == history.answers.position)[:, None, None],)
+        inputs = order.split(*columns)
         state = self.first_state.expand(len(history.first), -1, -1)
         state = state if history.past is None else history.past[self][0]
+        visible = state
 
         large = len(order) * self.first_state.numel() > KEPT_NUMBERS
         advance = partial(recomputed, self._advance) if large else self._advance
@@ -105,7 +109,7 @@ class LPKT(Backbone):
                     queries, window = waiting[step]
                     asked[queries] = _read_out(state, window, mix[n + queries])
                 if step < len(inputs):
-                    state, h = advance(state, inputs[step : step + stride])
+                    state, visible, h = advance(state, visible, inputs[step : step + stride])
                     answered.append(h)
         if history.kept is not None:
             history.kept[self] = (state,)
@@ -125,18 +129,26 @@ class LPKT(Backbone):
         gain = self.gain_from_answers(torch.cat(parts, 1))
         return gain.float(), retention.float(), dropout(torch.ones_like(own), self.dropout * self.training)
 
-    def _advance(self, state: Tensor, inputs: Sequence[tuple[Tensor, ...]]) -> tuple[Tensor, Tensor]:
-        """Some steps of the recurrence on state [windows, concepts, d]. Also gives h before each."""
+    def _advance(
+        self, state: Tensor, visible: Tensor, inputs: Sequence[tuple[Tensor, ...]]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Some steps of the recurrence on state [windows, concepts, d]. Also gives the h that predicts each.
+
+        If there are bundles, that h is read from `visible`: the state as the current bundle began.
+        """
         read = []
-        for q_row, mix, gain, retention, kept in inputs:
+        for q_row, mix, gain, retention, kept, *opens_bundle in inputs:
             state = state if len(state) == len(mix) else state[: len(mix)]
-            read.append(torch.bmm(mix[:, None], state).squeeze(1))
-            gate, candidate = torch.addmm(gain, read[-1], self.gain_from_state).chunk(2, 1)
+            h = torch.bmm(mix[:, None], state).squeeze(1)
+            if opens_bundle:
+                visible = torch.where(opens_bundle[0], state, visible[: len(mix)])
+            read.append(torch.bmm(mix[:, None], visible).squeeze(1) if opens_bundle else h)
+            gate, candidate = torch.addmm(gain, h, self.gain_from_state).chunk(2, 1)
             gain = gate.sigmoid() * (2 * candidate).sigmoid()  # (1 + tanh u) / 2 = σ(2u)
             retention = torch.addmm(retention, gain, self.retention_from_gain)
             retained = (state @ self.retention_from_state + retention[:, None]).sigmoid_() * state
             state = retained.baddbmm_(q_row[:, :, None], (gain * kept)[:, None])
-        return state, torch.cat(read)
+        return state, visible, torch.cat(read)
 
 
 def _read_out(state: Tensor, window: Tensor, mix: Tensor) -> Tensor:

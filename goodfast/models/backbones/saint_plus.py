@@ -83,6 +83,11 @@ class SAINTPlus(Backbone):
         return (y if embedded.keep is None else y * embedded.keep,)
 
     def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
+        if history.has_bundles:
+            # The decoder meets each answer at the next token, so every answer needs a token that follows it.
+            again, token = history.as_queries()
+            repeated = Embedded(*(part.index_select(0, token) for part in embedded[:2]))
+            return self.read(steps[token], repeated, encoded, again)[history.answered :]
         position = self.position(history.position)
         questions = embedded.question + position
         for layer in self.encoder:

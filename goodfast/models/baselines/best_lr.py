@@ -3,17 +3,18 @@
 import numpy as np
 
 from goodfast.batching.batch import Steps
-from goodfast.data.answers import Answers, Carry
+from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
+from goodfast.features.scan import Scan
 from goodfast.models.logistic import (
+    Coefficients,
     ConceptCounts,
     Logistic,
     Term,
-    Weights,
     concept_term,
-    counts,
     question_term,
     shared_term,
+    wins_and_attempts,
 )
 
 SHARED = 4  # the features before the concepts' own
@@ -22,11 +23,9 @@ SHARED = 4  # the features before the concepts' own
 class AllCounts(ConceptCounts):
     """ψ(wins) and ψ(attempts) over all questions, on this question, then on each concept."""
 
-    def of(self, answers: Answers, carry: Carry | None = None) -> np.ndarray:
-        overall = counts(answers, np.s_[:], 0, carry, "overall counts")
-        repeats = counts(answers, np.s_[:], answers.question, carry, "question counts")
-        repeats[answers.question == 0] = 0  # rows that name no question are not repeats of one another
-        return np.hstack([np.log1p(overall), np.log1p(repeats), super().of(answers, carry)], dtype=np.float32)
+    def of(self, answers: Answers) -> np.ndarray:
+        counts = wins_and_attempts(Scan(answers, by=["student", "question"]), answers, "counts")
+        return np.log1p(np.hstack(np.split(counts, 2)))
 
 
 class BestLR(Logistic):
@@ -36,8 +35,8 @@ class BestLR(Logistic):
 
     def __init__(self, sizes: Sizes, own_head: bool) -> None:
         super().__init__(sizes, own_head)
-        self.question, self.shared = Weights(sizes.questions, 1), Weights(1, SHARED)
-        self.concept = Weights(sizes.concepts, 3)
+        self.question, self.shared = Coefficients(sizes.questions, 1), Coefficients(1, SHARED)
+        self.concept = Coefficients(sizes.concepts, 3)
 
     def terms(self, steps: Steps) -> list[Term]:
         return [

@@ -1,27 +1,44 @@
 """DAS3H (Choffin, Popineau, Bourda and Vie 2019), with no student term, as in Gervet et al. 2020."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from goodfast.batching.batch import Steps
-from goodfast.data.answers import Answers, Carry
+from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
-from goodfast.features.scan import before
-from goodfast.models.logistic import ConceptCounts, Logistic, Term, Weights, concept_term, question_term
+from goodfast.features.scan import Scan, latest
+from goodfast.models.logistic import Coefficients, ConceptCounts, Logistic, Term, concept_term, question_term
 
 SPANS_MS = 3_600_000.0 * np.array([1, 24, 7 * 24, 30 * 24])
 NEVER = -1e18  # the clock before a student's first timestamp
+NO_ANSWERS = np.empty((0, 3))  # a live student's answers of the last month: concept, time and correctness
 
 
-def _clocks(answers: Answers, carry: Carry) -> tuple[np.ndarray, np.ndarray]:
-    """When each row was answered, and where its windows end. Without a timestamp, no time passes."""
-    start = carry.get("clock", NEVER)
-    stamp = np.full(len(answers), NEVER) if answers.timestamp is None else np.fmax(answers.timestamp, NEVER)
-    stamps = pd.Series(np.where(answers.answered, stamp, NEVER).clip(min=start))
-    clock = stamps.groupby(answers.student).cummax()
-    previous = clock.groupby(answers.student).shift(fill_value=start).to_numpy()
-    carry["clock"] = clock.to_numpy().max(initial=start)
-    return clock.to_numpy(), np.maximum(previous, stamp) if answers.timestamps_mark_start else previous
+def _clocks(answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+    """When each row was answered, and when its windows of time end. Without a timestamp, no time passes."""
+    clock = np.full(len(answers), NEVER)
+    if answers.timestamp is not None:
+        np.fmax(answers.timestamp, NEVER, out=clock, where=answers.answered)
+    if answers.past is not None:
+        stored = np.array([before.get("clock", NEVER) for before in answers.past.before])
+        clock = np.maximum(clock, stored[answers.student])
+    clock = pd.Series(clock).groupby(answers.student).cummax().to_numpy()
+    previous = np.fmax(latest(answers, "clock", clock), NEVER)
+    return clock, np.fmax(previous, answers.asked_at) if answers.timestamps_mark_start else previous
+
+
+def _with_stored(answers: Answers, student: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Live students' stored answers, then the `new` ones; and whose each is. Stores those still in reach."""
+    if (past := answers.past) is None:
+        return student, new
+    stored = [before.get("recent", NO_ANSWERS) for before in past.before]
+    for number in answers.last_answers:
+        own = np.concatenate([stored[number], new[student == number]])
+        past.after[number]["recent"] = own[own[:, 1] >= past.after[number]["clock"] - SPANS_MS[-1]]
+    owner = np.repeat(np.arange(len(stored)), [len(own) for own in stored])
+    return np.concatenate([owner, student]), np.concatenate([*stored, new])
 
 
 class WindowCounts(ConceptCounts):
@@ -31,30 +48,34 @@ class WindowCounts(ConceptCounts):
         super().__init__(sizes)
         self.timed = sizes.has_timestamps
 
-    def count(
-        self, answers: Answers, rows: np.ndarray, concept: np.ndarray, carry: Carry | None
-    ) -> np.ndarray:
-        ever = super().count(answers, rows, concept, carry)
+    def count(self, answers: Answers) -> np.ndarray:
+        ever = super().count(answers)
         if not self.timed:
             return ever
-        carry = {} if carry is None else carry
-        clock, end = _clocks(answers, carry)
-        key = answers.student[rows].astype(np.int64) << 24 | concept  # small enough to be an exact float
-        # Complex numbers sort by their real part, then their imaginary one: here by key, then by time.
-        done = answers.answered[rows]
-        old_events, old_wins = carry.get("recent", (np.empty(0, complex), np.empty(0, np.int8)))
-        events = np.append(old_events, (key + 1j * clock[rows])[done])
-        order = np.argsort(events, kind="stable")
-        events, won = events[order], np.append(old_wins, answers.correct[rows][done])[order]
-        recent = events.imag >= carry["clock"] - SPANS_MS[-1]
-        carry["recent"] = events[recent], won[recent]
+        (rows, concept), (clock, end) = answers.concept_pairs, _clocks(answers)
+        asker, concept, done = (
+            answers.student[rows],
+            answers.vocabulary.concepts.lasting_keys(concept),
+            answers.answered[rows],
+        )
+        new = np.column_stack([concept, clock[rows], answers.correct[rows]])[done]
+        owner, given = _with_stored(answers, asker[done], new)
 
-        carried = np.searchsorted(old_events.real, key, "right") - np.searchsorted(old_events.real, key)
-        earlier = before(key, done, np.ones((1, len(key))), np.ones(1))[0].astype(np.int64)
-        stop = np.searchsorted(events.real, key) + carried + earlier
-        wins, columns = np.append(0, won.cumsum()), [ever]
+        # Number each pair of a student and a concept. Complex numbers sort by their real part and then their
+        # imaginary one, so `sorted_times` is ordered by that number and then by time.
+        pairs = np.concatenate([owner + 1j * given[:, 0], asker + 1j * concept])
+        group, asked = np.split(pd.factorize(pairs)[0], [len(given)])
+        order = np.argsort(group, kind="stable")
+        sorted_times, wins = (group + 1j * given[:, 1])[order], np.append(0, given[order, 2].cumsum())
+        # A row sees all its group's stored answers, and those of the new ones that come before its bundle.
+        stored = np.bincount(group[: len(given) - len(new)], minlength=len(pairs))[asked]
+        earlier = Scan(replace(answers, past=None), ["concept"]).before(
+            "", np.ones((1, len(answers))), np.ones(1)
+        )
+        stop = np.searchsorted(group[order], asked) + stored + earlier[0].astype(np.int64)
+        columns = [ever]
         for span in SPANS_MS:
-            start = np.minimum(np.searchsorted(events, key + 1j * (end[rows] - span)), stop)
+            start = np.minimum(np.searchsorted(sorted_times, asked + 1j * (end[rows] - span)), stop)
             columns += [wins[stop] - wins[start], stop - start]
         return np.column_stack(columns)
 
@@ -66,8 +87,8 @@ class DAS3H(Logistic):
 
     def __init__(self, sizes: Sizes, own_head: bool) -> None:
         super().__init__(sizes, own_head)
-        self.question = Weights(sizes.questions, 1)
-        self.concept = Weights(sizes.concepts, 3 + 2 * len(SPANS_MS) * sizes.has_timestamps)
+        self.question = Coefficients(sizes.questions, 1)
+        self.concept = Coefficients(sizes.concepts, 3 + 2 * len(SPANS_MS) * sizes.has_timestamps)
 
     @classmethod
     def caveat(cls, sizes: Sizes) -> str:

@@ -2,17 +2,18 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.special import log_expit, softmax
+from scipy.special import expit, log_expit, softmax
 from torch import Tensor
 
 from goodfast.batching.batch import Steps
-from goodfast.data.answers import Answers, Carry
+from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
-from goodfast.features.scan import before
-from goodfast.models.logistic import Logistic, Term, Weights, question_term, update
+from goodfast.features.scan import Scan
+from goodfast.models.logistic import Coefficients, Logistic, Term, question_term, update
 
 GRID = np.linspace(-4, 4, 33)  # the abilities over which the posterior is summed
+NEWTON_STEPS = 25
 FITTED, RUNNING = range(2)
 
 
@@ -21,31 +22,45 @@ class Abilities(Features):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.intercept, self.question = Weights(1, 1, precision=0.0), Weights(sizes.questions, 1)
+        self.intercept, self.question = Coefficients(1, 1, precision=0.0), Coefficients(sizes.questions, 1)
 
-    def of(self, answers: Answers, carry: Carry | None = None) -> np.ndarray:
-        easiness = (self.question.weight + self.intercept.weight).detach().cpu().numpy()[:, 0]
-        logit = GRID[:, None] + easiness[np.where(answers.question < len(easiness), answers.question, 0)]
+    def of(self, answers: Answers) -> np.ndarray:
+        logit = GRID[:, None] + self._easiness(answers)
         evidence = log_expit(np.where(answers.correct == 1, logit, -logit))
-        own = None if carry is None else carry.setdefault("ability", {})
-        likelihood = before(answers.student, answers.answered, evidence, np.ones(len(GRID)), own)
+        likelihood = Scan(answers).before("ability", evidence, np.ones(len(GRID)))
         result = np.zeros((len(answers), 2), np.float32)
         result[:, RUNNING] = GRID @ softmax(likelihood - GRID[:, None] ** 2 / 2, axis=0)
         return result
 
-    def learn(self, answers: Answers, new: np.ndarray) -> np.ndarray:
+    def learn(self, answers: Answers, new: np.ndarray) -> None:
         students, student = np.unique(answers.student[new], return_inverse=True)
-        ability, ones = Weights(len(students), 1), np.ones(len(student))
-        tables = [self.intercept, self.question, ability]
+        tables, ones = [self.intercept, self.question, Coefficients(len(students), 1)], np.ones(len(student))
         codes = np.zeros_like(student), answers.question[new], student
         blocks = [
             sparse.csr_array((ones, (np.arange(len(code)), code)), (len(code), len(table.weight)))
             for table, code in zip(tables, codes, strict=True)
         ]
         update(tables, sparse.hstack(blocks, format="csr"), answers.correct[new], 0 * ones)
+
+    def for_training(self, answers: Answers, new: np.ndarray) -> np.ndarray:
+        """Each student's fitted θ is the likeliest one, given the learned easiness and a standard prior."""
+        students, student = np.unique(answers.student[new], return_inverse=True)
+        easiness, correct, ability = (
+            self._easiness(answers)[new],
+            answers.correct[new],
+            np.zeros(len(students)),
+        )
+        for _ in range(NEWTON_STEPS):
+            chance = expit(easiness + ability[student])
+            slope = np.bincount(student, correct - chance) - ability
+            ability += (slope / (np.bincount(student, chance * (1 - chance)) + 1)).clip(-1, 1)
         features = self.over(answers)
-        features[new, FITTED] = ability.weight.detach().numpy()[student, 0]
+        features[new, FITTED] = ability[student]
         return features
+
+    def _easiness(self, answers: Answers) -> np.ndarray:
+        easiness = (self.question.weight + self.intercept.weight).detach().cpu().numpy()[:, 0]
+        return easiness[np.where(answers.question < len(easiness), answers.question, 0)]
 
 
 class IRT(Logistic):
@@ -59,7 +74,7 @@ class IRT(Logistic):
     def __init__(self, sizes: Sizes, own_head: bool, *, estimate_ability: bool = False) -> None:
         super().__init__(sizes, own_head)
         self.ability = RUNNING if estimate_ability else FITTED
-        self.question = Weights(sizes.questions, 1)
+        self.question = Coefficients(sizes.questions, 1)
 
     def offset(self, steps: Steps) -> Tensor:
         return steps.features[:, self.ability]

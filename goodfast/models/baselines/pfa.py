@@ -2,7 +2,7 @@
 
 from goodfast.batching.batch import Steps
 from goodfast.data.sizes import Sizes
-from goodfast.models.logistic import ConceptCounts, Logistic, Term, Weights, concept_term
+from goodfast.models.logistic import Coefficients, ConceptCounts, Logistic, Term, concept_term
 
 
 class PFA(Logistic):
@@ -12,7 +12,7 @@ class PFA(Logistic):
 
     def __init__(self, sizes: Sizes, own_head: bool) -> None:
         super().__init__(sizes, own_head)
-        self.concept = Weights(sizes.concepts, 3)
+        self.concept = Coefficients(sizes.concepts, 3)
 
     def terms(self, steps: Steps) -> list[Term]:
         return [concept_term(self.concept, steps, steps.features)]

@@ -19,7 +19,7 @@ from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError
 from goodfast.features.times import INTERVAL, UNKNOWN
 from goodfast.models.base import Backbone, Recipe
-from goodfast.models.custom.sequences import CONCEPT_SLOTS, Rows, Sequences
+from goodfast.models.custom.sequences import CONCEPT_SLOTS, Sequences
 from goodfast.nn.cudnn_rnn import keep_rnns_in_float32
 from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.nn.head import Head
@@ -28,10 +28,15 @@ TARGET_WIDTH, DROPOUT = 64, 0.1  # unless the module has its own `target`, or an
 QUERIES_AT_ONCE = {"cpu": 128, "cuda": 2048}  # each is a whole sequence
 
 
-def _rows(steps: Steps, keep: Tensor | None) -> Rows:
+def _rows(steps: Steps, keep: Tensor | None) -> tuple[Tensor, ...]:
+    """The history's rows for these tokens: each column of `steps`, and then the plug-in's gate."""
     concepts = F.pad(steps.concepts, (0, CONCEPT_SLOTS - steps.concepts.shape[1]))
     keep = steps.times.new_ones(len(steps), 1) if keep is None else keep.float()
-    return steps.question, steps.concept, concepts, steps.correct, steps.times, keep
+    return *replace(steps, concepts=concepts).columns, keep
+
+
+def _sequences(rows: tuple[Tensor, ...], index: Tensor, mask: Tensor) -> Sequences:
+    return Sequences(Steps(*rows[:-1]), rows[-1], index, mask)
 
 
 class Padded(Backbone):
@@ -71,7 +76,7 @@ class Padded(Backbone):
     @staticmethod
     def _singly(steps: Steps) -> Sequences:
         index = torch.arange(len(steps), device=steps.question.device)[:, None]
-        return Sequences(_rows(steps, None), index, torch.ones_like(index, dtype=torch.bool))
+        return _sequences(_rows(steps, None), index, torch.ones_like(index, dtype=torch.bool))
 
     def _checked(self, method: str, value: Any, sequences: Sequences) -> Tensor:
         shape = tuple(sequences.mask.shape)
@@ -104,29 +109,39 @@ class Padded(Backbone):
     def embed(self, steps: Steps, history: History) -> Embedded:
         return self._embed(steps)
 
-    def encode(self, steps: Steps, embedded: Embedded, history: History) -> Rows:
+    def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
         return _rows(steps, embedded.keep)
 
-    def read(self, steps: Steps, embedded: Embedded, encoded: Rows, history: History) -> Tensor:
-        states, n = [], history.answered
-        if n:
-            states.append(self._read_answered(encoded, history, gated=embedded.keep is not None))
-        size = QUERIES_AT_ONCE[steps.question.device.type]
-        for first in range(n, history.tokens, size):
-            some = slice(first, first + size)
+    def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
+        n, device = history.answered, steps.question.device
+        states = [self._read_answered(encoded, history.answers, gated=embedded.keep is not None)] if n else []
+        if history.has_queries:
             states.append(
-                self._read_queries(steps[some], encoded, history.spans.start[some], history.position[some])
+                self._read_apart(steps, encoded, history, torch.arange(n, history.tokens, device=device))
             )
-        return torch.cat(states)
+        state = torch.cat(states)
+        if history.has_bundles:
+            # The module lets each step see every answer before it, so a sibling needs a sequence of its own.
+            siblings = (history.position[:n] != history.answers.position).nonzero()[:, 0]
+            if len(siblings):
+                siblings = siblings[history.position[siblings].argsort()]  # like lengths need little padding
+                state = state.index_copy(0, siblings, self._read_apart(steps, encoded, history, siblings))
+        return state
 
-    def _read_answered(self, rows: Rows, history: History, gated: bool) -> Tensor:
+    def _read_apart(self, steps: Steps, rows: tuple[Tensor, ...], history: History, tokens: Tensor) -> Tensor:
+        """The states of these tokens, each of which is run as a query."""
+        start, seen = history.spans.start, history.position
+        pieces = tokens.split(QUERIES_AT_ONCE[tokens.device.type])
+        return torch.cat([self._read_queries(steps[some], rows, start[some], seen[some]) for some in pieces])
+
+    def _read_answered(self, rows: tuple[Tensor, ...], history: History, gated: bool) -> Tensor:
         """One sequence for each window. Its shape is known without reading the device."""
         n, total = history.answered, len(rows[0])
-        window, position = history.window[:n], history.position[:n].long()
+        window, position = history.window, history.position.long()
         length = torch.ones_like(history.first).scatter_reduce(0, window, position + 1, "amax")
         step = torch.arange(history.depth + total - n, device=window.device)
         index = (history.first[:, None] + step).clamp(max=total - 1)
-        sequences = Sequences(rows, index, step < length[:, None])
+        sequences = _sequences(rows, index, step < length[:, None])
         state, loss = self._run(sequences)
         if self.training:
             if gated and not sequences.keep_was_read:
@@ -137,13 +152,13 @@ class Padded(Backbone):
             self._loss = loss
         return state[window, position]
 
-    def _read_queries(self, queries: Steps, rows: Rows, start: Tensor, seen: Tensor) -> Tensor:
+    def _read_queries(self, queries: Steps, rows: tuple[Tensor, ...], start: Tensor, seen: Tensor) -> Tensor:
         """One sequence for each query: the answers that it sees, then itself."""
         own, seen = torch.arange(len(queries), device=seen.device), seen.long()
         step = torch.arange(int(seen.max()) + 1, device=seen.device)
         index = torch.where(step < seen[:, None], start[:, None] + step, len(rows[0]) + own[:, None])
         rows = tuple(torch.cat(pair) for pair in zip(rows, _rows(queries, None), strict=True))
-        return self._run(Sequences(rows, index, step <= seen[:, None]))[0][own, seen]
+        return self._run(_sequences(rows, index, step <= seen[:, None]))[0][own, seen]
 
     def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor | float:
         assert batch.share is not None

@@ -5,12 +5,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from goodfast.batching.batch import Steps
 from goodfast.features.times import ELAPSED, INTERVAL, LAG, UNKNOWN
 
 CONCEPT_SLOTS = 16  # fixed, so that rows from any two logs have one shape
-
-# For each token: question, concept, concepts, correct, times and keep.
-Rows = tuple[Tensor, ...]
 
 
 class Sequences:
@@ -20,37 +18,37 @@ class Sequences:
     `interval`, `elapsed` and `keep` before t. Code 0 is padding, or an id that training did not see.
     """
 
-    def __init__(self, rows: Rows, index: Tensor, mask: Tensor) -> None:
-        self._rows, self._index = rows, index
+    def __init__(self, steps: Steps, keep: Tensor, index: Tensor, mask: Tensor) -> None:
+        self._steps, self._keep, self._index = steps, keep, index  # `index` [B, L] picks the tokens
         self.mask = mask  # true on real steps; every sequence has at least one
 
-    def _column(self, column: int, padding: float) -> Tensor:
-        values = self._rows[column][self._index]
+    def _padded(self, column: Tensor, padding: float = 0) -> Tensor:
+        values = column[self._index]
         return values.masked_fill(~(self.mask if values.ndim == 2 else self.mask[..., None]), padding)
 
     @cached_property
     def question(self) -> Tensor:
         """Codes below `sizes.questions`."""
-        return self._column(0, 0)
+        return self._padded(self._steps.question)
 
     @cached_property
     def concept(self) -> Tensor:
         """Codes below `sizes.concept_sets`: one for each distinct set of concepts."""
-        return self._column(1, 0)
+        return self._padded(self._steps.concept)
 
     @cached_property
     def concepts(self) -> Tensor:
         """[B, L, 16] codes below `sizes.concepts`: the set's members, then 0."""
-        return self._column(2, 0)
+        return self._padded(self._steps.concepts)
 
     @cached_property
     def correct(self) -> Tensor:
         """0 or 1."""
-        return self._column(3, 0)
+        return self._padded(self._steps.correct)
 
     @cached_property
     def _times(self) -> Tensor:
-        return self._column(4, UNKNOWN)
+        return self._padded(self._steps.times, UNKNOWN)
 
     @property
     def lag(self) -> Tensor:
@@ -70,10 +68,11 @@ class Sequences:
     @cached_property
     def keep(self) -> Tensor:
         """[B, L, 1]: a plug-in's gate, or 1. Multiply what each answer adds to the history by it."""
-        return self._column(5, 1)
+        return self._padded(self._keep, 1)
 
     @property
     def keep_was_read(self) -> bool:
+        """Whether the backbone has looked at `keep`."""
         return "keep" in vars(self)
 
     @staticmethod

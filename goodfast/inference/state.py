@@ -1,0 +1,83 @@
+"""All that a model needs to know of a live student, in a form that can be stored."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from goodfast.batching.live_tokens import NO_TOKENS
+from goodfast.checkpoint.fitted import Fitted
+from goodfast.data.answers import Statistics
+from goodfast.errors import DataError
+from goodfast.inference.events import Event, Place
+
+# Raise this whenever the features of some model, or the way in which they are stored, change. States of
+# another layout are then rebuilt from their answers.
+LAYOUT = 1
+OBJECT_BYTES = 1000  # about what Python adds to a state's arrays
+
+
+def fingerprint(fitted: Fitted) -> str:
+    """The `fingerprint` of the states that this model can go on from."""
+    return f"{fitted.fingerprint}.{LAYOUT}"
+
+
+@dataclass(frozen=True, eq=False)
+class StudentState:
+    """A summary of a student's answers for one model. It never changes: `live.advance` gives a new one.
+
+    Its size is bounded by the model's window and by the number of distinct questions and concepts that the
+    student has met. It holds NumPy arrays only, and so suits any device.
+    """
+
+    fingerprint: str
+    settled: int = 0  # how many answers the next two fields sum up
+    statistics: Statistics = field(default_factory=dict)  # the running features' own, by name
+    window: np.ndarray = field(default_factory=lambda: NO_TOKENS)  # the current window, as `LiveTokens` rows
+    # The last answers, if they have a bundle id. The next may join them, and must not see them if it does.
+    open_bundle: tuple[Event, ...] = ()
+    place: Place = field(default_factory=Place)  # of the last answer
+
+    @property
+    def count(self) -> int:
+        """How many answers the student has given."""
+        return self.settled + len(self.open_bundle)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the state takes."""
+        arrays = sum(getattr(value, "nbytes", 0) for value in self.statistics.values())
+        return OBJECT_BYTES * (1 + len(self.open_bundle)) + self.window.nbytes + arrays
+
+    def can_append(self, events: Iterable[Event]) -> bool:
+        """Whether these answers, in order of arrival, all belong after those that the state has taken in.
+
+        If not, build a new state from `in_order` of all the student's answers. Repeats are not detected.
+        """
+        places = accumulate(events, Place.then, initial=self.place)
+        return all(earlier.precedes(later) for earlier, later in pairwise(places))
+
+    def to_bytes(self) -> bytes:
+        """The state in the safetensors format, which `from_bytes` reads."""
+        arrays = {name: value for name, value in self.statistics.items() if isinstance(value, np.ndarray)}
+        numbers = {name: value for name, value in self.statistics.items() if name not in arrays}
+        header = json.dumps([self.fingerprint, self.settled, numbers, self.open_bundle, self.place])
+        return safetensors.numpy.save(
+            {"header": np.frombuffer(header.encode(), np.uint8), "window": self.window} | arrays
+        )
+
+    @staticmethod
+    def from_bytes(saved: bytes) -> "StudentState":
+        """The state that `to_bytes` gave `saved` for. It raises `DataError` for anything else."""
+        try:
+            arrays = safetensors.numpy.load(saved)
+            made_for, settled, numbers, bundle, place = json.loads(arrays.pop("header").tobytes())
+            events = tuple(Event(question, tuple(concepts), *rest) for question, concepts, *rest in bundle)
+            window = arrays.pop("window")
+            return StudentState(made_for, settled, arrays | numbers, window, events, Place(*place))
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise DataError(f"This is not a student's state: {error}.") from error
