@@ -37,7 +37,7 @@ RUNNING: Group = {
     "device": (str, "auto (the default), cpu, cuda, or one GPU, as in cuda:1."),
     "backend": (str, "auto (the default), reference (plain PyTorch) or fused (Triton)."),
     "sampler": (str, "auto (the default), kernel (one launch) or graph (the C++ runner)."),
-    "sampling_steps": (str, "GOOD's DDIM steps: auto (the default) picks the fewest that lose nothing."),
+    "sampling_steps": (str, "GOOD's DDIM steps: auto (the default) takes one, unless more clearly help."),
 }
 LOADING: Group = {"backbone": (str, "package.module:Class, if the model has your own backbone."), **RUNNING}
 TRAINING: Group = {

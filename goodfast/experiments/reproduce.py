@@ -23,7 +23,7 @@ from goodfast.json_values import json_ready
 from goodfast.report.style import image
 from goodfast.settings import Settings
 from goodfast.splits import ByStudent
-from goodfast.training.loop import PAPER_STEPS
+from goodfast.training.sampling_steps import PAPER_STEPS
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from goodfast.training.causality import require_causal
 from goodfast.training.loop import Loop, Validation
 from goodfast.training.progress import with_progress
 from goodfast.training.resume import SavedRun
+from goodfast.training.sampling_steps import choose_sampling_steps
 
 # Unless the user sets the batch size, an epoch has this many steps and, if it can, a step this many answers.
 FEWEST_STEPS, FEWEST_TOKENS = 10, 2048
@@ -102,7 +103,8 @@ def make_loop(
 
 def make_validation(model: Model, answers: Answers, wanted: np.ndarray) -> Validation:
     data = model.dataset(answers, wanted)
-    return Validation(data, data.place(np.flatnonzero(wanted)), data.place(answers.correct[wanted]))
+    rows = np.flatnonzero(wanted)
+    return Validation(data, data.place(rows), data.place(answers.correct[rows]), answers.student[rows])
 
 
 def train(
@@ -142,5 +144,5 @@ def train(
         if ask_to_stop(callbacks, figures, data.device):
             break
     if steps == "auto" and model.sampling_steps is not None and validation is not None:
-        loop.best = loop.best.with_run(sampling_steps=validation.fewest_sampling_steps(loop.best))
+        loop.best = loop.best.with_run(sampling_steps=choose_sampling_steps(loop.best, validation))
     return so_far()

@@ -25,9 +25,6 @@ from goodfast.training.graphed import GraphedSteps, why_not_graphed
 from goodfast.training.step import Step
 
 logger = logging.getLogger("goodfast")
-STEP_CHOICES = (1, 2, 3, 5, 10, 20)
-PAPER_STEPS = 50
-AUC_ALLOWANCE = 0.0005
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,7 @@ class Validation:
     data: Dataset
     rows: Tensor
     correct: Tensor
+    student: np.ndarray  # of each row
 
     def measure(self, model: Model) -> tuple[float, float]:
         """The AUC and the log loss."""
@@ -44,12 +42,6 @@ class Validation:
         )
         auc, loss = distributed.mean_over_processes(pair).tolist()
         return auc, loss
-
-    def fewest_sampling_steps(self, model: Model) -> int:
-        """The fewest DDIM steps that give up no more than 0.0005 against the paper's 50."""
-        goal = merit(*self.measure(model.with_run(sampling_steps=PAPER_STEPS))) - AUC_ALLOWANCE
-        enough = (n for n in STEP_CHOICES if merit(*self.measure(model.with_run(sampling_steps=n))) >= goal)
-        return next(enough, PAPER_STEPS)
 
 
 def merit(auc: float, loss: float) -> float:

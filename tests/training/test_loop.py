@@ -91,19 +91,6 @@ def test_a_nan_loss_stops_training_with_the_best_model_kept(spoiled_after, caplo
         assert "NaN in epoch 3" in caplog.text and np.isfinite(run.validation.measure(run.best)).all()
 
 
-@pytest.mark.parametrize(("enough_from", "want"), [(1, 1), (4, 5), (50, 50)])
-def test_auto_takes_the_fewest_sampling_steps_within_the_allowance(monkeypatch, enough_from, want):
-    run = new_loop(plugin="good")
-
-    def measure(self, model):
-        return 0.8 - (
-            0 if model.sampling_steps == 50 else 0.0004 if model.sampling_steps >= enough_from else 0.0006
-        ), 0.5
-
-    monkeypatch.setattr(loop.Validation, "measure", measure)
-    assert run.validation.fewest_sampling_steps(run.best) == want
-
-
 def test_prediction_halves_its_batch_when_memory_runs_out():
     run = new_loop()
     want, sizes = predict.predict(run.best.probability, run.step.data), []
