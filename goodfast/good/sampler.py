@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from goodfast.good import graph, one_launch
+from goodfast.good import cpu_sampler, graph, one_launch
 from goodfast.good.denoiser import Conditioning, Weights, ddim_step
 from goodfast.good.routes import choose_route
 from goodfast.good.schedule import ddim_table
+from goodfast.ops.cpu import eager_cpu
 from goodfast.reference.spans import Spans
 
 SAMPLERS = ("auto", "kernel", "graph")
-CPU_PIECE = 2**16  # entries of x that go through every step together, and so stay in the cache
 
 
 def sample(w: Weights, given: Conditioning, x: Tensor, steps: int, backend: str, sampler: str) -> Tensor:
@@ -25,24 +25,10 @@ def sample(w: Weights, given: Conditioning, x: Tensor, steps: int, backend: str,
 
 
 def loop(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
-    """The plain route: one step after another."""
-    size = max(CPU_PIECE // x.shape[1], 256)
-    if x.device.type == "cpu" and len(x) > size:
-        pieces = (slice(first, first + size) for first in range(0, len(x), size))
-        return torch.cat([loop(w, _own_rows(given.select(p)), x[p], table, backend) for p in pieces])
+    """The route that serves every device and dtype: one `ddim_step` for each row of `table`."""
     for row in table:
         x = ddim_step(w, given, x, row, backend)
     return x
-
-
-def _own_rows(given: Conditioning) -> Conditioning:
-    """Drop the history that these queries do not reach, and lay out each block's rest in one run."""
-    spans = given.spans
-    first = min(int(spans.start.min()), len(given.keys) - 1)
-    rows = slice(first, max(int(spans.stop.max()), first + 1))
-    keys, values = (t[rows].transpose(0, 1).contiguous().transpose(0, 1) for t in (given.keys, given.values))
-    moved = Spans(spans.start - first, spans.stop - first, spans.at - first, spans.longest)
-    return given._replace(keys=keys, values=values, spans=moved)
 
 
 def _sample(
@@ -66,6 +52,11 @@ def _sample(
         return one_launch.sample(w, given, x, table).to(x.dtype)
     if route == "graph":
         return graph.sample(w, given, x, table, backend).to(x.dtype)
+    if backend == "auto" and eager_cpu(x) and w.in_weight.dtype == torch.float32 and len(x):
+        tuned = cpu_sampler.sample(w, given, x, table)
+        # Its softmax gives up on extreme scores, which the loop can still handle.
+        if tuned.isfinite().all():
+            return tuned.to(x.dtype)
     return loop(w, given, x, table, backend).to(x.dtype)
 
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from goodfast import GOOD
 from goodfast.errors import ArgumentError
-from goodfast.good import sampler, schedule
+from goodfast.good import schedule
 
 LENGTHS = torch.tensor([9, 1, 0, 5])
 MASK = torch.arange(9) < LENGTHS[:, None]
@@ -75,13 +75,6 @@ def test_sampling_is_the_papers_ddim(inputs, steps):
         want = as_the_paper_writes_it(good, state[student, :n], noise[student, :n], steps)
         torch.testing.assert_close(got[student, :n], want)
     assert not got[~MASK].any()
-
-
-def test_sampling_in_pieces_changes_nothing(monkeypatch):
-    good, state = small(), torch.randn(7, 90, 14)
-    whole = good.sample(state)
-    monkeypatch.setattr(sampler, "CPU_PIECE", 1)
-    torch.testing.assert_close(good.sample(state), whole)
 
 
 def test_noise_has_the_schedules_size():

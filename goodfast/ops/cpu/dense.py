@@ -30,6 +30,20 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
+def fused_linear(x: Tensor, weight: Tensor, bias: Tensor, then_gelu: bool = False) -> Tensor:
+    """x Wᵀ + b, or its GELU, in the weight's dtype and with no gradient.
+
+    oneDNN applies the GELU inside the product, which saves four passes over the result.
+    """
+    x = x.to(weight.dtype)
+    products = x.numel() * len(weight) * (4 if then_gelu else 1)
+    if ONEDNN_IS_FASTER and (products > FEWEST_ONEDNN_PRODUCTS // 2 or x.dtype == torch.bfloat16):
+        activation, form = ("gelu", "tanh") if then_gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], form)
+    product = F.linear(x, weight, bias)
+    return gelu(product) if then_gelu else product
+
+
 def gelu(x: Tensor) -> Tensor:
     """GELU in its tanh form. Without a gradient it is computed in place, in one new tensor."""
     if x.requires_grad or x.dtype != torch.float32:

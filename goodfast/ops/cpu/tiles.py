@@ -93,14 +93,19 @@ def _band(spans: Spans, own: bool) -> tuple[list[Tiles], Tensor]:
     return [Tiles(spans, queries, keys, own)], torch.arange(len(spans), device=device)
 
 
+def runs_of_one_student(start: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the queries into runs that share the `start` of their span. Gives each run's first and length."""
+    index = np.arange(len(start))
+    first_of_student = np.maximum.accumulate(np.where(np.diff(start, prepend=-1) != 0, index, 0))
+    first = np.flatnonzero((index - first_of_student) % longest == 0)
+    return first, np.diff(first, append=len(start))
+
+
 def _fitted(spans: Spans, own: bool) -> tuple[list[Tiles], Tensor]:
     """Each tile holds one student's queries and only the keys that they reach."""
     start, stop = spans.start.cpu().numpy(), spans.stop.cpu().numpy()
-    index = np.arange(len(start))
-    first_of_student = np.maximum.accumulate(np.where(np.diff(start, prepend=-1) != 0, index, 0))
-    rank = (index - first_of_student) % QUERIES_A_TILE
-    first = np.flatnonzero(rank == 0)
-    count = np.diff(first, append=len(start))
+    first, count = runs_of_one_student(start, QUERIES_A_TILE)
+    rank = np.arange(len(start)) - np.repeat(first, count)
     end = np.maximum.reduceat(stop, first) if len(first) else first
     # Rounding sizes up lets many tiles share one batched product.
     heights = np.minimum(-(-count // 8) * 8, count.max(initial=1))
