@@ -45,6 +45,13 @@ def _add_retired_questions(checkpoint: Checkpoint) -> None:
     checkpoint.description["retired"] = []
 
 
+def _keep_goods_mlp_head(checkpoint: Checkpoint) -> None:
+    """GOOD had its MLP head on every backbone. On lpkt that is no longer the default."""
+    model = checkpoint.description["model"]
+    if (model["backbone"], model["plugin"]) == ("lpkt", "good"):
+        model["plugin_options"]["mlp_head"] = True
+
+
 # For each format version, the steps that lead to the next one, in order.
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
     1: [
@@ -52,6 +59,7 @@ STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
         _reading_options_to_schema,
         _drop_hashes_of_marks,
         _add_retired_questions,
+        _keep_goods_mlp_head,
     ],
 }
 

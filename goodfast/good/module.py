@@ -1,5 +1,6 @@
 """`GOOD`: the module that users drop onto their backbone."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from goodfast.good import schedule
 from goodfast.good.denoiser import Conditioning, Denoiser, denoise
 from goodfast.good.padded import Packing, check_tensor
 from goodfast.good.sampler import SAMPLERS, sample
+from goodfast.good.subset import Subset
 from goodfast.nn.head import Head
 from goodfast.ops.backend import BACKENDS
 from goodfast.ops.cpu import eager_cpu
@@ -66,6 +68,7 @@ class GOOD(nn.Module):
         joint: bool = False,
         noised_head: bool = False,
         fixed_noise: int = 0,
+        training_share: float = 0.125,
     ) -> None:
         super().__init__()
         d_state = d_model if d_state is None else d_state
@@ -78,9 +81,10 @@ class GOOD(nn.Module):
         require_choice("sampler", sampler, SAMPLERS)
         self.d_model, self.d_state, self.dropout = d_model, d_state, dropout
         self.generation_weight, self.sampling_steps, self.sampler = generation_weight, sampling_steps, sampler
+        self.training_share = training_share
         self.token_noise, self.joint, self.noised_head = token_noise, joint, noised_head
         self.denoiser = Denoiser(d_model, d_state, heads, blocks, temporal_conv)
-        self.head = Head(d_state + d_model, dropout)
+        self.head: nn.Module = Head(d_state + d_model, dropout)
         self.backend = backend
         self.register_buffer(
             "starts", torch.randn(fixed_noise, d_model) if fixed_noise else torch.zeros(1, d_model)
@@ -88,12 +92,14 @@ class GOOD(nn.Module):
 
     @property
     def backend(self) -> str:
-        return self.head.backend
+        return self._backend
 
     @backend.setter
     def backend(self, name: str) -> None:
         require_choice("backend", name, BACKENDS)
-        self.head.backend = name
+        self._backend = name
+        if isinstance(self.head, Head):
+            self.head.backend = name
 
     def forward(self, state: Tensor, target: Tensor | None = None, mask: Tensor | None = None) -> GoodOutput:
         """Logits [B, L] and generated embeddings [B, L, d_model]; both are zero on padding.
@@ -143,28 +149,26 @@ class GOOD(nn.Module):
         If `wanted` lists tokens, only they are sampled and returned.
         """
         pick = slice(None) if wanted is None else wanted
-        given = self._condition(state, history)
-        given = given if wanted is None else given.select(wanted)
-        leaky = self.training and self.noised_head and target is not None
-        if not self.training:
-            samples = [self._sample(given, x, self.sampling_steps) for x in self._starts(len(given.spans))]
-        elif not leaky:
-            samples = [self._practise(given, history.window[pick], len(history.first))]
-        if not leaky:
-            # Before the generation loss draws any noise, so that a target cannot move even the dropout.
-            logits = self._predict(state[pick], samples)
+        if target is not None:
+            target = (target if self.joint else target.detach()).to(self.starts.dtype)
+        if self.training and self.noised_head and target is not None and share is not None:
+            given = self._condition(state, history, wanted)
+            rebuilt = self._rebuild(given, target[pick], history.window[pick], len(history.first))
+            loss = _squared_error(rebuilt, target[pick], share[pick])
+            return GoodOutput(self._predict(state[pick], [rebuilt]), rebuilt, loss)
+
+        if self.training and not history.has_queries:
+            samples = [self._training_samples(state, history, wanted)]
+        else:
+            given = self._condition(state, history, wanted)
+            starts = self._starts(len(given.spans))
+            samples = [self._sample(given, x, self.sampling_steps) for x in starts]
+        # The logits come before the generation loss draws noise, so a target cannot move even the dropout.
+        logits = self._predict(state[pick], samples)
         if target is None or share is None:
             return GoodOutput(logits, _mean(samples), state.new_zeros(()))
-
-        if not (self.joint or leaky):
-            given = self._condition(state.detach(), history)
-            given = given if wanted is None else given.select(wanted)
-        clean = (target if self.joint else target.detach())[pick].to(self.starts.dtype)
-        rebuilt = self._rebuild(given, clean, history.window[pick], len(history.first))
-        if leaky:
-            samples = [rebuilt]
-            logits = self._predict(state[pick], samples)
-        return GoodOutput(logits, _mean(samples), ((rebuilt - clean).square().mean(1) * share[pick]).sum())
+        loss = self._generation_loss(state if self.joint else state.detach(), history, target, share)
+        return GoodOutput(logits, _mean(samples), loss)
 
     def _packing(self, state: Tensor, mask: Tensor | None, **embeddings: Tensor | None) -> Packing:
         device = self.starts.device
@@ -191,9 +195,10 @@ class GOOD(nn.Module):
     def _starts(self, tokens: int) -> list[Tensor]:
         return [start.expand(tokens, -1) for start in self.starts.unbind()]
 
-    def _condition(self, state: Tensor, history: History) -> Conditioning:
+    def _condition(self, state: Tensor, history: History, wanted: Tensor | None = None) -> Conditioning:
         with nvtx_range("conditioning", state.device):
-            return self.denoiser.condition(state, history, self.backend)
+            given = self.denoiser.condition(state, history, self.backend)
+            return given if wanted is None else given.select(wanted)
 
     def _sample(self, given: Conditioning, x: Tensor, steps: int) -> Tensor:
         with nvtx_range("sampling", x.device):
@@ -207,24 +212,48 @@ class GOOD(nn.Module):
         with nvtx_range("head", state.device):
             return _mean([self.head(torch.cat([state, generated], 1)) for generated in samples])
 
-    def _practise(self, given: Conditioning, student: Tensor, students: int) -> Tensor:
-        """What the head trains on: one step with gradient for half of the students, a short run for the rest.
+    def _training_samples(self, state: Tensor, history: History, wanted: Tensor | None) -> Tensor:
+        """What the head trains on, for each wanted token.
 
-        Having seen both, it works at any step count.
+        Most students get one DDIM step. For a random `training_share` of them that step carries a gradient,
+        and as many get a run of several steps instead, so that the head works at any step count.
         """
-        device = student.device
-        x = self.starts[torch.randint(len(self.starts), (students,), device=device)[student]]
-        short = (torch.rand(students, device=device) < 0.5)[student]
+        device, students = state.device, len(history.first)
+        starts = self.starts[torch.randint(len(self.starts), (students,), device=device)]
+        draw, part = torch.rand(students, device=device), self.training_share
+        with_gradient, rolled_out = draw < part, draw >= 1 - part
+        # A subset of fixed size may leave tokens out, so there every student takes the single step first.
+        rest = ~(with_gradient | rolled_out) if eager_cpu(state) else torch.ones_like(with_gradient)
+        needed = (
+            history.real if wanted is None else torch.zeros_like(history.real).index_fill(0, wanted, True)
+        )
+        generated = starts.new_zeros(history.tokens, self.d_model)
+
+        def generate(chosen: Tensor, share: float, run: Callable[[Conditioning, Tensor], Tensor]) -> Tensor:
+            subset = Subset(history, chosen, share)
+            given, tokens, real = subset.narrow(self._condition(subset.of(state), subset.history), needed)
+            result = run(given, starts[history.window[tokens]])
+            return generated.index_copy(0, tokens, torch.where(real[:, None], result, generated[tokens]))
+
+        with torch.no_grad():
+            generated = generate(rest, 1, lambda given, x: self._sample(given, x, 1))
+            generated = generate(rolled_out, part, lambda given, x: self._sample(given, x, ROLLOUT_STEPS))
         top = schedule.time_embedding(torch.full((1,), schedule.LEVELS - 1, device=device), self.d_model)
-        if eager_cpu(x) and short.any():
-            one, many = short.nonzero()[:, 0], (~short).nonzero()[:, 0]
-            rolled = self._sample(given.select(many), x[many], ROLLOUT_STEPS)
-            return x.index_copy(0, many, rolled).index_copy(
-                0, one, self._denoise(given.select(one), x[one], top)
-            )
-        rolled = self._sample(given._replace(spans=given.spans.silence(~short)), x, ROLLOUT_STEPS)
-        stepped = self._denoise(given._replace(spans=given.spans.silence(short)), x, top)
-        return torch.where(short[:, None], stepped, rolled)
+        generated = generate(with_gradient, part, lambda given, x: self._denoise(given, x, top))
+        return generated if wanted is None else generated.index_select(0, wanted)
+
+    def _generation_loss(self, state: Tensor, history: History, target: Tensor, share: Tensor) -> Tensor:
+        """Equation 26. Unless it is joint, training estimates it from a `training_share` of the students."""
+        part = self.training_share if self.training and not self.joint else 1.0
+        weight = history.window_sums(share)
+        draw = torch.where(weight > 0, torch.rand_like(weight, dtype=torch.float32), 1)
+        chosen = (draw < part) | (draw == draw.min())  # at least one, however small the batch
+        subset = Subset(history, chosen, part)
+        given, tokens, real = subset.narrow(self._condition(subset.of(state), subset.history), share > 0)
+        clean, sampled_share = target[tokens], share[tokens] * real
+        rebuilt = self._rebuild(given, clean, history.window[tokens], len(history.first))
+        scale = share.sum() / sampled_share.sum().clamp(min=torch.finfo(share.dtype).tiny)
+        return scale * _squared_error(rebuilt, clean, sampled_share)
 
     def _rebuild(self, given: Conditioning, clean: Tensor, student: Tensor, students: int) -> Tensor:
         """G(noised target), which Equation 26 compares with the target."""
@@ -235,6 +264,10 @@ class GOOD(nn.Module):
         if not self.token_noise:
             levels, time = levels[student], time[student]
         return self._denoise(given, schedule.add_noise(clean, levels), time)
+
+
+def _squared_error(rebuilt: Tensor, clean: Tensor, share: Tensor) -> Tensor:
+    return ((rebuilt - clean).square().mean(1) * share).sum()
 
 
 def _mean(tensors: list[Tensor]) -> Tensor:

@@ -64,6 +64,10 @@ class Backbone(nn.Module):
     def logits(self, state: Tensor, steps: Steps) -> Tensor:
         return self.head(state)
 
+    def head_for_plugin(self, width: int) -> nn.Module | None:
+        """A head from [tokens, width] to logits, if a plug-in's own head does not suit this backbone."""
+        return None
+
     def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor | float:
         """This batch's part of the auxiliary loss. One step may be several batches, which add up."""
         return 0.0

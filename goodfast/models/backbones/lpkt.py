@@ -29,6 +29,13 @@ def time_bucket(seconds: Tensor) -> Tensor:
     return ((1 + 2 * (1 + seconds.clamp(min=0)).log2()).long() * (seconds >= 0)).clamp(max=TIME_BUCKETS - 1)
 
 
+class MeanOfSigmoids(Linear):
+    """LPKT's head. The probability is the mean of σ(W x + b), and the result is its logit."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).float().sigmoid().mean(1).logit(1e-6)
+
+
 class LPKT(Backbone):
     """LPKT: a state for each concept, with gates for what is learned and forgotten at each answer.
 
@@ -67,7 +74,7 @@ class LPKT(Backbone):
         self.retention_from_gain = nn.Parameter(torch.empty(d, d))
         self.retention_from_interval = Linear(d, d)
         if own_head:
-            self.head = Linear(2 * d, d)
+            self.head = MeanOfSigmoids(2 * d, d)
         for name, weight in self.named_parameters():
             if "_from_" in name or name.startswith(("learning", "head")):
                 nn.init.xavier_uniform_(weight) if weight.ndim == 2 else nn.init.zeros_(weight)
@@ -116,8 +123,13 @@ class LPKT(Backbone):
         h = torch.cat([order.join(answered), asked]) if n else asked
         return torch.cat([h, embedded.question], 1)
 
-    def logits(self, state: Tensor, steps: Steps) -> Tensor:
-        return self.head(state).float().sigmoid().mean(1).logit(1e-6)
+    def head_for_plugin(self, width: int) -> nn.Module:
+        # Each question has a free vector here. An MLP learns those by heart within two epochs, and
+        # training then stops before the recurrence has learned much.
+        head = MeanOfSigmoids(width, self.d_model)
+        nn.init.xavier_uniform_(head.weight)
+        nn.init.zeros_(head.bias)
+        return head
 
     def _inputs(self, steps: Steps, learned: Tensor, history: History) -> tuple[Tensor, Tensor, Tensor]:
         """For each answer, the gates' terms that need no state, and the gain's dropout."""

@@ -30,8 +30,10 @@ class Good(Plugin):
         joint: bool = False,
         noised_head: bool = False,
         fixed_noise: int = 0,
+        training_share: float = 0.125,
         detach_target: bool = False,
         response_scale: float = 1.0,
+        mlp_head: bool = False,
     ) -> None:
         super().__init__(backbone)
         self.detach_target, self.response_scale = detach_target, response_scale
@@ -47,7 +49,10 @@ class Good(Plugin):
             joint=joint,
             noised_head=noised_head,
             fixed_noise=fixed_noise,
+            training_share=training_share,
         )
+        if not mlp_head and (head := backbone.head_for_plugin(backbone.d_state + backbone.d_model)):
+            self.good.head = head
 
     def predict(self, backbone: Backbone, batch: Batch, embedded: Embedded, state: Tensor) -> Prediction:
         target = None

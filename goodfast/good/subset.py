@@ -1,0 +1,68 @@
+"""Some of a batch's students, packed as a smaller batch, so that a pass over them costs only their share."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from goodfast.batching.history import History
+from goodfast.good.denoiser import Conditioning
+from goodfast.ops.cpu import eager_cpu
+from goodfast.reference.spans import Spans
+
+SPARE_ROOM = 1.5  # a subset of fixed size has room for this many times the tokens that it expects
+FEWEST_SLOTS = 1024  # a GPU takes no longer over this many tokens than over fewer
+
+
+class Subset:
+    """The tokens of the chosen windows, in their order.
+
+    On a CPU it holds exactly those. Elsewhere its size must not depend on the data, so it has spare room
+    that is filled with padding. In the rare step where that is too little, the last tokens are left out.
+
+    Attributes:
+        tokens: each token's place in the whole batch. No place comes twice.
+        history: the subset's own. Its `real` is false on the tokens that only fill it up.
+    """
+
+    def __init__(self, history: History, chosen: Tensor, share: float) -> None:
+        """`chosen` is bool [windows], and `share` is the part of the tokens that they hold on average."""
+        taken, spans = chosen[history.window] & history.real, history.spans
+        if eager_cpu(taken):
+            slots = max(int(taken.sum()), 1)
+        else:
+            expected = history.tokens * math.ceil(100 * SPARE_ROOM * share) // 100
+            slots = max(expected + 2 * spans.longest, FEWEST_SLOTS)
+        self.tokens = (~taken).to(torch.uint8).argsort(stable=True)[:slots]
+        real, place = taken[self.tokens], torch.arange(len(self.tokens), device=taken.device).int()
+        moved_by = place - self.tokens.int()
+        start, stop, at = (
+            torch.where(real, rows[self.tokens] + moved_by, place)
+            for rows in (spans.start, spans.stop, spans.at)
+        )
+        lengths = history.window_sums(taken.long())
+        self.history = replace(
+            history,
+            spans=Spans(start, stop, at, spans.longest, spans.aligned),
+            answered=len(self.tokens),
+            real=real,
+            window=history.window[self.tokens],
+            first=lengths.cumsum(0) - lengths,
+        )
+
+    def of(self, x: Tensor) -> Tensor:
+        """The subset's rows of a tensor that has one for each token of the whole batch."""
+        return x.index_select(0, self.tokens)
+
+    def narrow(self, given: Conditioning, needed: Tensor) -> tuple[Conditioning, Tensor, Tensor]:
+        """Keep only the queries that are `needed` [all tokens], if shapes may depend on the data.
+
+        Returns:
+            The conditioning of the queries that are kept, their places in the whole batch, and whether each
+            is real.
+        """
+        real = self.history.real
+        if eager_cpu(real) and 0 < len(kept := (self.of(needed) & real).nonzero()[:, 0]) < len(real):
+            return given.select(kept), self.tokens[kept], real[kept]
+        return given, self.tokens, real
