@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from goodfast.data.vocabulary import ConceptSet
 from goodfast.errors import ArgumentError, unknown
+from goodfast.json_values import json_ready
 from goodfast.teaching.catalogue import Catalogue, id_list
 from goodfast.teaching.mastery import level_after, mastery_columns, share_forgotten
 
@@ -75,6 +76,21 @@ class Progress:
             self.answers += 1
             self.seen.add(question)
             self.recent.append(question)
+
+    def to_json(self) -> dict[str, Any]:
+        """JSON values from which `from_json` restores it, for use under the same catalogue."""
+        questions = {"seen": sorted(self.seen), "recent": list(self.recent)}
+        return {"answers": self.answers, "standings": json_ready(self.standings), **questions}
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Progress":
+        """The progress that `to_json` described."""
+        progress = Progress()
+        progress.answers, progress.seen = saved["answers"], set(saved["seen"])
+        progress.recent.extend(saved["recent"])
+        for name, (level, answers, seen, last, run) in saved["standings"].items():
+            progress.standings[name] = Standing(level, answers, math.nan if seen is None else seen, last, run)
+        return progress
 
     def concepts(self, catalogue: Catalogue, chosen: Any = None) -> list[str]:
         """The sorted names of the `chosen` concepts, or of all that the model or the student knows."""

@@ -16,12 +16,14 @@ from scipy.special import expit
 
 from goodfast.errors import ArgumentError, require_choice
 from goodfast.teaching.catalogue import Catalogue
-from goodfast.teaching.mastery import STATUSES, faded, forgotten_by, share_forgotten, status_codes
+from goodfast.teaching.mastery import MASTERED, STATUSES, faded, forgotten_by, share_forgotten, status_codes
 from goodfast.teaching.progress import Progress
 
 GOALS = ("learn", "review")
 # Priorities when learning: a concept that is started but not mastered comes before a new one.
-STARTED, NEW, MASTERED = 1.0, 0.6, -0.5
+STARTED, NEW, FINISHED = 1.0, 0.85, -0.5
+# Among started concepts the weaker come first, by this much for each unit of mastery still to gain.
+WEAKNESS = 1.0
 # The current concept is preferred until it has had RUN answers in a row. Then it rests for REST answers.
 RUN, STAYING, REST, RESTING = 4, 0.6, 8, -0.8
 # A chance of success within SUITABLE of the target costs almost nothing. Beyond that, it costs by distance.
@@ -66,8 +68,8 @@ class Outlook:
     def learning_priority(self) -> np.ndarray:
         """Each concept's priority when the goal is to learn."""
         rest = np.where(self.run >= RUN, RESTING * (1 - self.answers_since / REST).clip(0), 0)
-        started = np.where(self.mastered, MASTERED, STARTED + np.where(self.staying, STAYING, rest))
-        return np.where(self.answers > 0, started, NEW)
+        started = np.where(self.mastered, FINISHED, STARTED + np.where(self.staying, STAYING, rest))
+        return np.where(self.answers > 0, started + WEAKNESS * (MASTERED - expit(self.level)), NEW)
 
     def review_priority(self, fade_rate: float) -> np.ndarray:
         """Each concept's loss of mastery, as a share of the largest; -inf for one not attempted."""
