@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from goodfast.batching.history import History
-from goodfast.errors import ArgumentError, require_choice
+from goodfast.errors import ArgumentError, LeakError, require_choice
 from goodfast.good import schedule
 from goodfast.good.denoiser import Conditioning, Denoiser, denoise
-from goodfast.good.padded import Packing, check_tensor
+from goodfast.good.leak_check import refuse_leaky_state
+from goodfast.good.padded import Packing, as_mask, check_tensor, may_read
 from goodfast.good.sampler import SAMPLERS, sample
 from goodfast.good.subset import Subset
 from goodfast.nn.head import Head
@@ -24,12 +25,15 @@ ROLLOUT_STEPS = 5
 
 
 class GoodOutput(NamedTuple):
-    logits: Tensor
-    generated: Tensor
-    generation_loss: Tensor
+    """What `GOOD` returns. Both tensors are zero on padding."""
+
+    logits: Tensor  # [B, L]: the log-odds of a right answer
+    generated: Tensor  # [B, L, d_model]
+    generation_loss: Tensor  # a scalar; 0 if no target was given
 
 
 def check_steps(name: str, steps: object) -> None:
+    """Refuse, by `name`, a number of DDIM steps that the schedule cannot take."""
     if not isinstance(steps, Integral) or not 1 <= int(steps) <= schedule.LEVELS:
         raise ArgumentError(f"{name} must be a whole number from 1 to {schedule.LEVELS}, not {steps!r}.")
 
@@ -40,13 +44,19 @@ class GOOD(nn.Module):
     Args:
         d_model: width of the generated embedding, and of `target`.
         d_state: width of `state`; `d_model` by default.
-        backend: "auto", "reference" (plain PyTorch) or "fused" (Triton, or an error).
+        heads, blocks, dropout: the denoiser's attention heads, blocks and dropout rate.
+        generation_weight: λ, the weight of the generation loss in `loss`.
+        sampling_steps: DDIM steps of a prediction. It may be changed after training.
+        backend: "auto", "reference" (plain, untuned PyTorch) or "fused" (Triton, or an error).
         sampler: "auto", "kernel" (one launch) or "graph" (the C++ runner).
         token_noise: draw a noise level for each answer, not one for each student.
         temporal_conv: whether the conditioning has its causal convolution.
         joint: let the generation loss reach `state` and `target`, as Equation 27 is written.
         noised_head: in training, feed the head G(noised target). It learns to read the answer back.
         fixed_noise: average this many samples, from noise kept with the module. 0 starts at x = 0.
+        training_share: the share of a batch's students, up to 0.5, in each of training's costly passes.
+        check_leaks: on the first training call, raise `LeakError` if a state depends on its own target
+            or a later one.
     """
 
     starts: Tensor
@@ -69,22 +79,26 @@ class GOOD(nn.Module):
         noised_head: bool = False,
         fixed_noise: int = 0,
         training_share: float = 0.125,
+        check_leaks: bool = True,
     ) -> None:
         super().__init__()
         d_state = d_model if d_state is None else d_state
-        for name, size in {"d_model": d_model, "d_state": d_state, "heads": heads, "blocks": blocks}.items():
-            if not isinstance(size, Integral) or size < 1:
-                raise ArgumentError(f"{name} must be a positive whole number, not {size!r}.")
+        d_model, d_state = _whole_number("d_model", d_model), _whole_number("d_state", d_state)
+        heads, blocks = _whole_number("heads", heads), _whole_number("blocks", blocks)
+        fixed_noise = _whole_number("fixed_noise", fixed_noise, least=0)
+        if not 0 < training_share <= 0.5:
+            raise ArgumentError(f"training_share must be above 0 and at most 0.5, not {training_share!r}.")
         if not 0 <= dropout < 1:
             raise ArgumentError(f"dropout must be at least 0 and below 1, not {dropout!r}.")
         check_steps("sampling_steps", sampling_steps)
         require_choice("sampler", sampler, SAMPLERS)
-        self.d_model, self.d_state, self.dropout = d_model, d_state, dropout
-        self.generation_weight, self.sampling_steps, self.sampler = generation_weight, sampling_steps, sampler
-        self.training_share = training_share
+        self.d_model, self.d_state, self.dropout = d_model, d_state, float(dropout)
+        self.generation_weight, self.training_share = float(generation_weight), float(training_share)
+        self.sampling_steps, self.sampler = int(sampling_steps), sampler
+        self._leak_check_pending = check_leaks
         self.token_noise, self.joint, self.noised_head = token_noise, joint, noised_head
         self.denoiser = Denoiser(d_model, d_state, heads, blocks, temporal_conv)
-        self.head: nn.Module = Head(d_state + d_model, dropout)
+        self.head: nn.Module = Head(d_state + d_model, self.dropout)
         self.backend = backend
         self.register_buffer(
             "starts", torch.randn(fixed_noise, d_model) if fixed_noise else torch.zeros(1, d_model)
@@ -92,6 +106,7 @@ class GOOD(nn.Module):
 
     @property
     def backend(self) -> str:
+        """One of "auto", "reference" and "fused". It may be changed at any time."""
         return self._backend
 
     @backend.setter
@@ -102,12 +117,19 @@ class GOOD(nn.Module):
             self.head.backend = name
 
     def forward(self, state: Tensor, target: Tensor | None = None, mask: Tensor | None = None) -> GoodOutput:
-        """Logits [B, L] and generated embeddings [B, L, d_model]; both are zero on padding.
+        """Predict each answer of B padded sequences of L steps.
 
-        state [B, L, d_state] sees questions up to t and answers before t. target [B, L, d_model]
-        feeds the generation loss only. mask [B, L] is true on real answers.
+        Args:
+            state: [B, L, d_state]. At step t it may depend on questions up to t, and on answers before t.
+            target: [B, L, d_model], each step's question and answer. Only the generation loss reads it.
+            mask: [B, L], true or 1 on real answers, and false or 0 on padding.
+
+        Raises:
+            LeakError: on the first training call, if a state depends on its own target or a later one.
         """
         packing = self._packing(state, mask, target=target)
+        if target is not None and self.training and self._leak_check_pending and may_read(state):
+            self._check_for_leaks(state, target, packing.mask)
         real = packing.history.real
         packed_target = None if target is None else self._pack(packing, target)
         share = real / real.sum().clamp(min=1)
@@ -115,11 +137,16 @@ class GOOD(nn.Module):
         return GoodOutput(packing.unpack(out.logits), packing.unpack(out.generated), out.generation_loss)
 
     def loss(self, out: GoodOutput, responses: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Equation 27: the mean cross-entropy over real answers, plus λ times the generation loss."""
+        """Equation 27: the mean cross-entropy over real answers, plus λ times the generation loss.
+
+        Args:
+            out: the result of `forward`.
+            responses: [B, L], 1 for a right answer and 0 for a wrong one.
+            mask: the one that `forward` was given.
+        """
         logits = out.logits.to(torch.promote_types(out.logits.dtype, torch.float32))
         check_tensor("responses", responses, tuple(logits.shape), "any", logits.device)
-        mask = torch.ones_like(logits, dtype=torch.bool) if mask is None else mask
-        check_tensor("mask", mask, tuple(logits.shape), "bool", logits.device)
+        mask = as_mask(mask, tuple(logits.shape), logits.device)
         answers = torch.where(mask, responses.to(logits.dtype), 0)
         total = F.binary_cross_entropy_with_logits(logits, answers, mask.to(logits.dtype), reduction="sum")
         return total / mask.sum().clamp(min=1) + self.generation_weight * out.generation_loss
@@ -128,7 +155,13 @@ class GOOD(nn.Module):
     def sample(
         self, state: Tensor, mask: Tensor | None = None, steps: int | None = None, noise: Tensor | None = None
     ) -> Tensor:
-        """Generated embeddings [B, L, d_model], from `noise` of that shape or from the prior's mean."""
+        """The generated embeddings alone: [B, L, d_model], with no gradient.
+
+        Args:
+            state, mask: as in `forward`.
+            steps: DDIM steps; `sampling_steps` by default.
+            noise: [B, L, d_model], where sampling starts. By default it starts at the prior's mean.
+        """
         steps = self.sampling_steps if steps is None else steps
         check_steps("steps", steps)
         packing = self._packing(state, mask, noise=noise)
@@ -144,9 +177,13 @@ class GOOD(nn.Module):
         share: Tensor | None = None,
         wanted: Tensor | None = None,
     ) -> GoodOutput:
-        """`forward` on packed tokens. `share` is each token's part in the generation loss.
+        """`forward` on tokens that are laid end to end, as goodfast's own backbones give them.
 
-        If `wanted` lists tokens, only they are sampled and returned.
+        Args:
+            state, target: [tokens, width].
+            history: which earlier tokens each one may see.
+            share: [tokens], each token's weight in the generation loss.
+            wanted: if given, only these tokens are sampled and returned.
         """
         pick = slice(None) if wanted is None else wanted
         if target is not None:
@@ -170,14 +207,24 @@ class GOOD(nn.Module):
         loss = self._generation_loss(state if self.joint else state.detach(), history, target, share)
         return GoodOutput(logits, _mean(samples), loss)
 
+    def _check_for_leaks(self, state: Tensor, target: Tensor, mask: Tensor) -> None:
+        if not torch.is_grad_enabled():
+            return
+        # Cleared first, because under activation checkpointing the check itself calls `forward` again.
+        self._leak_check_pending = False
+        try:
+            refuse_leaky_state(state, target, mask)
+        except LeakError:
+            self._leak_check_pending = True
+            raise
+
     def _packing(self, state: Tensor, mask: Tensor | None, **embeddings: Tensor | None) -> Packing:
         device = self.starts.device
         check_tensor("state", state, ("batch", "length", self.d_state), "floating-point", device)
         batch, length = state.shape[:2]
         if batch == 0 or length == 0:
             raise ArgumentError(f"state must hold at least one answer, but has shape {list(state.shape)}.")
-        mask = torch.ones(batch, length, dtype=torch.bool, device=device) if mask is None else mask
-        check_tensor("mask", mask, (batch, length), "bool", device)
+        mask = as_mask(mask, (batch, length), device)
         for name, value in {"state": state, **embeddings}.items():
             if value is None:
                 continue
@@ -202,7 +249,7 @@ class GOOD(nn.Module):
 
     def _sample(self, given: Conditioning, x: Tensor, steps: int) -> Tensor:
         with nvtx_range("sampling", x.device):
-            return sample(self.denoiser.weights, given, x, steps, self.backend, self.sampler)
+            return sample(self.denoiser.weights, given, x, int(steps), self.backend, self.sampler)
 
     def _denoise(self, given: Conditioning, x: Tensor, time: Tensor) -> Tensor:
         rate = self.dropout * self.training
@@ -264,6 +311,13 @@ class GOOD(nn.Module):
         if not self.token_noise:
             levels, time = levels[student], time[student]
         return self._denoise(given, schedule.add_noise(clean, levels), time)
+
+
+def _whole_number(name: str, value: object, least: int = 1) -> int:
+    """NumPy's integers become Python's, which are all that the kernels and the compiler take."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
 
 
 def _squared_error(rebuilt: Tensor, clean: Tensor, share: Tensor) -> Tensor:

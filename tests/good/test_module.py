@@ -1,6 +1,7 @@
 import copy
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -126,6 +127,22 @@ def test_padding_may_lie_anywhere_and_hold_anything(inputs):
         assert good.loss(out, torch.where(mask, 1, -1), mask).isfinite()
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.float32])
+def test_a_mask_of_0_and_1_equals_one_of_bools(inputs, dtype):
+    good, responses = small().eval(), torch.randint(2, (4, 9))
+    got, want = (good(inputs[0], None, mask) for mask in (MASK.to(dtype), MASK))
+    assert torch.equal(got.logits, want.logits)
+    assert good.loss(got, responses, MASK.to(dtype)) == good.loss(want, responses, MASK)
+
+
+def test_numpy_sizes_become_pythons(inputs):
+    sizes = {"d_model": 10, "d_state": 14, "heads": 3, "blocks": 1, "sampling_steps": 2, "fixed_noise": 1}
+    good = GOOD(**{name: np.int64(size) for name, size in sizes.items()}, dropout=np.float32(0.5)).eval()
+    values = [value for layer in good.modules() for value in vars(layer).values()]
+    assert not any(isinstance(value, np.generic) for value in values)
+    assert torch.equal(good.sample(inputs[0], steps=np.int32(2)), good(inputs[0]).generated)
+
+
 def test_a_batch_of_padding_alone_has_no_loss(inputs):
     good, mask = small(), torch.zeros(4, 9, dtype=torch.bool)
     assert good.loss(good(*inputs, mask), torch.ones(4, 9), mask) == 0
@@ -217,7 +234,7 @@ def test_it_runs_on_the_second_gpu(inputs):
         ("state", torch.randn(4, 9, 14, device="meta")),
         ("target", torch.randn(4, 8, 10)),
         ("target", [[1.0]]),
-        ("mask", MASK.float()),
+        ("mask", MASK.float().log()),
         ("mask", MASK.T),
         ("mask", MASK.to("meta")),
     ],
@@ -228,7 +245,15 @@ def test_a_wrong_argument_is_named(inputs, name, wrong):
 
 
 @pytest.mark.parametrize(
-    "option", [{"heads": 0}, {"dropout": 1}, {"sampling_steps": 1001}, {"backend": "fuse"}, {"sampler": "x"}]
+    "option",
+    [
+        {"heads": 0},
+        {"training_share": 0.6},
+        {"dropout": 1},
+        {"sampling_steps": 1001},
+        {"backend": "fuse"},
+        {"sampler": "x"},
+    ],
 )
 def test_a_wrong_option_is_named(option):
     with pytest.raises(ArgumentError, match=next(iter(option))):
