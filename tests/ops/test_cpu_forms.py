@@ -44,11 +44,14 @@ def test_temporal_conv(queries):
 @pytest.mark.parametrize("backend", ["auto", "reference"])
 @pytest.mark.parametrize("monotonic", [False, True])
 @pytest.mark.parametrize("recency", [False, True])
-@pytest.mark.parametrize("layout", ["strict", "inclusive", "own", "fixed shapes"])
+@pytest.mark.parametrize("layout", ["strict", "inclusive", "own", "fixed shapes", "recomputed"])
 def test_attention_in_tiles_or_pieces_equals_one_matrix(backend, monotonic, recency, layout, monkeypatch):
     monkeypatch.setattr(reference_in_pieces, "QUERIES_A_PIECE", 19)
     if layout == "fixed shapes":
         monkeypatch.setattr(tiles, "eager_cpu", lambda x: False)
+        monkeypatch.setattr(tiles, "SCORES_A_FIXED_GROUP", 1)
+    if layout == "recomputed":
+        monkeypatch.setattr(tiles, "LONGEST_KEPT_SPAN", 0)
     history = history_with(queries=layout == "own")
     q, k, v = draw(history.tokens, 3, 5), draw(history.tokens, 3, 5), draw(history.tokens, 3, 7)
     spans, own = (history.spans, None) if layout == "strict" else history.inclusive(k, v)
@@ -58,6 +61,14 @@ def test_attention_in_tiles_or_pieces_equals_one_matrix(backend, monotonic, rece
     got = (monotonic_attention if monotonic else cross_attention)(*arguments, backend=backend)
     want = (reference.monotonic_attention if monotonic else reference.cross_attention)(*arguments)
     assert_same_with_gradients(got, want, [q, k, v, *decay])
+
+
+def test_what_a_long_window_keeps_for_the_backward_pass_grows_with_its_length_not_its_square():
+    spans, x = History.of_windows(torch.tensor([1024]), 1024, 1024).spans, draw(1024, 1, 4)
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.numel()) or t, lambda t: t):
+        monotonic_attention(x, x, x, spans, torch.ones(1, requires_grad=True))
+    assert 0 < sum(kept) < 20 * 1024
 
 
 def test_another_students_nan_stays_with_them():

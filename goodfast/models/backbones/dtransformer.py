@@ -12,10 +12,10 @@ from goodfast.data.sizes import Sizes
 from goodfast.models.base import Backbone, Recipe
 from goodfast.nn.attention import AddNorm, Block, GeluMLP, MonotonicAttention
 from goodfast.nn.embeddings import Embedded, Rasch
-from goodfast.nn.recompute import recomputed
 from goodfast.ops.cpu import eager_cpu
 from goodfast.ops.cpu.attention import monotonic_weights
 from goodfast.ops.cpu.tiles import HIDDEN, Tiles, plan
+from goodfast.ops.recompute import recomputed
 from goodfast.reference.spans import Spans
 
 LARGEST_GAIN = 5
@@ -57,16 +57,17 @@ class Prototypes(nn.Module):
 
     def forward(self, scores: Tensor, values: Tensor, spans: Spans) -> Tensor:
         """[queries, prototypes, width]."""
-        tiling, decay, parts = plan(spans, False), self.attention.decay(), []
-        # A head at a time: its weights then fit a CPU's cache, and a GPU need not keep them.
-        head = _one_head if eager_cpu(scores) else partial(recomputed, _one_head)
+        decay = self.attention.decay()
+        # One head is weighed at a time. Its weights then fit a CPU's cache, and a GPU need not keep them.
+        one_head = _one_head if eager_cpu(scores) else partial(recomputed, _one_head)
+
+        def every_head(tiles: Tiles, scores: Tensor, v: Tensor) -> Tensor:
+            heads = zip(scores.unbind(1), v.unbind(1), decay, strict=True)
+            return torch.stack([one_head(tiles, *each) for each in heads], 1)
+
         with torch.autocast(scores.device.type, enabled=False):
-            for tiles, s, v in zip(
-                tiling.groups, tiling.of_keys(scores), tiling.of_keys(values), strict=True
-            ):
-                heads = zip(s.unbind(1), v.unbind(1), decay, strict=True)
-                parts.append(torch.stack([head(tiles, *each) for each in heads], 1))
-        found = tiling.to_queries(parts).unflatten(2, (len(self.queries), -1)).transpose(1, 2).flatten(0, 1)
+            found = plan(spans, False).map(every_head, [], [scores, values])
+        found = found.unflatten(2, (len(self.queries), -1)).transpose(1, 2).flatten(0, 1)
         z = self.after_attention(self.queries.repeat(len(spans), 1), self.attention.join(found))
         return z.unflatten(0, (len(spans), -1))
 

@@ -15,9 +15,9 @@ from goodfast.errors import DataError
 from goodfast.models.base import Backbone, Recipe
 from goodfast.nn.embeddings import Embedded, Embedding, response_table
 from goodfast.nn.head import Linear
-from goodfast.nn.recompute import recomputed
 from goodfast.nn.time_major import TimeMajor
 from goodfast.ops.basic import dropout
+from goodfast.ops.recompute import recomputed
 
 BACKGROUND = 0.03  # the Q-matrix's entry for a concept that a question lacks
 TIME_BUCKETS = 44  # the last begins at about a month

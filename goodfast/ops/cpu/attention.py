@@ -24,7 +24,8 @@ def attend(
     `weigh` must give weight 0 to hidden keys. A query with no key gets zeros, whatever its weights.
     """
 
-    def mix(tiles: Tiles, q: Tensor, k: Tensor, v: Tensor, *own: Tensor) -> Tensor:
+    def weighted_sum(tiles: Tiles, q: Tensor, *rest: Tensor) -> Tensor:
+        *own, k, v = rest
         q = q / math.sqrt(q.shape[-1])
         scores = q @ k.contiguous().mT
         if not own:
@@ -32,27 +33,23 @@ def attend(
         alpha = weigh(torch.cat([(q * own[0]).sum(-1, keepdim=True), scores], -1), tiles)
         return torch.addcmul(alpha[..., 1:] @ v, alpha[..., :1], own[1])
 
-    return _tile_by_tile(mix, q, k, v, spans, own)
+    return _tile_by_tile(weighted_sum, q, k, v, spans, own)
 
 
 def _tile_by_tile(
-    mix: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, spans: Spans, own: Own
+    on_tiles: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, spans: Spans, own: Own
 ) -> Tensor:
     if len(spans) == 0:
         return v.new_zeros(0, *v.shape[1:])
-    tiling = plan(spans, own is not None)
     # Scores are always at least float32: half precision is too coarse for a softmax over them.
     exact = torch.promote_types(q.dtype, torch.float32)
+    by_query, by_key = ([t.to(exact) for t in tensors] for tensors in ((q, *(own or ())), (k, v)))
     with torch.autocast(q.device.type, enabled=False):
-        inputs = [tiling.of_queries(q.to(exact)), tiling.of_keys(k.to(exact)), tiling.of_keys(v.to(exact))]
-        inputs += [tiling.of_queries(t.to(exact)) for t in own or ()]
-        return tiling.to_queries([mix(*group) for group in zip(tiling.groups, *inputs, strict=True)]).to(
-            v.dtype
-        )
+        return plan(spans, own is not None).map(on_tiles, by_query, by_key).to(v.dtype)
 
 
 def recency(scores: Tensor, tiles: Tiles, slopes: Tensor | None) -> Tensor:
-    """s − m_h (t − j), with one fixed slope m_h a head."""
+    """s − m_h (t − j): each score falls by its head's fixed slope m_h for each step back."""
     return scores if slopes is None else scores - slopes[:, None, None] * tiles.distance
 
 
@@ -63,17 +60,18 @@ def cross_attention(
     if own is not None or not eager_cpu(q):
         return attend(q, k, v, spans, own, lambda s, t: (recency(s, t, slopes) + t.mask).softmax(-1))
 
-    def mix(tiles: Tiles, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """The same in one call, which is a third faster on a CPU."""
+    def in_one_call(tiles: Tiles, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """On a CPU this is a third faster than separate products and a softmax."""
         return F.scaled_dot_product_attention(q, k, v, recency(tiles.mask, tiles, slopes).to(q.dtype))
 
-    return _tile_by_tile(mix, q, k, v, spans, None)
+    return _tile_by_tile(in_one_call, q, k, v, spans, None)
 
 
 def monotonic_weights(scores: Tensor, tiles: Tiles, decay: Tensor) -> Tensor:
     """AKT's weights: each score shrinks with the attention that lies between its key and the query."""
     pi = (scores.detach() + tiles.mask).softmax(-1)
-    # Summed from the recent end: total minus prefix would cancel, and the root magnifies the error.
+    # The sum starts at the recent end. A total minus a prefix would cancel, and the root would magnify
+    # the rounding error.
     more_recent = F.pad(pi.cumsum(-1), (1, -1))
     distance = more_recent.mul_(tiles.distance).sqrt_()
     w = torch.exp2(distance * (decay[:, None, None] / -math.log(2))).clamp(min=DECAY_FLOOR)
