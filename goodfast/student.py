@@ -2,7 +2,6 @@
 
 import json
 import logging
-import operator
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -289,10 +288,7 @@ def _events_in(history: Log, fitted: Fitted) -> list[Event]:
         raise DataError(f"A history holds one student's rows, and this one holds {students:,} students.")
     fitted.check_timestamps(history)
     answers = events.events_of(history, fitted.vocabulary)
-    if history.record_id is not None and any(map(operator.is_not, answers, events.in_order(answers))):
-        # The log has an order column that overrules its record ids, which must then not order it again.
-        return [answer._replace(record_id=None) for answer in answers]
-    return answers
+    return answers if history.record_id is None else events.keeping_their_order(answers)
 
 
 def predict_for_class(

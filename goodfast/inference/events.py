@@ -1,6 +1,7 @@
 """Live answers and questions as plain records, under the user's own names; and their order."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -206,3 +207,13 @@ def in_order(events: Iterable[Event]) -> list[Event]:
             places.append(place := place.then(each))
     keys = [each[: 2 if place.numbered else 1] for each in places]
     return [kept[i] for i in sorted(range(len(kept)), key=keys.__getitem__)]
+
+
+def keeping_their_order(history: list[Event]) -> list[Event]:
+    """One student's answers from a log, without their record ids if `in_order` would move them by those.
+
+    That happens where the log has an order column that overrules its record ids.
+    """
+    if any(map(operator.is_not, history, in_order(history))):
+        return [event._replace(record_id=None) for event in history]
+    return history

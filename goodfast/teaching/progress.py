@@ -54,6 +54,17 @@ class Progress:
         self.seen: set[int] = set()  # question codes
         self.recent: deque[int] = deque(maxlen=RECENT)  # question codes, oldest first
 
+    def __copy__(self) -> "Progress":
+        other = Progress()
+        other.answers, other.standings = self.answers, self.standings.copy()
+        other.seen, other.recent = self.seen.copy(), self.recent.copy()
+        return other
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory this takes."""
+        return 1500 + 300 * len(self.standings) + 90 * len(self.seen)
+
     def add(self, catalogue: Catalogue, answers: Iterable[GivenAnswer]) -> None:
         """Take in the student's next answers, in order."""
         concept_code, fade_rate = catalogue.vocabulary.concepts.code, catalogue.mastery.fade_rate
