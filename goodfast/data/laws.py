@@ -18,14 +18,17 @@ class Laws:
     discrimination_spread: float = 0.0
     extra_concepts: float = 0.0  # the chance of a second concept, and then of each further one
     guess: float = 0.08
+    open_share: float = 0.0  # of the questions, which cannot be guessed
     slip: float = 0.04
 
     # Students
     ability_spread: float = 1.0
     talent_spread: float = 0.8  # of one student's ability from concept to concept
+    knack_spread: float = 0.0  # and from question to question
 
     # Learning and forgetting a concept
     practice_gain: float = 0.5  # for each unit of log(1 + practice)
+    gain_spread: float = 0.0  # of that gain's logarithm, from concept to concept
     practice_from_wrong: float = 1.0  # what a wrong answer teaches, as a share of a right one
     insight: float = 0.0  # the chance that one answer makes a concept click
     practice_half_life: float = 30 * DAY
@@ -38,7 +41,10 @@ class Laws:
     spacing_gain: float = 4.0  # how much longer it lasts after a success that took effort
     lapse: float = 0.5  # the share of its gained stability that survives a wrong answer
     forgetting_power: float = 0.5
-    studied_first: bool = False  # whether a question is shown with its answer before it is first asked
+    # A new question is "asked" cold, was "studied" a little earlier, or is "copied" from its shown answer.
+    first_meeting: str = "asked"
+    retry_gain: float = 0.0  # on an immediate retry: a hint helps, and frustration harms
+    retry_spread: float = 0.0  # of that gain, from question to question
 
     # Attention
     mood_spread: float = 0.0
@@ -52,6 +58,7 @@ class Laws:
     streak_to_move_on: int = 0  # mastery learning: this many right in a row end a run; 0 for no such rule
     retry: float = 0.0  # the chance that a wrong answer is followed by the same question
     popularity_skew: float = 0.0  # how much more often a concept's first questions are set
+    scheduler_insight: float = 1.0  # how far a review's timing follows the student's true memory
     review_below: float = 0.8  # under "review", a question is due once its recall has fallen to this
 
     # The clock
@@ -81,36 +88,42 @@ class Laws:
         flashcards = order == "review"
         absent = {"timestamp": 0.35, "elapsed_ms": 0.5, str(rng.choice(["concept_id", "question_id"])): 0.12}
         return Laws(
-            easiness=between(-2.5, 1.0) if flashcards else between(-0.8, 1.5),
+            easiness=between(-2.5, 1.0) if flashcards else between(-1.0, 1.4),
             concept_spread=between(0.1, 0.9),
             question_spread=between(0.2, 1.4),
             discrimination_spread=between(0, 0.4),
             extra_concepts=sometimes(0.35, between(0.1, 0.6)),
-            guess=sometimes(0.5, between(0, 0.25)),
+            guess=sometimes(0.55, between(0, 0.35)),
+            open_share=sometimes(0.5, between(0, 0.9)),
             slip=between(0, 0.06),
             ability_spread=between(0.3, 1.1),
             talent_spread=scale(0.1, 1.1),
+            knack_spread=sometimes(0.7, between(0, 1.2)),
+            gain_spread=between(0, 0.8),
             practice_gain=scale(0.02, 0.6),
             practice_from_wrong=between(0.2, 1.2),
             insight=sometimes(0.5, scale(0.005, 0.2)),
             practice_half_life=scale(2 * DAY, 200 * DAY),
             warm_up_gain=sometimes(0.5, between(0, 0.7)),
             warm_up_half_life=scale(2 * MINUTE, 6 * HOUR),
-            recall=between(0.85, 1) if flashcards else sometimes(0.75, between(0.2, 0.95)),
-            first_stability=scale(20, 3 * DAY),
-            spacing_gain=scale(2, 20),
+            recall=between(0.8, 1) if flashcards else sometimes(0.6, between(0.1, 0.9)),
+            first_stability=scale(10, DAY),
+            spacing_gain=scale(1, 20),
             lapse=between(0.1, 0.9),
             forgetting_power=scale(0.12, 0.8),
-            studied_first=flashcards and rng.random() < 0.35,
+            first_meeting=str(rng.choice(["asked", "studied", "copied"])) if flashcards else "asked",
+            retry_gain=between(-1.5, 1.5),
+            retry_spread=between(0, 1.2),
             mood_spread=between(0, 0.7),
             mood_persistence=1 - scale(0.01, 0.3),
-            run_spread=0.0 if flashcards else sometimes(0.6, between(0, 1)),
+            run_spread=0.0 if flashcards else sometimes(0.6, between(0, 1.3)),
             switching_off=sometimes(0.3, scale(0.002, 0.03)),
             order=order,
             run_length=scale(1, 20),
             streak_to_move_on=int(sometimes(0.35, rng.integers(2, 6))),
-            retry=sometimes(0.25, between(0.1, 0.95)),
+            retry=sometimes(0.3, min(between(0.1, 1.3), 0.97)),
             popularity_skew=sometimes(0.5, between(0, 2)),
+            scheduler_insight=between(0, 1),
             review_below=between(0.6, 0.95),
             answer_seconds=scale(1.5, 15) if flashcards else scale(6, 80),
             answer_spread=between(0.3, 0.8),

@@ -35,6 +35,9 @@ class Bank:
         by_concept = rng.normal(0, laws.concept_spread, concepts)[self.concepts].mean(1)
         self.relative_easiness = by_concept + rng.normal(0, laws.question_spread, questions)
         self.discrimination = rng.lognormal(0, laws.discrimination_spread, questions)
+        self.guess = laws.guess * (rng.random(questions) >= laws.open_share)
+        self.retry_gain = rng.normal(laws.retry_gain, laws.retry_spread, questions)
+        self.practice_gain = laws.practice_gain * rng.lognormal(0, laws.gain_spread, concepts)
         self.length = rng.lognormal(0, laws.answer_spread / 2, questions)
 
 
@@ -55,6 +58,8 @@ class School:
         self.talent = rng.standard_normal(by_concept, np.float32) * np.float32(laws.talent_spread)
         self.practice, self.warmth, self.insight, self.practised_at = np.zeros((4, *by_concept), np.float32)
         self.place = np.zeros(by_concept, np.int32)
+        # Only a school whose laws need them keeps these large tables.
+        self.knack = rng.normal(0, laws.knack_spread, (students, questions if laws.knack_spread else 0))
         # A stability of 0 marks a question that the student has not met.
         self.stability, self.seen_at = np.zeros((2, students, questions if laws.recall else 0))
 
@@ -62,12 +67,15 @@ class School:
         """The next answer of each of the first `active` students."""
         who = np.arange(active)
         self._pass_time(who)
-        question = self.question[who] = self._choose(who)
-        logit = self._logit(who, question)
+        retries = ~self.was_right[who] & (self.rng.random(active) < self.laws.retry)
+        question = self.question[who] = self._choose(who, retries)
+        logit = self._logit(who, question) + retries * self.bank.retry_gain[question]
         retention = self._retention(who, question) if self.laws.recall else np.zeros(active)
-        knows = 1 - expit(-logit) * (1 - self.laws.recall * retention)
-        chance = self.laws.guess + (1 - self.laws.guess - self.laws.slip) * knows
-        correct = self.rng.random(active) < np.where(self.guessing[who], max(self.laws.guess, 0.1), chance)
+        # Where a question is retried, its answer has not been shown yet.
+        knows = 1 - expit(-logit) * (1 - self.laws.recall * retention * ~retries)
+        guess = self.bank.guess[question]
+        chance = np.where(self.guessing[who], guess + 0.05, guess + (1 - guess - self.laws.slip) * knows)
+        correct = self.rng.random(active) < chance
         elapsed = self._answer_time(who, question, knows, correct)
         self.clock[who] += elapsed
         self._learn_concepts(who, question, correct)
@@ -86,8 +94,7 @@ class School:
         flips = rng.random(count) < np.where(self.guessing[who], SWITCHING_ON, laws.switching_off)
         self.guessing[who] = (self.guessing[who] ^ flips) & ~rested
 
-    def _choose(self, who: np.ndarray) -> np.ndarray:
-        again = ~self.was_right[who] & (self.rng.random(len(who)) < self.laws.retry)
+    def _choose(self, who: np.ndarray, again: np.ndarray) -> np.ndarray:
         self.progress[who] += ~again
         if self.laws.order == "test":
             fresh = (self.progress[who] - 1) % len(self.bank.concepts)
@@ -114,7 +121,9 @@ class School:
     def _most_due(self, who: np.ndarray) -> np.ndarray:
         """Spaced review: the question that a rough scheduler finds most overdue, or else the next new one."""
         stability, age = self.stability[who], self.clock[who, None] - self.seen_at[who]
-        interval = stability * (self.laws.review_below ** (-1 / self.laws.forgetting_power) - 1)
+        laws = self.laws
+        believed = laws.first_stability * (stability / laws.first_stability) ** laws.scheduler_insight
+        interval = believed * (laws.review_below ** (-1 / laws.forgetting_power) - 1)
         overdue = age / (interval + 1e-9) * self.rng.lognormal(0, 1, age.shape)
         return np.where(stability > 0, overdue, 1.0).argmax(1)
 
@@ -131,16 +140,23 @@ class School:
         laws, concepts = self.laws, self.bank.concepts[question]
         practice, warmth = self._faded(who, concepts)
         skill = self.talent[who[:, None], concepts] + self.insight[who[:, None], concepts]
-        skill = skill + laws.practice_gain * np.log1p(practice) + laws.warm_up_gain * np.log1p(warmth)
+        skill = (
+            skill
+            + self.bank.practice_gain[concepts] * np.log1p(practice)
+            + laws.warm_up_gain * np.log1p(warmth)
+        )
         today = laws.mood_spread * self.mood[who] + laws.run_spread * self.run_luck[who]
         ability = self.ability[who] + skill.mean(1) + today
+        if laws.knack_spread:
+            ability += self.knack[who, question]
         easiness = laws.easiness + self.bank.relative_easiness[question]
         return self.bank.discrimination[question] * ability + easiness
 
     def _first_stability(self, who: np.ndarray, question: np.ndarray) -> np.ndarray:
         talent = self.talent[who, self.bank.concepts[question, 0]]
+        ease = self.ability[who] + talent + self.bank.relative_easiness[question]
         return self.laws.first_stability * np.exp(
-            self.ability[who] + talent + self.bank.relative_easiness[question]
+            ease + (self.knack[who, question] if self.knack.size else 0)
         )
 
     def _retention(self, who: np.ndarray, question: np.ndarray) -> np.ndarray:
@@ -148,8 +164,9 @@ class School:
         stability, age = self.stability[who, question], self.clock[who] - self.seen_at[who, question]
         met = stability > 0
         stability = np.where(met, stability, self._first_stability(who, question))
-        age = np.where(met, age, 5 * self.laws.answer_seconds)
-        return (1 + age / stability) ** -self.laws.forgetting_power * (met | self.laws.studied_first)
+        since_shown = {"asked": np.inf, "studied": 5 * self.laws.answer_seconds, "copied": 0}
+        age = np.where(met, age, since_shown[self.laws.first_meeting])
+        return (1 + age / stability) ** -self.laws.forgetting_power
 
     def _answer_time(
         self, who: np.ndarray, question: np.ndarray, knows: np.ndarray, correct: np.ndarray
