@@ -1,8 +1,7 @@
 """Finds out whether a backbone's state depends on anything that it must not see."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from goodfast.batching.batch import Batch
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.errors import LeakError, TrainingError
+from goodfast.errors import ArgumentError, LeakError, TrainingError
 from goodfast.hardware import choose_device, seeded
 from goodfast.inference.predict import predict
 from goodfast.models import registry
@@ -21,54 +20,61 @@ from goodfast.models.base import Plugin
 from goodfast.models.model import Blueprint, Model
 from goodfast.nn.embeddings import Embedded
 from goodfast.settings import Settings
+from goodfast.training.function_causality import check_function
+from goodfast.training.leaks import OTHER_SHAPE, SAME_SHAPE, Causality, Leak, leaks_in
 
 logger = logging.getLogger("goodfast")
 QUESTIONS, CONCEPTS = 40, 7
-STUDENTS = 64  # at least; each is probed at one step
-MOST_STEPS = 128  # of a longer window, the first half of these and an even sample of the rest are probed
-# Changes below these, relative to the state's size, are rounding. Other shapes take other kernels.
-SAME_SHAPE, OTHER_SHAPE = 1e-4, 2e-3
+STUDENTS = 64  # the fewest in the made-up log; each is probed at one step
+MOST_STEPS = 128  # that are probed; a longer window gets its first 64 steps and an even sample of the rest
 SHARPENING = 3.0  # weights this much larger saturate softmaxes and gates, where some leaks hide
 
 _passed: list[Blueprint] = []
 
 
-@dataclass(frozen=True)
-class Leak:
-    source: str  # what the state depends on
-    step: int  # the first step at which it was seen to, from 0
-    change: float  # the largest change, relative to the state's size
+def check_causality(
+    backbone: Any,
+    *example: Any,
+    answers: int | None = None,
+    mask: Tensor | None = None,
+    window: int = 100,
+    device: str = "auto",
+    **options: Any,
+) -> Causality:
+    """Find out whether the state that predicts a step depends on that step's answer, or on anything later.
 
-    def __str__(self) -> str:
-        return f"the state at step {self.step} depends on {self.source} (it moved by {self.change:.2g})"
+    Args:
+        backbone: a name or a class, as `KnowledgeTracer` takes it, which is probed with random weights on
+            a made-up log. Or any function or module, if an `example` follows.
+        example: the function's arguments, for a batch of B sequences of L steps. It must return
+            [B, L, ...], or a tuple that starts with that, in which step t predicts answer t.
+        answers: the place of the answers among those arguments, from 0. It is needed only if several
+            of them hold nothing but 0 and 1.
+        mask: [B, L], true on the example's real steps. By default, those whose answer is not negative.
+        window, device, options: for a name or a class, its window, its device and its own options.
 
-
-@dataclass(frozen=True)
-class Causality:
-    """True if no leak was found."""
-
-    backbone: str
-    leaks: tuple[Leak, ...]
-
-    def __bool__(self) -> bool:
-        return not self.leaks
-
-    def __str__(self) -> str:
-        if not self.leaks:
-            return f"{self.backbone}: no leak found."
-        return f"{self.backbone} leaks. Counting steps from 0, " + "; ".join(map(str, self.leaks)) + "."
-
-
-def check_causality(backbone: Any, *, window: int = 100, device: str = "auto", **options: Any) -> Causality:
-    """Probe a backbone, given as `KnowledgeTracer` takes it, with random weights. `options` are its own."""
+    Returns:
+        A result that is true if no leak was found, and whose `leaks` list what was.
+    """
+    is_function = callable(backbone) and not isinstance(backbone, type)
+    if is_function != bool(example) or (is_function and options):
+        raise ArgumentError(
+            "Pass a function or a module with an example batch, as in check_causality(model, questions, "
+            "responses), or a backbone's name or class with its options."
+        )
+    if is_function:
+        return check_function(backbone, example, answers, mask)
     settings = Settings(backbone, window=window, backbone_options=options)
     settings.check()
-    return _check(_alone(settings.blueprint(Sizes(1, 1, 1, window, True, True, True))), choose_device(device))
+    return _check(
+        _sized_for_the_probe(settings.blueprint(Sizes(1, 1, 1, window, True, True, True))),
+        choose_device(device),
+    )
 
 
 def require_causal(plan: Blueprint, device: torch.device) -> None:
     """Refuse a backbone of the user's that leaks. Each is probed once in a process."""
-    if registry.is_ours(plan.backbone) or (plan := _alone(plan)) in _passed:
+    if registry.is_ours(plan.backbone) or (plan := _sized_for_the_probe(plan)) in _passed:
         return
     if not (result := _check(plan, device)):
         raise LeakError(f"{result} Its scores would be too good to be true, so it is not trained.")
@@ -85,18 +91,18 @@ def _vocabulary() -> Vocabulary:
     return replace(vocabulary, usual_set=usual).all_modelled()
 
 
-class _Telltale(Plugin):
+class _RevealingGate(Plugin):
     """A gate that gives the answer away, as a learned one may. It must reach later steps only."""
 
     def gate(self, batch: Batch, embedded: Embedded) -> tuple[Tensor | None, Tensor | float]:
         return 0.5 + 0.5 * batch.steps.correct[:, None], 0.0
 
 
-def _alone(plan: Blueprint) -> Blueprint:
+def _sized_for_the_probe(plan: Blueprint) -> Blueprint:
     """The backbone with its own head, sized for the probe."""
     questions, sets, concepts = _vocabulary().modelled
     sizes = replace(plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
-    return replace(plan, plugin_name="none", plugin=_Telltale, plugin_options={}, members=1, sizes=sizes)
+    return replace(plan, plugin_name="none", plugin=_RevealingGate, plugin_options={}, members=1, sizes=sizes)
 
 
 class _Probe:
@@ -132,8 +138,8 @@ class _Probe:
         return replace(old, **values)
 
 
-class _Trial:
-    """The probe, put to one set of weights."""
+class _ProbedModel:
+    """A model with one set of weights, and its states on the probe's unchanged log."""
 
     def __init__(self, model: Model, probe: _Probe) -> None:
         self.model, self.probe = model, probe
@@ -147,27 +153,25 @@ class _Trial:
 
         return predict(read, self.model.dataset(answers, np.ones(len(answers), bool))).cpu().numpy()
 
-    def _compare(self, source: str, after: np.ndarray, rows: np.ndarray, tolerance: float) -> Iterator[Leak]:
+    def _compare(self, source: str, after: np.ndarray, rows: np.ndarray, tolerance: float) -> list[Leak]:
         before = self.before[rows]
         # The logit is in other units than the state.
         parts = [np.s_[:, :-1], np.s_[:, -1:]]
         moves = [np.abs(after[p] - before[p]).max(1) / (np.abs(self.before[p]).max() + 1e-30) for p in parts]
-        change = np.nan_to_num(np.maximum(*moves), nan=np.inf, posinf=np.inf)
-        if (change > tolerance).any():
-            yield Leak(source, int(self.probe.step[rows][change > tolerance].min()), float(change.max()))
+        return leaks_in(source, np.maximum(*moves), self.probe.step[rows], tolerance)
 
-    def _changing(self, source: str, rows: np.ndarray, watched: np.ndarray, *columns: str) -> Iterator[Leak]:
+    def _changing(self, source: str, rows: np.ndarray, watched: np.ndarray, *columns: str) -> list[Leak]:
         after = self.states(self.probe.changed(rows, *columns))
         return self._compare(source, after[watched], watched, SAME_SHAPE)
 
-    def contents(self) -> list[Leak]:
+    def leaks_of_values(self) -> list[Leak]:
         """Leaks that show when values change and shapes do not."""
         step, tested, odd = self.probe.step, self.probe.tested, self.probe.answers.student % 2 == 1
         questions, times = ("question", "concept_set"), ("timestamp", "elapsed_ms")
-        # Either of these two would make every later trial fail too, under the wrong name.
-        if leaks := list(self._changing("chance, even in evaluation mode", odd, odd | ~odd)):
+        # Either of these two would make every later test fail too, under the wrong name.
+        if leaks := self._changing("chance, even in evaluation mode", odd, odd | ~odd):
             return leaks
-        if leaks := list(self._changing("other students", odd, ~odd, "correct", *questions, *times)):
+        if leaks := self._changing("other students", odd, ~odd, "correct", *questions, *times):
             return leaks
         return [
             *self._changing("its own answer", step == tested, step == tested, "correct"),
@@ -176,16 +180,16 @@ class _Trial:
             *self._changing("later questions", step > tested, step <= tested, *questions),
         ]
 
-    def shapes(self) -> list[Leak]:
+    def leaks_of_shapes(self) -> list[Leak]:
         """Leaks that show when a student is alone, and so unpadded, or when a history ends sooner."""
         answers = self.probe.answers
         lengths = np.bincount(answers.student)
         students = np.sort(np.argsort(lengths)[[0, len(lengths) // 4, len(lengths) // 2]])
         after = np.concatenate([self.states(answers[answers.student == s]) for s in students])
-        if leaks := list(self._compare("padding", after, np.isin(answers.student, students), OTHER_SHAPE)):
+        if leaks := self._compare("padding", after, np.isin(answers.student, students), OTHER_SHAPE):
             return leaks
         rows = self.probe.step <= self.probe.tested
-        return list(self._compare("how many steps follow", self.states(answers[rows]), rows, OTHER_SHAPE))
+        return self._compare("how many steps follow", self.states(answers[rows]), rows, OTHER_SHAPE)
 
 
 def _check(plan: Blueprint, device: torch.device) -> Causality:
@@ -201,17 +205,17 @@ def _leaks(model: Model, probe: _Probe) -> list[Leak]:
     # Noise is added, not multiplied, so that a layer that starts at zero cannot hide what passes through it.
     noise = [torch.randn_like(w) * (0.7 * w[0].numel() ** -0.5 if w.ndim > 1 else 0.2) for w in weights]
 
-    def trial(scale: float, noisy: bool = True) -> _Trial:
+    def with_weights(scale: float, noisy: bool = True) -> _ProbedModel:
         for weight, start, shift in zip(weights, built, noise, strict=True):
             weight.copy_(scale * (start + shift if noisy else start))
-        return _Trial(model, probe)
+        return _ProbedModel(model, probe)
 
     # Noise may push a weight that must stay positive below zero.
-    if not (plain := trial(1.0)).finite and not (plain := trial(1.0, noisy=False)).finite:
+    if not (probed := with_weights(1.0)).finite and not (probed := with_weights(1.0, noisy=False)).finite:
         raise TrainingError(
             f"{model.plan.backbone_name} gives states that are not finite. A softmax over a row in which "
             "every key is masked, as at the first step of strict attention, is the usual cause."
         )
-    if leaks := plain.contents() or plain.shapes():
+    if leaks := probed.leaks_of_values() or probed.leaks_of_shapes():
         return leaks
-    return sharp.contents() if (sharp := trial(SHARPENING)).finite else []
+    return sharp.leaks_of_values() if (sharp := with_weights(SHARPENING)).finite else []

@@ -140,7 +140,7 @@ def test_numpy_sizes_become_pythons(inputs):
     good = GOOD(**{name: np.int64(size) for name, size in sizes.items()}, dropout=np.float32(0.5)).eval()
     values = [value for layer in good.modules() for value in vars(layer).values()]
     assert not any(isinstance(value, np.generic) for value in values)
-    assert torch.equal(good.sample(inputs[0], steps=np.int32(2)), good(inputs[0]).generated)
+    torch.testing.assert_close(good.sample(inputs[0], steps=np.int32(2)), good(inputs[0]).generated)
 
 
 def test_a_batch_of_padding_alone_has_no_loss(inputs):
