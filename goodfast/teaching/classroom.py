@@ -1,12 +1,11 @@
 """The mastery of every student in a log."""
 
 import math
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from goodfast.data.answers import Answers
+from goodfast.data.answers import Answers, runs_of_students
 from goodfast.data.log import Log
 from goodfast.progress import tracked
 from goodfast.teaching.catalogue import Catalogue
@@ -19,13 +18,12 @@ ANSWERS_AT_ONCE = 1_000_000
 
 def class_mastery(catalogue: Catalogue, log: Log, timestamp_ms: float = math.nan) -> pd.DataFrame:
     """`KnowledgeTracer.class_mastery`, for a log that has been read. A time of NaN means no fading."""
-    answers = Answers.of(log, catalogue.vocabulary, False)
-    concepts = pd.Index(["", *answers.vocabulary.concepts.names], dtype=str)
+    codes = catalogue.vocabulary.codes_for(log)
+    concepts = pd.Index(["", *codes.vocabulary.concepts.names], dtype=str)
     alphabetical = concepts.argsort().argsort()
-    cuts = np.unique(np.searchsorted(log.student, log.student[::ANSWERS_AT_ONCE]))
-    groups, tables = list(pairwise([0, *cuts[1:].tolist(), len(log)])), []
-    for first, end in tracked(groups, "Following mastery", len(groups)):
-        group = answers[first:end]
+    runs, tables = runs_of_students(log.student, ANSWERS_AT_ONCE), []
+    for rows in tracked(runs, "Following mastery", len(runs)):
+        group = Answers.of_rows(log, rows, codes, False)
         practice = Practice.of(group if group.answered.all() else group[group.answered], catalogue.mastery)
         _, level = practice.follow(catalogue.mastery)
         order = np.argsort(practice.student.astype(np.int64) * len(concepts) + alphabetical[practice.concept])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
-from goodfast.data.answers import Answers
+from goodfast.data.answers import Answers, ranges
 from goodfast.data.log import Log
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.teaching.mastery import FADE_RANGE, GAIN_RANGE, LIMIT, MasteryModel, rows_of
@@ -22,7 +22,7 @@ LONGEST_TRACK = 40
 # The next arrays follow the order: starting level, log gain when right, log gain when wrong, fade rate.
 SHARED_PRIOR = np.array([2.0, 5.0, 5.0, 400.0])  # precisions of the shared values around their defaults
 OWN_PRIOR = np.array([4.0, 10.0, 10.0])  # precisions of a concept's own values around the shared ones
-NUDGE = np.array([0.02, 0.02, 0.02, 0.002], np.float32)  # for derivatives by finite differences
+NUDGE = np.array([0.02, 0.02, 0.02, 0.004], np.float32)  # for derivatives by finite differences
 LARGEST_STEP = np.array([1.0, 0.7, 0.7, 0.1])
 
 
@@ -64,7 +64,7 @@ def _sample_of_students(student: np.ndarray, most: int) -> np.ndarray:
     # The last student drawn is cut short to fit.
     taken = np.zeros(len(drawn), np.int64)
     taken[drawn] = np.diff(np.cumsum(np.diff(starts)[drawn]).clip(max=most), prepend=0)
-    return np.repeat(starts[:-1] - (np.cumsum(taken) - taken), taken) + np.arange(most)
+    return ranges(starts[:-1], taken)
 
 
 def _fit_easiness(answers: Answers, vocabulary: Vocabulary, model: MasteryModel) -> MasteryModel:

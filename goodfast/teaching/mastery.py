@@ -19,8 +19,8 @@ LIMIT = 5.0
 HIGHEST_START = math.log(3)
 # A gain must stay below LIMIT, or one answer could carry a level past the limit.
 GAIN_RANGE = (0.5, 4.0)
-FADE_RANGE = (0.001, 0.5)
-FADE_UNIT_MS = 3_600_000.0
+FADE_RANGE = (0.002, 0.5)
+DAY_MS = 86_400_000.0
 
 # A concept is mastered from the first figure up, and a struggle below the second, given enough answers.
 MASTERED, STRUGGLING, FEWEST_TO_JUDGE = 0.8, 0.5, 3
@@ -51,7 +51,7 @@ class MasteryModel:
     learning: np.ndarray = field(default_factory=lambda: _table([-0.2, 0.3, -0.3]))
     learning_weight: np.ndarray = field(default_factory=lambda: _table([0, 0, 0]))
     # The exponent of the forgetting curve, and its weight.
-    fade: np.ndarray = field(default_factory=lambda: _table(0.02, 0))
+    fade: np.ndarray = field(default_factory=lambda: _table(0.04, 0))
 
     @property
     def fade_rate(self) -> float:
@@ -77,7 +77,7 @@ def rows_of(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 def share_forgotten(gap_ms: Any, fade_rate: Any) -> Any:
     """The share of a level's height above its lower limit that is lost in `gap_ms` without practice."""
-    return 1 - (1 + gap_ms / FADE_UNIT_MS) ** -fade_rate
+    return 1 - (1 + gap_ms / DAY_MS) ** -fade_rate
 
 
 def faded(level: Any, forgotten: Any) -> Any:

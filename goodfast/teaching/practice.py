@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from goodfast.data.answers import Answers
+from goodfast.data.answers import Answers, opens_run, ranges
 from goodfast.teaching.mastery import MasteryModel, faded, level_after, rows_of, share_forgotten
 
 
@@ -13,8 +13,7 @@ def concepts_of_sets(members: np.ndarray, concept_set: np.ndarray) -> tuple[np.n
     """One entry for each concept of each given set: the index into `concept_set`, and the concept's code."""
     size = np.count_nonzero(members, axis=1)[concept_set]
     row = np.repeat(np.arange(len(concept_set)), size)
-    slot = np.arange(len(row)) - (np.cumsum(size) - size)[row]
-    return row, members[concept_set[row], slot]
+    return row, members.take(ranges(concept_set.astype(np.intp) * members.shape[1], size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +47,13 @@ class Practice:
         order = np.argsort(concept.astype(np.min_scalar_type(concept.max(initial=0))), kind="stable")
         row, concept = row[order], concept[order]
         student = answers.student[row]
-        opens = (np.diff(concept, prepend=-1) != 0) | (np.diff(student, prepend=-1) != 0)
+        opens = opens_run(concept) | opens_run(student)
         first, track = np.flatnonzero(opens), np.cumsum(opens) - 1
         length = np.diff(first, append=len(row)).clip(max=longest)
 
         by_length = np.argsort(-length, kind="stable")
         widths = np.cumsum(np.bincount(length)[:0:-1])[::-1]
-        step = np.repeat(np.arange(len(widths)), widths)
-        place = np.arange(len(step)) - (np.cumsum(widths) - widths)[step]
+        step, place = np.repeat(np.arange(len(widths)), widths), ranges(np.zeros_like(widths), widths)
         entry = first[by_length][place] + step
 
         gap_ms, last_seen = None, np.full(len(first), np.nan)

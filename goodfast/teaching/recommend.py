@@ -25,11 +25,12 @@ STARTED, NEW, FINISHED = 1.0, 0.85, -0.5
 # Among started concepts the weaker come first, by this much for each unit of mastery still to gain.
 WEAKNESS = 1.0
 # The current concept is preferred until it has had RUN answers in a row. Then it rests for REST answers.
-RUN, STAYING, REST, RESTING = 4, 0.6, 8, -0.8
+RUN, STAYING, REST, RESTING = 4, 0.6, 20, -0.8
 # A chance of success within SUITABLE of the target costs almost nothing. Beyond that, it costs by distance.
 SUITABLE = 0.1
 UNSUITABLE = {"learn": 4.0, "review": 1.0}
-SEEN_BEFORE = 0.1
+# A question that the student has answered before is worth less, above all for learning.
+SEEN_BEFORE = {"learn": 0.4, "review": 0.1}
 # Each further question on one concept costs SAME_CONCEPT more, and near ties are shuffled by up to SHUFFLE.
 SAME_CONCEPT, SHUFFLE = 0.3, 0.08
 # The network predicts at least this many candidates, which mastery alone picks from a larger catalogue.
@@ -138,7 +139,7 @@ def recommend(
 
     # The shuffle is seeded by the history, so asking twice gives one answer, and students' lists differ.
     shuffle = np.random.default_rng([progress.answers, *progress.recent]).random(len(focus))
-    merit = priority[focus] - SEEN_BEFORE * seen + SHUFFLE * shuffle
+    merit = priority[focus] - SEEN_BEFORE[goal] * seen + SHUFFLE * shuffle
 
     def best_first(questions: np.ndarray, chance: np.ndarray, same_concept: float) -> np.ndarray:
         distance = np.abs(chance - target)
