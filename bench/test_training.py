@@ -49,7 +49,7 @@ class Problem:
         self.answers = fitted.encode(
             log.select(~hold_out(log, self.tracer.validation_share, self.tracer.seed))
         )
-        assert len(self.answers) == self.data.rows
+        assert len(self.answers) == self.data[0].rows
 
     def goodfast(self):
         loop, epochs = make_loop(self.model, self.data, None, self.tracer, 1), count(1)

@@ -12,7 +12,7 @@ from goodfast.errors import DataError, require_whole_number
 from goodfast.inference import metrics
 from goodfast.inference.ahead import asked_early
 from goodfast.inference.intervals import auc_gain, auc_interval, log_loss_gain, resampled_auc
-from goodfast.inference.predict import predict
+from goodfast.inference.predict import predict_log
 from goodfast.inference.unseen import honest_test
 
 
@@ -25,8 +25,7 @@ def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None, st
     wanted = np.ones(len(log), bool) if wanted is None else wanted
     if steps_ahead > 1:
         log, wanted = asked_early(log, wanted, steps_ahead)
-    data = fitted.model.dataset(fitted.encode(log), wanted)
-    return predict(fitted.model.probability, data).cpu()[torch.from_numpy(wanted)]
+    return torch.from_numpy(predict_log(fitted, log, wanted))
 
 
 def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:

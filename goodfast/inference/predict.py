@@ -1,4 +1,4 @@
-"""Runs a model over a data set's wanted rows."""
+"""Runs a model over a log's wanted rows."""
 
 from collections.abc import Callable, Iterator
 
@@ -9,11 +9,34 @@ from torch import Tensor
 from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
-from goodfast.data.answers import ranges
+from goodfast.checkpoint.fitted import Fitted
+from goodfast.data.answers import Answers, ranges, runs_of_students
+from goodfast.data.log import Log
+from goodfast.progress import progress_bar
 
 # A CPU is fastest on what fits its cache; a GPU on what fills it.
 TOKENS_AT_ONCE = {"cpu": 4096, "cuda": 2**17}
+# A log is predicted in runs of whole students of about this many rows, so only their features are held.
+ROWS_AT_ONCE = {"cpu": 2**18, "cuda": 2**21}
 CONCEPT_SLOTS_AT_ONCE = 2**19  # a batch is padded to its widest row, so wide rows make for fewer tokens
+
+
+def predict_log(fitted: Fitted, log: Log, wanted: np.ndarray) -> np.ndarray:
+    """float32: the chance of a right answer for each of the log's `wanted` rows."""
+    fitted.check_timestamps(log)
+    model, codes = fitted.model, fitted.vocabulary.codes_for(log)
+    chances, done = np.empty(np.count_nonzero(wanted), np.float32), 0
+    with progress_bar("Predicting", len(chances)) as advance:
+        for rows in runs_of_students(log.student, ROWS_AT_ONCE[model.device.type]):
+            if count := np.count_nonzero(wanted[rows]):
+                answers, asked = Answers.of_rows(log, rows, codes, fitted.timestamps_mark_start), wanted[rows]
+                if count < len(answers):  # a student with no wanted row needs no features
+                    needed = np.isin(answers.student, answers.student[asked], kind="table")
+                    answers, asked = answers[needed], asked[needed]
+                every = predict(model.probability, model.dataset(answers, asked))
+                chances[done : (done := done + count)] = every.cpu().numpy()[asked]
+                advance(count)
+    return chances
 
 
 def batches(data: Dataset, tokens: int) -> Iterator[tuple[Batch, Tensor]]:
@@ -42,7 +65,10 @@ def batches(data: Dataset, tokens: int) -> Iterator[tuple[Batch, Tensor]]:
 
 @torch.no_grad()
 def predict(read: Callable[[Batch], Tensor], data: Dataset) -> Tensor:
-    """`read` of each of the data's rows, and NaN where a row is not wanted."""
+    """What `read` gives for each of the data's rows, and NaN where a row is not wanted.
+
+    If a GPU runs out of memory, it starts again with smaller batches.
+    """
     tokens = TOKENS_AT_ONCE[data.device.type]
     while True:
         try:

@@ -24,6 +24,7 @@ class Recipe:
     fewest_for_auc: int = 0  # with fewer validation answers it stops on the log loss, which is less noisy
     averaging: float = 0.9  # decay of the running average of the weights, each step
     warm_up: float = 0.0  # if set, the share of the epochs in which the rate rises, before a cosine decay
+    overlap: bool = True  # if not, training windows lie end to end, so an epoch encodes each answer once
     members: int = 1  # copies that train side by side, and whose logits are averaged
 
 

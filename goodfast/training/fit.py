@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from goodfast.batching.dataset import Dataset
+from goodfast.batching.shards import Shards
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.answers import Answers
@@ -24,6 +25,7 @@ from goodfast.teaching.fit import fit_mastery
 from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, ask_to_stop
 from goodfast.training.causality import require_causal
+from goodfast.training.data import TrainingData
 from goodfast.training.loop import Loop, Validation
 from goodfast.training.progress import with_progress
 from goodfast.training.resume import SavedRun
@@ -54,50 +56,53 @@ def fit(
 
 def prepare(
     log: Log, settings: Settings, validation: Log | None = None, trained_on: str | None = None
-) -> tuple[Fitted, Dataset, Validation]:
-    """An untrained model, its training data and its validation data."""
+) -> tuple[Fitted, TrainingData, Validation]:
+    """An untrained model, its training data and its validation data. A large log is never copied."""
+    train = log.answered
     if validation is None:
-        held = hold_out(log, settings.validation_share, settings.seed)
-        train, rest = log.select(~held & log.answered), log.select(held & log.answered)
-    else:
-        train, rest = log.select(log.answered), validation.select(validation.answered)
-    if not len(train):
+        held = hold_out(log, settings.validation_share, settings.seed) & train
+        train = train & ~held
+    if not train.any():
         raise DataError("No row of the log has an answer, so there is nothing to learn from.")
-    if np.ptp(log.correct[log.answered]) == 0:
+    if not ((log.correct == 0).any() and (log.correct == 1).any()):
         raise DataError(
-            f"Every answer in the log is {'right' if train.correct[0] else 'wrong'}: training needs both."
+            f"Every answer in the log is {'right' if log.correct.max() else 'wrong'}: training needs both."
         )
     # The model gets rows for the training students' ids only. The rest stay known by name.
-    vocabulary = Vocabulary.of(train).learn(train).all_modelled().learn(log)
+    vocabulary = Vocabulary.of(log, train).learn(log, train).all_modelled().learn(log)
     has_times = (
-        column is not None and not np.isnan(column).all() for column in (train.timestamp, train.elapsed_ms)
+        column is not None and not np.isnan(column).all(where=train)
+        for column in (log.timestamp, log.elapsed_ms)
     )
     sizes = Sizes(*vocabulary.modelled, settings.window, log.has_questions, *has_times)
     plan, device = settings.blueprint(sizes), choose_device(settings.device)
     require_causal(plan, device)
     with seeded(settings.seed, device):
         model = Model(plan, RunConfig(settings.backend, settings.sampler)).to(device)
-    start = Fitted(
-        model, vocabulary, TrainingRecord().plus(train), log.timestamps_mark_start, log.schema, [], 0
-    )
+    marks_start = log.timestamps_mark_start
+    start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, log.schema, [], 0)
     start = replace(start, mastery=fit_mastery(log, vocabulary))
-    answers = start.encode(train)
-    model.features.learn(answers, answers.answered)
-    data = model.training_dataset(answers, answers.answered)
-    # The user's validation log may repeat training answers, as the history of later ones.
-    scored = np.ones(len(rest), bool) if validation is None else untrained(start, rest, trained_on)
-    if not scored.any():
+    data = TrainingData(model, Shards(log, vocabulary, marks_start, train), settings.recipe().overlap)
+    if validation is None:
+        judged = Shards(log, vocabulary, marks_start, held)
+    else:
+        # The user's validation log may repeat training answers, as the history of later ones.
+        start.check_timestamps(validation)
+        scored = untrained(start, validation, trained_on)
+        judged = Shards(validation, vocabulary, marks_start, validation.answered, scored)
+    if not len(judged):
         raise DataError("The validation log has no answer that is not in the training log.")
-    return start, data, make_validation(model, start.encode(rest), scored)
+    # One shard is a fair sample, and is large enough to stop on.
+    return start, data, make_validation(model, *judged[0])
 
 
 def make_loop(
-    model: Model, data: Dataset, validation: Validation | None, settings: Settings, fewest_steps: int
+    model: Model, data: TrainingData, validation: Validation | None, settings: Settings, fewest_steps: int
 ) -> Loop:
-    recipe = settings.recipe()
+    recipe, windows = settings.recipe(), sum(data.windows)
     if settings.batch_size is None:
-        filled = max(recipe.batch_size, int(FEWEST_TOKENS / data.windows.length.mean()))
-        recipe = replace(recipe, batch_size=min(filled, -(-len(data.windows) // fewest_steps)))
+        filled = max(recipe.batch_size, FEWEST_TOKENS * windows // data.tokens)
+        recipe = replace(recipe, batch_size=min(filled, -(-windows // fewest_steps)))
     return Loop(model, data, validation, recipe, settings.seed, settings.precision)
 
 
@@ -109,7 +114,7 @@ def make_validation(model: Model, answers: Answers, wanted: np.ndarray) -> Valid
 
 def train(
     start: Fitted,
-    data: Dataset,
+    data: TrainingData,
     validation: Validation | None,
     settings: Settings,
     epochs: int,
@@ -118,7 +123,8 @@ def train(
 ) -> Fitted:
     model = start.model
     if not model.plan.backbone.neural:
-        model.solve(batch for batch, _ in batches(data, TOKENS_AT_ONCE["cuda"]))
+        shards = map(data.__getitem__, range(len(data)))
+        model.solve(batch for shard in shards for batch, _ in batches(shard, TOKENS_AT_ONCE["cuda"]))
         return replace(start, model=model.eval().requires_grad_(False))
 
     # A trained model takes whole batches: many small steps on a few answers would wear away what it knows.
@@ -138,10 +144,10 @@ def train(
         return replace(start, model=loop.best, curve=curve, best_epoch=best, chosen_steps=None)
 
     show = settings.progress and distributed.rank() == 0
-    for figures in with_progress(loop.run(epochs), model.plan.label, epochs, show):
+    for figures in with_progress(partial(loop.run, epochs), model.plan.label, epochs, show):
         if saved:
             saved.save(so_far(), loop.state())
-        if ask_to_stop(callbacks, figures, data.device):
+        if ask_to_stop(callbacks, figures, model.device):
             break
     if steps == "auto" and model.sampling_steps is not None and validation is not None:
         loop.best = loop.best.with_run(sampling_steps=choose_sampling_steps(loop.best, validation))

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,7 @@ from goodfast.inference.predict import predict
 from goodfast.models.base import Recipe
 from goodfast.models.model import Model
 from goodfast.training import distributed
+from goodfast.training.data import TrainingData
 from goodfast.training.graphed import GraphedSteps, why_not_graphed
 from goodfast.training.step import Step
 
@@ -55,33 +56,35 @@ class Loop:
     def __init__(
         self,
         model: Model,
-        data: Dataset,
+        data: TrainingData,
         validation: Validation | None,
         recipe: Recipe,
         seed: int,
         precision: str,
     ) -> None:
-        self.validation, self.recipe, self.seed = validation, recipe, seed
-        self.step = Step(model, data, recipe, precision)
+        self.data, self.validation, self.recipe, self.seed = data, validation, recipe, seed
+        self.step = Step(model, data[0], recipe, precision)
         self.step.averaged = self.step.averaged.with_run(sampling_steps=ROLLOUT_STEPS)
-        self.best = deepcopy(self.step.averaged).to(data.device)
+        self.best = deepcopy(self.step.averaged).to(model.device)
         self.curve: list[dict[str, Any]] = []
         self.best_epoch, self.best_merit = 0, -math.inf
-        self._steps = -(-len(data.windows) // recipe.batch_size)
-        reason = why_not_graphed(data.device, model.plan.backbone)
-        if reason is not None and data.device.type == "cuda":
-            logger.info("Training eagerly: %s.", reason)
-        self._graphed = None if reason else GraphedSteps(self.step, -(-len(data.windows) // self._steps))
+        self._why_eager = why_not_graphed(model.device, model.plan.backbone)
+        if self._why_eager is not None and model.device.type == "cuda":
+            logger.info("Training eagerly: %s.", self._why_eager)
+        self._graphed: GraphedSteps | None = None
 
     def start_from_here(self) -> None:
         """Make the weights as they are the ones to beat."""
         self.best_merit = self._merit(*self._validate())
 
-    def run(self, epochs: int) -> Iterator[dict[str, Any]]:
-        """Yields each epoch's figures, at a point from which `state` can resume."""
+    def run(self, epochs: int, advance: Callable[[float], None] | None = None) -> Iterator[dict[str, Any]]:
+        """Yields each epoch's figures, at a point from which `state` can resume.
+
+        `advance` is called after each shard, with the share of an epoch that it was.
+        """
         while len(self.curve) < epochs and len(self.curve) - self.best_epoch < self.recipe.patience:
             epoch, began = len(self.curve) + 1, time.perf_counter()
-            loss = self.train_epoch(epoch, epochs)
+            loss = self.train_epoch(epoch, epochs, advance)
             auc, validation_loss = self._validate()
             if not math.isfinite(loss) or (self.validation and math.isnan(validation_loss)):
                 if self.best_merit == -math.inf and not self.best_epoch:
@@ -96,20 +99,32 @@ class Loop:
             self.curve.append({"epoch": epoch, **figures, "seconds": time.perf_counter() - began})
             yield self.curve[-1]
 
-    def train_epoch(self, epoch: int, epochs: int) -> float:
+    def train_epoch(self, epoch: int, epochs: int, advance: Callable[[float], None] | None = None) -> float:
         """The mean loss. All that is random follows from the seed and the epoch, so a resumed run agrees."""
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.step.data.windows))
+        rng, taken = np.random.default_rng([self.seed, epoch]), 0
         seed = int(np.random.SeedSequence([self.seed, epoch, distributed.rank()]).generate_state(1)[0])
         self.step.rate.fill_(self.recipe.learning_rate * self._schedule(epoch, epochs))
         self.step.loss.zero_()
-        steps = np.array_split(order, self._steps)
         with seeded(seed, self.step.data.device):
-            if self._graphed is not None:
-                self._graphed(steps)
-            else:
-                for windows in steps:
-                    self.step(windows)
-        return distributed.mean_over_processes(self.step.loss).item() / len(steps)
+            for shard in rng.permutation(len(self.data)).tolist():
+                order = rng.permutation(self.data.windows[shard])
+                steps = np.array_split(order, -(-len(order) // self.recipe.batch_size))
+                self._take_steps(self.data[shard], steps)
+                taken += len(steps)
+                if advance is not None:
+                    advance(1 / len(self.data))
+        return distributed.mean_over_processes(self.step.loss).item() / taken
+
+    def _take_steps(self, shard: Dataset, steps: list[np.ndarray]) -> None:
+        if shard is not self.step.data:  # a graph holds the addresses of one shard's columns
+            self._why_eager = self._why_eager or (self._graphed.reason if self._graphed else None)
+            self.step.data, self._graphed = shard, None
+        if self._why_eager is None:
+            self._graphed = self._graphed or GraphedSteps(self.step, len(steps[0]))
+            self._graphed(steps)
+        else:
+            for windows in steps:
+                self.step(windows)
 
     def _merit(self, auc: float, loss: float) -> float:
         if self.validation is None:

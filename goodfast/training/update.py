@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from goodfast.batching.shards import Shards
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.data.splits import hold_out
@@ -15,6 +16,7 @@ from goodfast.inference.intervals import LEVEL, auc_gain, log_loss_gain
 from goodfast.inference.unseen import untrained
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
+from goodfast.training.data import TrainingData
 from goodfast.training.fit import make_validation, train
 from goodfast.training.growing import grown
 
@@ -147,9 +149,9 @@ def _train_copy(
     record = fitted.record.plus(taught.log, taught.new)
     mastery = fit_mastery(taught.log, vocabulary, fitted.mastery, taught.new)
     start = replace(start, record=record, mastery=mastery)
-    answers = start.encode(taught.log)
-    model.features.learn(answers, taught.new)
-    data = model.training_dataset(answers, taught.new)
+    start.check_timestamps(taught.log)
+    shards = Shards(taught.log, vocabulary, start.timestamps_mark_start, taught.log.answered, taught.new)
+    data = TrainingData(model, shards, settings.recipe().overlap)
     validation = None if judged is None else make_validation(model, start.encode(judged.log), judged.new)
     return train(start, data, validation, settings, epochs)
 

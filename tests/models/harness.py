@@ -75,7 +75,7 @@ def untrained(case, log, sharpness=1, **settings):
         for layer in model.modules():
             if isinstance(layer, Attention):
                 layer.key.weight.mul_(sharpness)
-    return tracer, data
+    return tracer, data[0]
 
 
 def state_and_logit(model, batch):

@@ -48,10 +48,10 @@ def test_replayed_steps_train_as_eager_ones_do(simulated_cuda, monkeypatch):
 
 
 def test_a_step_past_the_capacity_is_captured_again_and_loses_no_answer(simulated_cuda, monkeypatch):
-    def short_steps_then_long_ones(self, epoch, epochs):
+    def short_steps_then_long_ones(self, epoch, epochs, advance):
         by_length = np.argsort(self.step.data.windows.length, kind="stable")
         for windows in (by_length[:1], by_length[-4:]):
-            self._graphed([windows] * 3) if self._graphed else [self.step(windows) for _ in range(3)]
+            self._take_steps(self.step.data, [windows] * 3)
         return 1.0
 
     monkeypatch.setattr(graphed, "CAPACITY_MULTIPLE", 1)
