@@ -119,7 +119,7 @@ def one_full_batch(plugin, **settings):
     frame = goodfast.simulate(STEP_STUDENTS + 1, 2 * STEP_LENGTH, questions=17_000, concepts=150)
     frame = frame.groupby("user_id").head(STEP_LENGTH)
     problem = Problem(frame, "akt", plugin, validation_share=1 / (STEP_STUDENTS + 1), **settings)
-    assert problem.data.windows.length.tolist() == [STEP_LENGTH] * STEP_STUDENTS
+    assert problem.data[0].windows.length.tolist() == [STEP_LENGTH] * STEP_STUDENTS
     return (
         problem,
         f"A training step of `{problem.model.plan.label}`: {STEP_STUDENTS} × {STEP_LENGTH}, d = 64",
@@ -130,8 +130,8 @@ def one_full_batch(plugin, **settings):
 @pytest.mark.parametrize("plugin", ["none", "good"])
 def test_step_baseline(measure, plugin):
     problem, group = one_full_batch(plugin)
-    history, rows, _ = problem.data.assemble_exactly(np.arange(STEP_STUDENTS))
-    steps, model = problem.data.columns[rows], problem.model
+    history, rows, _ = problem.data[0].assemble_exactly(np.arange(STEP_STUDENTS))
+    steps, model = problem.data[0].columns[rows], problem.model
     codes = [column.view(STEP_STUDENTS, -1) for column in (steps.question, steps.concept, steps.correct)]
     with torch.no_grad():  # it must be the same model
         ours = model.eval().with_run(sampling_steps=1).head_input(Batch(steps, history))

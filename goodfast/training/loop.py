@@ -108,19 +108,23 @@ class Loop:
         with seeded(seed, self.step.data.device):
             for shard in rng.permutation(len(self.data)).tolist():
                 order = rng.permutation(self.data.windows[shard])
-                steps = np.array_split(order, -(-len(order) // self.recipe.batch_size))
+                steps = np.array_split(order, self._steps_in(len(order)))
                 self._take_steps(self.data[shard], steps)
                 taken += len(steps)
                 if advance is not None:
                     advance(1 / len(self.data))
         return distributed.mean_over_processes(self.step.loss).item() / taken
 
+    def _steps_in(self, windows: int) -> int:
+        return -(-windows // self.recipe.batch_size)
+
     def _take_steps(self, shard: Dataset, steps: list[np.ndarray]) -> None:
         if shard is not self.step.data:  # a graph holds the addresses of one shard's columns
             self._why_eager = self._why_eager or (self._graphed.reason if self._graphed else None)
             self.step.data, self._graphed = shard, None
         if self._why_eager is None:
-            self._graphed = self._graphed or GraphedSteps(self.step, len(steps[0]))
+            most = -(-len(shard.windows) // self._steps_in(len(shard.windows)))
+            self._graphed = self._graphed or GraphedSteps(self.step, most)
             self._graphed(steps)
         else:
             for windows in steps:
