@@ -17,7 +17,7 @@ CONV_TAPS = 3
 
 
 class Weights(NamedTuple):
-    """Matrices are [out, in]. All but the first and last pairs are stacked, one entry a block."""
+    """The parameters of G. Matrices are [out, in]. Those of the blocks are stacked along a first axis."""
 
     in_weight: Tensor  # [d, d]
     in_bias: Tensor
@@ -43,6 +43,7 @@ class Conditioning(NamedTuple):
     own: tuple[Tensor, Tensor] | None  # the queries' own keys and values, unless the spans reach them
 
     def select(self, queries: Tensor | slice) -> "Conditioning":
+        """The conditioning of these queries only. The history's keys and values stay whole."""
         own = None if self.own is None else (self.own[0][queries], self.own[1][queries])
         return Conditioning(self.modulation[queries], self.keys, self.values, self.spans[queries], own)
 
@@ -79,7 +80,13 @@ def ddim_step(w: Weights, given: Conditioning, x: Tensor, row: Tensor, backend: 
 
 
 class Denoiser(nn.Module):
-    """The parameters of the conditioning and of G."""
+    """The parameters of the conditioning and of G.
+
+    Args:
+        d, d_state: the widths of the generated embedding and of a knowledge state.
+        heads, blocks: the size of G.
+        convolve: whether the conditioning has its causal convolution.
+    """
 
     def __init__(self, d: int, d_state: int, heads: int, blocks: int, convolve: bool) -> None:
         super().__init__()
@@ -98,10 +105,11 @@ class Denoiser(nn.Module):
 
     @property
     def weights(self) -> Weights:
+        """G's parameters, as `denoise` and the samplers take them."""
         return Weights(*(getattr(self, name) for name in Weights._fields))
 
     def condition(self, state: Tensor, history: History, backend: str) -> Conditioning:
-        """Equations 15 to 18, and every block's keys and values."""
+        """Equations 15 to 18 on the states [tokens, d_state], and every block's keys and values."""
         c = linear(gelu(state), self.project.weight, self.project.bias)
         if self.conv is not None:
             (earlier,) = history.rows((self, "conv"), c)

@@ -48,11 +48,11 @@ def as_mask(mask: Tensor | None, shape: tuple[int, ...], device: torch.device) -
 
 
 class Packing:
-    """The real answers of a [students, length] mask, laid end to end."""
+    """Lays the real answers of a bool mask [students, length] end to end, and back again."""
 
     def __init__(self, mask: Tensor) -> None:
         self.mask, self.shape = mask, mask.shape
-        # Counting the answers would stall a GPU, so there the padding stays, at the end.
+        # Counting the answers would stall a GPU, so there the padding is kept, after the real answers.
         capacity = max(int(mask.sum()), 1) if eager_cpu(mask) else mask.numel()
         self.source = (~mask).flatten().to(torch.uint8).argsort(stable=True)[:capacity]
         self.history = History.of_windows(mask.sum(1), capacity, mask.shape[1])

@@ -18,7 +18,7 @@ def sample(w: Weights, given: Conditioning, x: Tensor, steps: int, backend: str,
     weights = [t.detach() for t in w]
     tensors = [t.detach() for t in (given.modulation, given.keys, given.values, *(given.own or ()))]
     spans = given.spans
-    # As a registered operation, the loop is one node to the compiler and picks its route at run time.
+    # The compiler sees a registered operation as a single node, so the route is still picked at run time.
     run = _sample_op if torch.compiler.is_compiling() else _sample
     ranges = [spans.start, spans.stop, spans.at]
     return run(weights, tensors, ranges, x.detach(), spans.longest, spans.aligned, steps, backend, sampler)

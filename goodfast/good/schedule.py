@@ -11,7 +11,7 @@ LEVELS = 1000
 
 
 def signal(device: torch.device | None = None) -> Tensor:
-    """ᾱ_t for every level t. It is no buffer, so that casting a module cannot round it."""
+    """ᾱ_t for every level t. It is computed afresh, because casting a module would round a buffer."""
     return (1 - torch.linspace(1e-4, 0.02, LEVELS, dtype=torch.float64, device=device)).cumprod(0)
 
 

@@ -28,23 +28,28 @@ class Subset:
 
     def __init__(self, history: History, chosen: Tensor, share: float) -> None:
         """`chosen` is bool [windows], and `share` is the part of the tokens that they hold on average."""
-        taken, spans = chosen[history.window] & history.real, history.spans
+        taken = chosen[history.window] & history.real
         if eager_cpu(taken):
             slots = max(int(taken.sum()), 1)
         else:
             expected = history.tokens * math.ceil(100 * SPARE_ROOM * share) // 100
-            slots = max(expected + 2 * spans.longest, FEWEST_SLOTS)
+            slots = max(expected + 2 * history.depth, FEWEST_SLOTS)
         self.tokens = (~taken).to(torch.uint8).argsort(stable=True)[:slots]
         real, place = taken[self.tokens], torch.arange(len(self.tokens), device=taken.device).int()
         moved_by = place - self.tokens.int()
-        start, stop, at = (
-            torch.where(real, rows[self.tokens] + moved_by, place)
-            for rows in (spans.start, spans.stop, spans.at)
-        )
+
+        def moved(old: Spans) -> Spans:
+            start, stop, at = (
+                torch.where(real, rows[self.tokens] + moved_by, place)
+                for rows in (old.start, old.stop, old.at)
+            )
+            return Spans(start, stop, at, old.longest, old.aligned)
+
         lengths = history.window_sums(taken.long())
         self.history = replace(
             history,
-            spans=Spans(start, stop, at, spans.longest, spans.aligned),
+            spans=moved(history.spans),
+            unbundled=None if history.unbundled is None else moved(history.unbundled),
             answered=len(self.tokens),
             real=real,
             window=history.window[self.tokens],

@@ -12,18 +12,26 @@ from goodfast.nn.sinusoids import time_embedding
 
 
 class Embedded(NamedTuple):
+    """The embeddings of a pass's tokens."""
+
     question: Tensor  # e_t [tokens, d_model], free of the answer
-    answer: Tensor  # x_t [tokens, d_model], GOOD's target; junk on a query
+    answer: Tensor  # x_t [tokens, d_model], GOOD's target; meaningless for a query
     keep: Tensor | None = None  # [answered, 1]: a plug-in's gate on what each answer adds to the history
 
     @property
     def remembered(self) -> Tensor:
-        """x_t as the history reads it."""
+        """x_t as later tokens read it, which is after a plug-in's gate."""
         return self.answer if self.keep is None else self.answer * self.keep
 
 
 class Embedding(nn.Module):
-    """An embedding whose row 0, for an absent or unseen id, starts at zero."""
+    """A learned vector for each code.
+
+    Args:
+        rows, width: the table's size.
+        std: the spread of the starting weights.
+        blank_rows: this many rows start at zero. By default that is row 0, for an absent or unseen id.
+    """
 
     def __init__(self, rows: int, width: int, std: float = 1.0, blank_rows: int = 1) -> None:
         super().__init__()
@@ -32,12 +40,13 @@ class Embedding(nn.Module):
         self.weight = nn.Parameter(weight)
 
     def forward(self, codes: Tensor) -> Tensor:
+        """Codes of any shape -> [..., width]."""
         # The gradient of index_select is one scatter-add, where nn.Embedding's sorts the codes first.
         return self.weight.index_select(0, codes.flatten()).unflatten(0, codes.shape)
 
 
 def response_table(width: int) -> Embedding:
-    """g_r: one row for a wrong answer, and one for a right one."""
+    """The response embedding g_r, with one row for a wrong answer and one for a right one."""
     return Embedding(2, width, blank_rows=0)
 
 
@@ -51,32 +60,45 @@ class Sinusoids(nn.Module):
         self.register_buffer("table", time_embedding(torch.arange(window), width).float(), persistent=False)
 
     def forward(self, history: History) -> Tensor:
+        """[tokens, width]."""
         return self.table.index_select(0, history.position)
 
 
 class Rasch(nn.Module):
-    """e = z_c + μ_q v_c and x = e + g_r. With `varied_response`, x gains μ_q f_r, as in AKT.
+    """AKT's Rasch embeddings: e = z_c + μ_q v_c for a question, and x = e + g_r for an answer.
 
-    With `vector`, μ_q has an entry for each component. With `bare_answer`, x starts from z_c, not from e.
+    z_c and v_c are the concept's vector and its variation, μ_q is the question's difficulty, and g_r is the
+    response embedding.
+
+    Args:
+        varied_response: add μ_q f_r to x, where f_r is a second response embedding, as AKT does.
+        vector_difficulty: make μ_q a vector instead of a number, as simpleKT does.
+        answer_from_concept: make x = z_c + g_r, without the question's part, as simpleKT does.
     """
 
     def __init__(
-        self, sizes: Sizes, width: int, varied_response: bool, vector: bool = False, bare_answer: bool = False
+        self,
+        sizes: Sizes,
+        width: int,
+        varied_response: bool,
+        vector_difficulty: bool = False,
+        answer_from_concept: bool = False,
     ) -> None:
         super().__init__()
-        self.bare_answer = bare_answer
+        self.answer_from_concept = answer_from_concept
         self.concept, self.variation = (
             Embedding(sizes.concept_sets, width),
             Embedding(sizes.concept_sets, width),
         )
-        self.difficulty = Embedding(sizes.questions, width if vector else 1, std=0)
+        self.difficulty = Embedding(sizes.questions, width if vector_difficulty else 1, std=0)
         self.response = response_table(width)
         self.response_variation = response_table(width) if varied_response else None
 
     def forward(self, steps: Steps) -> Embedded:
+        """Each token's question and answer embeddings."""
         mu, z = self.difficulty(steps.question), self.concept(steps.concept)
         e = torch.addcmul(z, mu, self.variation(steps.concept))
-        x = (z if self.bare_answer else e) + self.response(steps.correct)
+        x = (z if self.answer_from_concept else e) + self.response(steps.correct)
         if self.response_variation is not None:
             x = torch.addcmul(x, mu, self.response_variation(steps.correct))
         return Embedded(e, x)

@@ -1,4 +1,4 @@
-"""The prediction head of Equation 24, which the plain backbones share."""
+"""Linear layers, MLPs, and the prediction head of Equation 24 that most backbones share."""
 
 from itertools import pairwise
 
@@ -9,6 +9,8 @@ from goodfast.ops.dense import relu_dropout
 
 
 class Linear(nn.Linear):
+    """`nn.Linear`, which takes the tuned form on a CPU."""
+
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
@@ -31,7 +33,7 @@ class MLP(nn.Module):
 
 
 class Head(MLP):
-    """[tokens, width] -> logits [tokens]."""
+    """The prediction head: an MLP from [tokens, width] to one logit for each token."""
 
     def __init__(self, width: int, dropout: float, hidden: tuple[int, ...] = (512, 256)) -> None:
         super().__init__(width, *hidden, 1, dropout=dropout)

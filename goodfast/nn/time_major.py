@@ -8,9 +8,10 @@ from goodfast.ops.cpu import eager_cpu
 
 
 class TimeMajor:
-    """Step t holds the t-th answer of each window that is still running, the longest windows first.
+    """Step t holds the t-th answer of each window that has one, with the longest windows first.
 
-    On a CPU a window drops out when it ends. Elsewhere shapes are fixed, and it runs on over junk.
+    On a CPU a window drops out when it ends. Elsewhere shapes must be fixed, so it goes on over other
+    windows' answers, and those results are never read.
     """
 
     def __init__(self, history: History) -> None:
@@ -20,10 +21,10 @@ class TimeMajor:
         self._rank = order.argsort()
         tokens = (history.first[order] + step).clamp(max=n - 1)
         if eager_cpu(tokens):
-            running = step < history.lengths[order]
-            running[:, 0] = True  # padding needs a row to read, even if every window is empty
-            self._tokens, self._sizes = tokens[running], running.sum(1).tolist()
-            starts = running.sum(1).cumsum(0) - running.sum(1)
+            unfinished = step < history.lengths[order]
+            unfinished[:, 0] = True  # padding needs a row to read, even if every window is empty
+            self._tokens, self._sizes = tokens[unfinished], unfinished.sum(1).tolist()
+            starts = unfinished.sum(1).cumsum(0) - unfinished.sum(1)
         else:
             self._tokens, self._sizes = tokens.flatten(), [len(order)] * history.depth
             starts = step[:, 0] * len(order)
@@ -36,19 +37,23 @@ class TimeMajor:
         return len(self._tokens)
 
     def split(self, *columns: Tensor) -> list[tuple[Tensor, ...]]:
-        """For each step, its rows of these [answered, ...] tensors."""
+        """Cut tensors of [answered, ...] into steps. Returns, for each step, its rows of each tensor."""
         if not self._sizes:
             return []
         return list(zip(*(c.index_select(0, self._tokens).split(self._sizes) for c in columns), strict=True))
 
     def join(self, steps: list[Tensor]) -> Tensor:
-        """Every step's rows, back in the order of the tokens."""
+        """Put each step's result back in the order of the tokens, as [answered, ...]."""
         return torch.cat(steps).index_select(0, self._slots)
 
     def queries(self, earlier: int) -> dict[int, tuple[Tensor, Tensor]]:
-        """For each number of steps, the queries that come after just so many, and their windows' rows.
+        """Group the queries by how many of this pass's steps come before them.
 
-        `earlier` answers were stepped through by earlier passes.
+        Args:
+            earlier: how many answers earlier passes have already stepped through.
+
+        Returns:
+            For each number of steps, the queries' numbers and the rows of their windows within a step.
         """
         if not self.history.has_queries:
             return {}

@@ -10,9 +10,9 @@ Result = TypeVar("Result")
 
 
 def recomputed(function: Callable[..., Result], *inputs: Any) -> Result:
-    """`function(*inputs)`, run again in the backward pass so that only its inputs are kept.
+    """`function(*inputs)`, which runs again in the backward pass, so that only its inputs are kept.
 
-    It must draw no random numbers: a CUDA graph cannot set the generator back.
+    It must draw no random numbers, because a CUDA graph cannot rewind the generator.
     """
     if not torch.is_grad_enabled():
         return function(*inputs)

@@ -1,4 +1,4 @@
-"""What the operations share: the dtypes that the reference would give, and the shapes that kernels take."""
+"""What the operations share: the dtypes of their results, and the shapes that kernels take."""
 
 from functools import reduce
 
@@ -11,11 +11,12 @@ WIDEST_ROW = 8192  # a program holds whole rows in its registers
 
 
 def common_dtype(*tensors: Tensor) -> torch.dtype:
+    """The dtype that torch gives to a sum of these tensors."""
     return reduce(torch.promote_types, [t.dtype for t in tensors])
 
 
 def norm_dtype(*tensors: Tensor) -> torch.dtype:
-    """Autocast on a GPU runs LayerNorm in float32."""
+    """The dtype of a layer norm's result. Autocast on a GPU makes it float32."""
     return (
         torch.float32 if tensors[0].is_cuda and torch.is_autocast_enabled("cuda") else common_dtype(*tensors)
     )
@@ -28,12 +29,14 @@ def product_dtype(*tensors: Tensor) -> torch.dtype:
 
 
 def why_not_rows(x: Tensor, *others: Tensor) -> str | None:
+    """Why a kernel that works row by row cannot take these tensors, or None if it can."""
     if x.ndim != 2 or any(t.shape != x.shape for t in others):
         return "the kernel takes [tokens, width] tensors of one shape"
     return None if 0 < x.shape[1] <= WIDEST_ROW else f"the kernel takes widths from 1 to {WIDEST_ROW}"
 
 
 def why_not_spans(spans: Spans, queries: Tensor) -> str | None:
+    """Why a kernel cannot take these spans for these queries, or None if it can."""
     if any(
         t.shape != queries.shape[:1] or t.device != queries.device
         for t in (spans.start, spans.stop, spans.at)

@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -90,7 +91,12 @@ def test_serves_selected_and_silenced_queries(device):
     w, given, x, *rest = problem([100, 90, 100, 80], device=device)
     some = torch.arange(len(x), device=device) % 5 > 0
     assert_matches_loop(w, given.select(some.nonzero()[:, 0]), x[some], *rest)
-    assert_matches_loop(w, given._replace(spans=given.spans.silence(some)), x, *rest)
+    assert_matches_loop(
+        w,
+        given._replace(spans=replace(given.spans, stop=given.spans.stop.where(some, given.spans.start))),
+        x,
+        *rest,
+    )
 
 
 def test_width_256_stays_near_float64(device):

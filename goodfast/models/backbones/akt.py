@@ -13,7 +13,14 @@ from goodfast.nn.head import Head
 
 
 class AKT(Backbone):
-    """AKT: monotonic attention over Rasch embeddings."""
+    """AKT: monotonic attention over Rasch embeddings.
+
+    One stack of blocks encodes the answers. A second encodes the questions, and alternates with retriever
+    blocks, which read the encoded earlier answers.
+
+    Args:
+        d_model, heads, blocks, d_ff, dropout: the transformer's width, heads, depth, inner width and dropout.
+    """
 
     def __init__(
         self,
@@ -39,24 +46,28 @@ class AKT(Backbone):
             self.head = Head(self.d_state, dropout)
 
     def make_attention(self, heads: int, strict: bool) -> Attention:
+        """One attention layer. `strict` marks a retriever's, which sees earlier rows only."""
         return MonotonicAttention(self.d_model, heads)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         return self.embedding(steps)
 
     def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
+        """The answers after the knowledge encoder."""
         y = embedded.remembered
         for block in self.answers:
             y = block(y, history)
         return (y,)
 
     def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
+        """[h_t; e_t], where h_t is the last retriever's result."""
         h = embedded.question
         for questions, retriever in zip(self.questions, self.retrievers, strict=True):
             h = retriever(questions(h, history), history, encoded[0])
         return torch.cat([h, embedded.question], 1)
 
     def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor:
+        """The paper's L2 penalty on the questions' difficulties."""
         return 1e-5 * self.embedding.squared_difficulty(batch).sum()
 
 

@@ -17,13 +17,17 @@ from goodfast.nn.embeddings import Embedded
 from goodfast.ops.cpu.attention import attend
 from goodfast.ops.cpu.tiles import Tiles
 
-MEAN_DRAW = 0.505  # of the authors' random factor, max(U, 0.1)
-FIRST_BAR = 0.2
-ROUNDING = 1e-7  # a run of like answers equals its own mean, and must not fall below it by chance
+MEAN_DRAW = 0.505  # the mean of the authors' random factor max(U, 0.1), which it replaces
+FIRST_BAR = 0.2  # stands in for the student's mean plausibility before their first answer
+ROUNDING = 1e-7  # a run of equal values equals its own mean, and must not fall below it by rounding
 
 
-class Suspicion(Features):
-    """Whether a wrong answer here, and whether a right one, would look like a slip or a guess."""
+class ImplausibleAnswers(Features):
+    """For each token, whether a wrong answer would look like a slip, and a right one like a guess.
+
+    An answer's plausibility is its frequency on that concept among the training students. It is flagged
+    if it falls below the mean plausibility of the student's earlier answers.
+    """
 
     counts: Tensor
 
@@ -54,9 +58,13 @@ class Suspicion(Features):
 
 
 class DisKT(SimpleKT):
-    """DisKT: simpleKT with right and wrong answers kept apart, and suspected guesses played down."""
+    """DisKT: simpleKT with right and wrong answers kept apart, and suspected guesses played down.
 
-    features = Suspicion
+    Args:
+        d_model, heads, blocks, d_ff, dropout: the transformer's width, heads, depth, inner width and dropout.
+    """
+
+    features = ImplausibleAnswers
     varied_response = True
     state_parts = 3
 
@@ -80,6 +88,7 @@ class DisKT(SimpleKT):
         self.after_shared = AddNorm(d_model, dropout)
 
     def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
+        """simpleKT's values, the right-only and wrong-only histories, and whether each answer is trusted."""
         correct = steps.correct[:, None]
         on_side = torch.stack([correct == 1, correct == 0], 1)
         x = torch.where(on_side, embedded.answer[:, None], self.placeholder)
@@ -108,6 +117,7 @@ class DisKT(SimpleKT):
         return torch.cat([a - right - wrong - difficulty, embedded.question, right - wrong], 1)
 
     def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor:
+        """The paper's loss, which pulls the right-only and wrong-only histories together."""
         assert batch.share is not None
         squares = batch.history.window_sums((embedded.answer - self.placeholder).square().sum(1))
         # The floor keeps an empty window's gradient finite.

@@ -13,7 +13,11 @@ from goodfast.ops.basic import dropout
 
 
 class DKT(Backbone):
-    """DKT: an LSTM over concepts and answers."""
+    """DKT: an LSTM over concepts and answers.
+
+    Args:
+        d_model, dropout: the LSTM's width, and the dropout on its output.
+    """
 
     def __init__(self, sizes: Sizes, own_head: bool, *, d_model: int = 64, dropout: float = 0.1) -> None:
         super().__init__(sizes, own_head)
@@ -26,7 +30,7 @@ class DKT(Backbone):
             )  # the output weights
             self.bias = Embedding(sizes.concept_sets, 1, std=0)
         else:
-            # A generated target needs a question part and an answer part, which a table of pairs lacks.
+            # GOOD's target is a question's embedding plus an answer's, so one table of pairs will not do.
             self.concept, self.response = Embedding(sizes.concept_sets, d_model), response_table(d_model)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
@@ -42,10 +46,12 @@ class DKT(Backbone):
         return (self.recurrent(embedded.remembered, history),)
 
     def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
+        """The LSTM's output before each token, beside its concept's embedding."""
         h = dropout(history.previous(encoded[0]), self.dropout * self.training)
         return torch.cat([h, embedded.question], 1)
 
     def logits(self, state: Tensor, steps: Steps) -> Tensor:
+        """⟨w_c, h⟩ + b_c: only the output for the concept that is asked."""
         h, weight = state.chunk(2, 1)
         return (h * weight).sum(1) + self.bias(steps.concept)[:, 0]
 

@@ -18,15 +18,15 @@ from goodfast.ops.cpu.tiles import HIDDEN, Tiles, plan
 from goodfast.ops.recompute import recomputed
 from goodfast.reference.spans import Spans
 
-LARGEST_GAIN = 5
-TEMPERATURE = 0.05
+LARGEST_GAIN = 5  # weights are scaled up until the largest is 1, but by no more than this
+TEMPERATURE = 0.05  # of the contrastive loss
 
 
-class Decaying(MonotonicAttention):
-    """Monotonic attention with θ = |γ|."""
+class AbsoluteDecayAttention(MonotonicAttention):
+    """Monotonic attention whose rate of decay is θ = |γ|, where AKT has a softplus."""
 
-    def __init__(self, width: int, heads: int, distinct: bool = False) -> None:
-        super().__init__(width, heads, distinct)
+    def __init__(self, width: int, heads: int, separate_queries: bool = False) -> None:
+        super().__init__(width, heads, separate_queries)
         nn.init.xavier_uniform_(self.gamma[:, None])
 
     def decay(self) -> Tensor:
@@ -42,21 +42,24 @@ def _one_head(tiles: Tiles, scores: Tensor, v: Tensor, decay: Tensor) -> Tensor:
 
 
 class Prototypes(nn.Module):
-    """The second stage: learned queries, the same at every step, each of which reads the history."""
+    """The second stage: learned queries that are the same at every step, each of which reads the history."""
 
     def __init__(self, count: int, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.queries = nn.Parameter(torch.empty(count, width).uniform_(-1, 1))
-        self.attention, self.after_attention = Decaying(width, heads, distinct=True), AddNorm(width, dropout)
+        self.attention, self.after_attention = (
+            AbsoluteDecayAttention(width, heads, separate_queries=True),
+            AddNorm(width, dropout),
+        )
 
     def prepare(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Each answer's scores [answers, heads, prototypes], which serve all later steps, and its values."""
+        """Each answer's scores [answers, heads, prototypes] and values, which all later steps share."""
         q, k = self.attention.project(self.queries, keys)
         scores = torch.einsum("phw,nhw->nhp", q / q.shape[-1] ** 0.5, k)
         return scores.float(), self.attention.split(self.attention.value(values)).float()
 
     def forward(self, scores: Tensor, values: Tensor, spans: Spans) -> Tensor:
-        """[queries, prototypes, width]."""
+        """Each prototype's state at each query, from `prepare`'s results: [queries, prototypes, width]."""
         decay = self.attention.decay()
         # One head is weighed at a time. Its weights then fit a CPU's cache, and a GPU need not keep them.
         one_head = _one_head if eager_cpu(scores) else partial(recomputed, _one_head)
@@ -73,7 +76,15 @@ class Prototypes(nn.Module):
 
 
 class DTransformer(Backbone):
-    """DTransformer: learned prototypes diagnose the student, and a contrastive loss keeps them steady."""
+    """DTransformer: learned prototypes diagnose the student, and a contrastive loss keeps them steady.
+
+    Args:
+        d_model, heads, dropout: the width, heads and dropout of every attention layer.
+        blocks: 2 adds an encoder for the answers, and 3 one for the questions too.
+        d_ff: the width of the head's first layer.
+        prototypes: how many learned queries read the history.
+        contrastive_weight: the weight of the contrastive loss. 0 turns it off.
+    """
 
     recipe = Recipe(batch_size=64)
 
@@ -95,10 +106,10 @@ class DTransformer(Backbone):
         self.contrastive_weight = contrastive_weight
         self.embedding = Rasch(sizes, d_model, varied_response=True)
         self.answers, self.questions = (
-            Block(Decaying(d_model, heads), d_model, 0, dropout) if blocks >= fewest else None
+            Block(AbsoluteDecayAttention(d_model, heads), d_model, 0, dropout) if blocks >= fewest else None
             for fewest in (2, 3)
         )
-        self.mastery, self.after_mastery = Decaying(d_model, heads), AddNorm(d_model, dropout)
+        self.mastery, self.after_mastery = AbsoluteDecayAttention(d_model, heads), AddNorm(d_model, dropout)
         self.prototypes = Prototypes(prototypes, d_model, heads, dropout)
         if own_head:
             self.head = GeluMLP(self.d_state, d_ff, -(-d_ff // 2), 1, dropout=dropout)
@@ -121,6 +132,7 @@ class DTransformer(Backbone):
         return self.head(state)[:, 0]
 
     def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor:
+        """The L2 penalty on the difficulties, and the contrastive loss."""
         assert batch.share is not None
         each = 1e-3 * self.embedding.squared_difficulty(batch)
         if self.contrastive_weight:
@@ -128,7 +140,7 @@ class DTransformer(Backbone):
         return (each * batch.share).sum()
 
     def _contrast(self, batch: Batch, embedded: Embedded) -> Tensor:
-        """For each scored token, the loss of finding its own second view among other windows' at its step."""
+        """Each token's loss for picking out its own second view from all windows' views at that step."""
         assert batch.share is not None
         history = batch.history
         views = history.scratch[self][0].mean(1), self._second_view(batch, embedded)

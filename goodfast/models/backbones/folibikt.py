@@ -9,8 +9,10 @@ from goodfast.nn.attention import Attention, MonotonicAttention
 class FoLiBiKT(AKT):
     """FoLiBiKT: AKT with a linear bias towards recent answers.
 
-    In `version="pykt"` every attention has the bias and AKT's decay. In `"authors"` the bias takes the
-    decay's place in the blocks that retrieve answers, and the other blocks have none.
+    Args:
+        d_model, heads, blocks, d_ff, dropout: the transformer's width, heads, depth, inner width and dropout.
+        version: in "pykt", every attention has both the bias and AKT's decay. In "authors", the bias
+            replaces the decay in the blocks that retrieve answers, and the other blocks have no bias.
     """
 
     def __init__(

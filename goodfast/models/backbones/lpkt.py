@@ -20,12 +20,14 @@ from goodfast.ops.basic import dropout
 from goodfast.ops.recompute import recomputed
 
 BACKGROUND = 0.03  # the Q-matrix's entry for a concept that a question lacks
-TIME_BUCKETS = 44  # the last begins at about a month
-KEPT_NUMBERS = 2**26  # a pass whose states hold more than this keeps one in √depth, and recomputes the rest
+TIME_BUCKETS = 44  # the last bucket begins at about a month
+# If a pass's states would hold more numbers than this, it keeps only every √depth-th state for the backward
+# pass, and recomputes the rest.
+KEPT_NUMBERS = 2**26
 
 
 def time_bucket(seconds: Tensor) -> Tensor:
-    """0 if unknown, then two buckets to each doubling."""
+    """0 for an unknown time. Otherwise there are two buckets for each doubling of the seconds."""
     return ((1 + 2 * (1 + seconds.clamp(min=0)).log2()).long() * (seconds >= 0)).clamp(max=TIME_BUCKETS - 1)
 
 
@@ -39,7 +41,9 @@ class MeanOfSigmoids(Linear):
 class LPKT(Backbone):
     """LPKT: a state for each concept, with gates for what is learned and forgotten at each answer.
 
-    Every answer updates every concept, so it refuses a log with more than `most_concepts`.
+    Args:
+        d_model, dropout: the width of a concept's state, and the dropout on the learning gain.
+        most_concepts: a log with more is refused, because every answer updates every concept.
     """
 
     recipe = Recipe(batch_size=64, learning_rate=3e-3)
@@ -84,6 +88,7 @@ class LPKT(Backbone):
         return Embedded(e, e + self.response(steps.correct))
 
     def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
+        """The learning embedding l_t of each answer."""
         parts = [embedded.question, steps.correct[:, None].float().expand(-1, self.d_model)]
         if self.elapsed is not None:
             parts.append(self.elapsed(time_bucket(steps.elapsed)))
@@ -91,7 +96,7 @@ class LPKT(Backbone):
         return (learned if embedded.keep is None else learned * embedded.keep,)
 
     def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
-        """The loop runs here, where queries are known: their states are too large to keep for later."""
+        """Run the recurrence. It runs here and not in `encode`, as its states are too large to keep."""
         n, learned = history.answered, encoded[0]
         q_rows = learned.new_full((len(steps), len(self.first_state)), BACKGROUND)
         q_rows.scatter_(1, steps.concepts, torch.where(steps.concepts > 0, 1.0, BACKGROUND))

@@ -1,4 +1,4 @@
-"""DKT with question embeddings: the fair partner of "DKT-GOOD", which has them too."""
+"""DKT with question embeddings. The paper's "DKT-GOOD" has them too, so this is its fair baseline."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,11 @@ from goodfast.ops.basic import dropout
 
 
 class QDKT(Backbone):
-    """DKT's LSTM with AKT's question embeddings and head."""
+    """DKT's LSTM with AKT's question embeddings and head.
+
+    Args:
+        d_model, dropout: the LSTM's width, and the dropout on its output and in the head.
+    """
 
     def __init__(self, sizes: Sizes, own_head: bool, *, d_model: int = 64, dropout: float = 0.3) -> None:
         super().__init__(sizes, own_head)
@@ -35,6 +39,7 @@ class QDKT(Backbone):
         return torch.cat([h, embedded.question], 1)
 
     def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor:
+        """AKT's L2 penalty on the questions' difficulties."""
         return 1e-5 * self.embedding.squared_difficulty(batch).sum()
 
 

@@ -17,32 +17,44 @@ LAG_BUCKETS = 7 + LONGEST_LAG // 10
 
 
 def lag_bucket(seconds: Tensor) -> Tensor:
-    """0 if unknown, then one bucket each from 0, 1, …, 5, 10, 20, …, 1440 minutes."""
+    """0 for an unknown lag. The other buckets begin at 0, 1, …, 5, 10, 20, …, 1440 minutes."""
     minutes = (seconds / 60).clamp(0, LONGEST_LAG).long()
     return (1 + minutes.clamp(max=5) + minutes // 10) * (seconds >= 0)
 
 
 class EncoderAttention(Attention):
+    """The decoder's attention over the encoded questions, up to and including each token's own."""
+
     def forward(self, x: Tensor, history: History, questions: Tensor) -> Tensor:  # type: ignore[override]
         return self.inclusive(x, questions, questions, history)
 
 
 class Layer(nn.Module):
+    """A pre-norm transformer layer. If it `decodes`, it also attends to the encoder's result."""
+
     def __init__(self, width: int, heads: int, inner: int, dropout: float, decodes: bool) -> None:
         super().__init__()
-        self.own = PreNorm(Attention(width, heads, distinct=True), width, dropout)
-        # The coming question reaches the decoder only here, and shared positions lead the way to it.
-        across = EncoderAttention(width, heads, distinct=True).match_at_first() if decodes else None
+        self.own = PreNorm(Attention(width, heads, separate_queries=True), width, dropout)
+        # The coming question reaches the decoder only through this attention. Both sides add the same
+        # position embeddings, so queries that start as keys find that question from the first epoch.
+        across = (
+            EncoderAttention(width, heads, separate_queries=True).start_queries_as_keys() if decodes else None
+        )
         self.across = None if across is None else PreNorm(across, width, dropout)
         self.feed_forward = PreNorm(MLP(width, inner, width, dropout=dropout), width, dropout)
 
     def forward(self, x: Tensor, history: History, questions: Tensor | None = None) -> Tensor:
+        """[tokens, width] -> [tokens, width]. A decoder layer also takes the encoded `questions`."""
         x = self.own(x, history)
         return self.feed_forward(x if self.across is None else self.across(x, history, questions))
 
 
 class SAINTPlus(Backbone):
-    """SAINT+: a transformer whose encoder reads questions, and whose decoder reads answers and times."""
+    """SAINT+: a transformer whose encoder reads questions, and whose decoder reads answers and times.
+
+    Args:
+        d_model, heads, blocks, d_ff, dropout: the transformer's width, heads, depth, inner width and dropout.
+    """
 
     def __init__(
         self,
@@ -57,7 +69,7 @@ class SAINTPlus(Backbone):
     ) -> None:
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout = d_model, 2 * d_model, dropout
-        # From zero, so that a question seen a few times is its concept, and not noise.
+        # These start at zero, so that a rarely seen question is represented by its concept, not by noise.
         self.question = Embedding(sizes.questions, d_model, std=0)
         self.concept, self.response = Embedding(sizes.concept_sets, d_model), response_table(d_model)
         self.position = Embedding(sizes.window, d_model, blank_rows=0)

@@ -14,7 +14,11 @@ from goodfast.ops.basic import dropout
 
 
 class SAKT(Backbone):
-    """SAKT: the coming concept attends to earlier pairs of concept and answer."""
+    """SAKT: the coming concept attends to earlier pairs of concept and answer.
+
+    Args:
+        d_model, heads, blocks, dropout: the transformer's width, heads, depth and dropout.
+    """
 
     def __init__(
         self,
@@ -31,13 +35,14 @@ class SAKT(Backbone):
         self.concept = Embedding(sizes.concept_sets, d_model)
         self.position = Embedding(sizes.window, d_model, blank_rows=0)
         self.blocks = nn.ModuleList(
-            Block(Attention(d_model, heads, distinct=True), d_model, d_model, dropout) for _ in range(blocks)
+            Block(Attention(d_model, heads, separate_queries=True), d_model, d_model, dropout)
+            for _ in range(blocks)
         )
         if own_head:
             self.pair = Embedding(2 * sizes.concept_sets, d_model, blank_rows=2)
             self.head = Head(d_model, dropout, hidden=())
         else:
-            # A generated target needs a question part and an answer part, which a table of pairs lacks.
+            # GOOD's target is a question's embedding plus an answer's, so one table of pairs will not do.
             self.response = response_table(d_model)
 
     def embed(self, steps: Steps, history: History) -> Embedded:

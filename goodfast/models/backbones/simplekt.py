@@ -15,10 +15,14 @@ from goodfast.nn.head import Head
 
 
 class SimpleKT(Backbone):
-    """simpleKT: dot-product attention over Rasch embeddings with a difficulty vector."""
+    """simpleKT: dot-product attention over Rasch embeddings with a difficulty vector.
+
+    Args:
+        d_model, heads, blocks, d_ff, dropout: the transformer's width, heads, depth, inner width and dropout.
+    """
 
     varied_response: ClassVar[bool] = False
-    state_parts: ClassVar[int] = 2
+    state_parts: ClassVar[int] = 2  # the state's width, in multiples of d_model
 
     def __init__(
         self,
@@ -33,7 +37,9 @@ class SimpleKT(Backbone):
     ) -> None:
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout = d_model, self.state_parts * d_model, dropout
-        self.embedding = Rasch(sizes, d_model, self.varied_response, vector=True, bare_answer=True)
+        self.embedding = Rasch(
+            sizes, d_model, self.varied_response, vector_difficulty=True, answer_from_concept=True
+        )
         self.position = Sinusoids(sizes.window, d_model)
         self.blocks = nn.ModuleList(
             Block(self.make_attention(heads), d_model, d_ff, dropout) for _ in range(blocks)
@@ -42,6 +48,7 @@ class SimpleKT(Backbone):
             self.head = Head(self.d_state, dropout)
 
     def make_attention(self, heads: int) -> Attention:
+        """One block's attention layer, which subclasses replace."""
         return Attention(self.d_model, heads)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
@@ -54,6 +61,7 @@ class SimpleKT(Backbone):
         return torch.cat([self.retrieve(embedded, encoded[0], history), embedded.question], 1)
 
     def retrieve(self, embedded: Embedded, values: Tensor, history: History) -> Tensor:
+        """h_t [tokens, d_model]: each question reads the `values` of the earlier answers."""
         h = embedded.question + self.position(history)
         for block in self.blocks:
             h = block(h, history, values)

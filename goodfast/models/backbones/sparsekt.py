@@ -15,16 +15,17 @@ from goodfast.ops.cpu.tiles import HIDDEN, Tiles
 from goodfast.reference.attention import Own
 from goodfast.reference.spans import Spans
 
-TIE_BREAK = 2**-40  # for each step back: finer than float32 scores, so it orders only those that tie
+# Subtracted for each step back. It is finer than a float32 score, so it decides only between equal scores.
+TIE_BREAK = 2**-40
 
 
 def _ranking(scores: Tensor, tiles: Tiles) -> Tensor:
-    """Scores, not weights, choose the keys: weights that underflow would tie with hidden keys."""
+    """Keys are ranked by their scores, because weights that underflow would tie with hidden keys."""
     return torch.sub(scores.detach().double(), tiles.distance, alpha=TIE_BREAK)
 
 
 def top_k_weights(scores: Tensor, tiles: Tiles, k: int) -> Tensor:
-    """A second softmax, of the k largest weights. A row with no more keys than that is left alone."""
+    """Keep each query's k largest weights and take their softmax. With k keys or fewer, change nothing."""
     scores = scores + tiles.mask
     chosen = _ranking(scores, tiles).topk(min(k, scores.shape[-1]), sorted=False).indices
     pi = scores.softmax(-1).gather(-1, chosen)
@@ -33,7 +34,7 @@ def top_k_weights(scores: Tensor, tiles: Tiles, k: int) -> Tensor:
 
 
 def threshold_weights(scores: Tensor, tiles: Tiles, threshold: float) -> Tensor:
-    """A second softmax, of the fewest weights whose sum reaches the threshold."""
+    """Keep the fewest of each query's weights whose sum reaches the threshold, and take their softmax."""
     scores = scores + tiles.mask
     pi, order = scores.softmax(-1), _ranking(scores, tiles).argsort(descending=True)
     ranked = pi.detach().gather(-1, order)
@@ -42,6 +43,8 @@ def threshold_weights(scores: Tensor, tiles: Tiles, threshold: float) -> Tensor:
 
 
 class SparseAttention(Attention):
+    """Attention whose weights come from `weigh`, which is given each group of tiles and its scores."""
+
     def __init__(self, width: int, heads: int, weigh: Callable[[Tensor, Tiles], Tensor]) -> None:
         super().__init__(width, heads)
         self.weigh = weigh
@@ -53,7 +56,11 @@ class SparseAttention(Attention):
 class SparseKT(SimpleKT):
     """sparseKT: simpleKT that attends to a few answers only.
 
-    `sparsity` is `"top_k"` or `"threshold"`, and the option of that name sets how many.
+    Args:
+        d_model, heads, blocks, d_ff, dropout: the transformer's width, heads, depth, inner width and dropout.
+        sparsity: "top_k" or "threshold", the rule that chooses the answers.
+        top_k: how many answers that rule keeps.
+        threshold: the share of the attention that the other rule keeps.
     """
 
     def __init__(

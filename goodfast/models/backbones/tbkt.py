@@ -17,11 +17,11 @@ from goodfast.reference.spans import Spans
 
 
 class Layer(nn.Module):
-    """Serves context tokens and query tokens alike. It starts as the identity."""
+    """A transformer layer that serves both context tokens and query tokens. It starts as the identity."""
 
     def __init__(self, width: int, heads: int, inner: int, dropout: float) -> None:
         super().__init__()
-        attention = Attention(width, heads, distinct=True, recency=True).match_at_first()
+        attention = Attention(width, heads, separate_queries=True, recency=True).start_queries_as_keys()
         feed_forward = GeluMLP(width, inner, width, dropout=dropout)
         self.attention = PreNorm(attention, width, dropout)
         self.feed_forward = PreNorm(feed_forward, width, dropout)
@@ -29,10 +29,12 @@ class Layer(nn.Module):
             nn.init.zeros_(weight)
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The queries, keys and values of the tokens x [tokens, width]."""
         attention, x = self._attention, self.attention.norm(x)
         return *attention.project(x, x), attention.split(attention.value(x))
 
     def forward(self, x: Tensor, q: Tensor, k: Tensor, v: Tensor, spans: Spans, own: Own) -> Tensor:
+        """Update the tokens x, given their queries q and the keys and values that they may read."""
         found = self._attention.join(self._attention.attend(q, k, v, spans, own))
         return self.feed_forward(self.attention.add(x, found))
 
@@ -45,8 +47,10 @@ class Layer(nn.Module):
 class TBKT(Backbone):
     """TBKT: a transformer that infers a student from labelled context tokens.
 
-    In training, a `forecast_share` of the windows have their context cut at a random step, and a
-    `hidden_share` of the context's answers are masked.
+    Args:
+        d_model, heads, blocks, d_ff, dropout: the transformer's width, heads, depth, inner width and dropout.
+        forecast_share: in training, the share of the windows whose context is cut at a random step.
+        hidden_share: in training, the share of the context's answers that are masked.
     """
 
     recipe = Recipe(batch_size=64, warm_up=0.05)
@@ -67,7 +71,7 @@ class TBKT(Backbone):
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout = d_model, 2 * d_model, dropout
         self.forecast_share, self.hidden_share = forecast_share, hidden_share
-        self.embedding = Rasch(sizes, d_model, varied_response=False, vector=True)
+        self.embedding = Rasch(sizes, d_model, varied_response=False, vector_difficulty=True)
         self.masked = nn.Parameter(torch.randn(d_model))
         self.layers = cast(
             list[Layer], nn.ModuleList(Layer(d_model, heads, d_ff, dropout) for _ in range(blocks))
@@ -104,7 +108,7 @@ class TBKT(Backbone):
         return self.head(state[:, : self.d_model])[:, 0]
 
     def _cut(self, history: History) -> Spans:
-        """Queries past a window's cut forecast from the answers before it."""
+        """Cut some windows at a random step. Tokens after the cut see only the answers before it."""
         lengths, spans = history.lengths, history.spans
         chance, place = torch.rand(2, len(lengths), device=lengths.device)
         cut = torch.where(chance < self.forecast_share, place * lengths, lengths).int()

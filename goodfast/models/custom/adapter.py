@@ -24,8 +24,9 @@ from goodfast.nn.cudnn_rnn import keep_rnns_in_float32
 from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.nn.head import Head
 
-TARGET_WIDTH, DROPOUT = 64, 0.1  # unless the module has its own `target`, or an option named dropout
-QUERIES_AT_ONCE = {"cpu": 128, "cuda": 2048}  # each is a whole sequence
+TARGET_WIDTH = 64  # unless the module has its own `target`
+DROPOUT = 0.1  # unless the module has an option named dropout
+QUERIES_AT_ONCE = {"cpu": 128, "cuda": 2048}  # each query is run as a whole sequence
 
 
 def _rows(steps: Steps, keep: Tensor | None) -> tuple[Tensor, ...]:
@@ -39,8 +40,8 @@ def _sequences(rows: tuple[Tensor, ...], index: Tensor, mask: Tensor) -> Sequenc
     return Sequences(Steps(*rows[:-1]), rows[-1], index, mask)
 
 
-class Padded(Backbone):
-    """Its history is the raw answers, over which the user's module runs afresh in every pass."""
+class AdaptedModule(Backbone):
+    """A user's module as a backbone. Its history is the raw answers, which the module reads in each pass."""
 
     module_type: ClassVar[type[nn.Module]]
 
@@ -59,22 +60,22 @@ class Padded(Backbone):
         self.dropout = given["dropout"] if isinstance(given.get("dropout"), int | float) else DROPOUT
         self.embedding = None if hasattr(self.module, "target") else Rasch(sizes, TARGET_WIDTH, False)
         self._loss: Tensor | float = 0.0
-        self.d_model, self.d_state = self._measure()
+        self.d_model, self.d_state = self._widths()
         if own_head:
             self.head = Head(self.d_state, self.dropout)
 
     @torch.no_grad()
-    def _measure(self) -> tuple[int, int]:
-        """The widths of the target and the state, from a trial on two sequences of one step."""
+    def _widths(self) -> tuple[int, int]:
+        """The widths of the target and the state, from a run on two sequences of one step."""
         codes = torch.zeros(2, dtype=torch.long)
         steps = Steps(codes, codes, codes[:, None], torch.zeros(2, 0), codes, torch.full((2, 3), UNKNOWN))
         self.eval()
-        widths = self._embed(steps).answer.shape[-1], self._run(self._singly(steps))[0].shape[-1]
+        widths = self._embed(steps).answer.shape[-1], self._run(self._each_step_alone(steps))[0].shape[-1]
         self.train()
         return widths
 
     @staticmethod
-    def _singly(steps: Steps) -> Sequences:
+    def _each_step_alone(steps: Steps) -> Sequences:
         index = torch.arange(len(steps), device=steps.question.device)[:, None]
         return _sequences(_rows(steps, None), index, torch.ones_like(index, dtype=torch.bool))
 
@@ -102,7 +103,7 @@ class Padded(Backbone):
         times = steps.times.clone()
         times[:, INTERVAL:] = UNKNOWN
         blank = replace(steps, correct=torch.zeros_like(steps.correct), times=times)
-        sequences = self._singly(Steps.join([blank, steps]))
+        sequences = self._each_step_alone(Steps.join([blank, steps]))
         target = self._checked("target", self.module.target(sequences), sequences)[:, 0]  # type: ignore[operator]
         return Embedded(target[: len(steps)], target[len(steps) :])
 
@@ -124,7 +125,9 @@ class Padded(Backbone):
             # The module lets each step see every answer before it, so a sibling needs a sequence of its own.
             siblings = (history.position[:n] != history.answers.position).nonzero()[:, 0]
             if len(siblings):
-                siblings = siblings[history.position[siblings].argsort()]  # like lengths need little padding
+                siblings = siblings[
+                    history.position[siblings].argsort()
+                ]  # similar lengths need little padding
                 state = state.index_copy(0, siblings, self._read_apart(steps, encoded, history, siblings))
         return state
 
@@ -166,7 +169,7 @@ class Padded(Backbone):
         return loss * batch.share.sum()
 
 
-class _Made(type):
+class _AdaptedClass(type):
     """The type of `adapt`'s classes. Pickle cannot find those by name, so it makes them again."""
 
 
@@ -193,10 +196,10 @@ def adapt(module_type: type) -> type[Backbone]:
         "__signature__": inspect.Signature(options),
         "__doc__": module_type.__doc__,
     }
-    return _Made(module_type.__name__, (Padded,), members)  # type: ignore[return-value]
+    return _AdaptedClass(module_type.__name__, (AdaptedModule,), members)  # type: ignore[return-value]
 
 
-copyreg.pickle(_Made, lambda made: (adapt, (made.module_type,)))  # type: ignore[arg-type, attr-defined, return-value]
+copyreg.pickle(_AdaptedClass, lambda made: (adapt, (made.module_type,)))  # type: ignore[arg-type, attr-defined, return-value]
 
 
 def user_class(backbone: Any) -> type:

@@ -12,8 +12,12 @@ from goodfast.nn.embeddings import Embedded
 class Good(Plugin):
     """GOOD: generates the coming answer's embedding by diffusion, and predicts from it and the state.
 
-    `detach_target` stops a joint generation loss at the target, so that it reaches the backbone through
-    the state alone. `response_scale` multiplies the answer's part of the target. The rest are `GOOD`'s.
+    Args:
+        detach_target: let a joint generation loss reach the backbone through the state only.
+        response_scale: multiplies the answer's part of the target.
+        mlp_head: use the paper's MLP head even on a backbone that offers its own, as lpkt does.
+
+    The other options are those of `GOOD`.
     """
 
     replaces_head = True

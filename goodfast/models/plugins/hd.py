@@ -11,11 +11,16 @@ from goodfast.nn.head import MLP, Linear
 from goodfast.nn.recurrent import Recurrent
 from goodfast.ops.basic import dropout
 
-FIRST_SCORE = -1.0  # so that training begins by keeping most answers
+FIRST_SCORE = -1.0  # the detectors' starting bias, so that training begins by keeping most answers
 
 
 class HD(Plugin):
-    """HD-KT: drops an answer from the history when two detectors both find it anomalous."""
+    """HD-KT: drops an answer from the history when two detectors both find it anomalous.
+
+    Args:
+        input_dropout: the dropout on the detectors' inputs.
+        autoencoder_weight: the weight of the loss of the sequence detector's autoencoder.
+    """
 
     def __init__(
         self, backbone: Backbone, *, input_dropout: float = 0.3, autoencoder_weight: float = 0.01
@@ -31,6 +36,7 @@ class HD(Plugin):
             nn.init.constant_(last.get_parameter("bias"), FIRST_SCORE)
 
     def gate(self, batch: Batch, embedded: Embedded) -> tuple[Tensor, Tensor | float]:
+        """1 for each answer that is kept and 0 for each that is dropped, and the autoencoder's loss."""
         k = torch.cat([embedded.question, embedded.answer], 1)
         o = self.recurrent(dropout(k, self.input_dropout * self.training), batch.history).float()
         mean, log_variance = self.encoder(o).float().chunk(2, 1)
@@ -57,7 +63,7 @@ class HD(Plugin):
         return (score > 0) + (soft - soft.detach())
 
     def _running_mean(self, k: Tensor, history: History) -> Tensor:
-        """Stands for the student, whose id a model could learn only for those that it trains on."""
+        """The mean of the student's inputs so far. It replaces the paper's id, which new students lack."""
         totals = history.to_block(k).cumsum(1)
         if history.past is not None:
             totals = totals + history.past[self][0]
