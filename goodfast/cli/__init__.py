@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 
-from goodfast.cli import evaluation, logs, setup, teaching, training  # noqa: F401 (each adds its commands)
+from goodfast.cli import evaluation, logs, serve, setup, teaching, training  # noqa: F401 (each adds its commands)
 from goodfast.cli.app import app
 from goodfast.errors import GoodfastError, explaining_memory
 from goodfast.terminal import printable_lines

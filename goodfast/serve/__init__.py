@@ -1,0 +1,1 @@
+"""The HTTP service, and the database in which it keeps students' answers."""

@@ -1,0 +1,94 @@
+"""Whatever is cached, in memory or in the store, a prediction equals the batch on the stored answers."""
+
+import math
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+from goodfast.inference.events import Candidates
+from goodfast.serve import predictor as predictor_module
+from goodfast.serve import state_cache
+from goodfast.serve.parsing import events_from
+from goodfast.serve.predictor import Predictor, Query
+from goodfast.serve.store import Store, Submission, Transaction
+from goodfast.teaching.progress import mastery_table
+from tests.serve.school import QUESTIONS, batch_prediction, bodies, school
+
+ASKED = Candidates(QUESTIONS, None, math.nan)
+
+
+def predictor(tracer, store, cache_bytes):
+    return Predictor(SimpleNamespace(fitted=tracer.fitted), store, cache_bytes)
+
+
+def submission(tracer, student, rows):
+    return Submission(student, events_from(bodies(rows), tracer.fitted.schema))
+
+
+def test_any_sequence_of_requests_equals_the_batch(tracer, address, monkeypatch):
+    monkeypatch.setattr(state_cache, "SAVE_AFTER_ANSWERS", 5)
+    monkeypatch.setattr(predictor_module, "MAX_ANSWERS_IN_A_PASS", 30)
+    rng, log = np.random.default_rng(0), school(students=4, seed=6).sort_values("timestamp")
+    given = {student: [] for student in ("ann", "bob", "cy")}  # rows of `log`, as they arrived
+    with closing(Store(address)) as store:
+        workers = [predictor(tracer, store, cache_bytes) for cache_bytes in (0, 20_000, 1 << 20)]
+        for _ in range(40):
+            student = rng.choice(list(given)).item()
+            if rng.random() < 0.08:
+                store.erase(student)
+                given[student] = []
+            else:
+                # Mostly the next answers; sometimes earlier ones, which are late or repeats.
+                latest = max(given[student], default=0)
+                first = rng.integers(latest + 1) if rng.random() < 0.3 else latest + rng.integers(1, 4)
+                rows = range(first, min(first + rng.integers(1, 7), len(log)))
+                store.append([submission(tracer, student, log.iloc[rows])])
+                given[student] = sorted({*given[student], *rows})
+
+            worker, students = workers[rng.integers(3)], rng.choice(list(given), 3).tolist()
+            predictions = worker.predict([Query(student, ASKED) for student in students])
+            expected = {
+                student: batch_prediction(tracer, log.iloc[given[student]]) for student in set(students)
+            }
+            for student, prediction in zip(students, predictions, strict=True):
+                np.testing.assert_allclose(prediction.probabilities, expected[student], atol=1e-4)
+            if rng.random() < 0.3:
+                _, served = worker.predict([Query(student, ASKED), Query(student, None)])
+                batch = tracer.student(log.iloc[given[student]].assign(user_id=student)).mastery_table()
+                pd.testing.assert_frame_equal(mastery_table(tracer.fitted.catalogue, served.progress), batch)
+            workers[rng.integers(3)].save_states()
+
+
+def test_a_long_history_is_replayed_once(tracer, address, monkeypatch):
+    rows, read = school(students=4, seed=7).sort_values("timestamp"), []
+    answers_after = Transaction.answers_after
+
+    def counted(self, revisions):
+        found = answers_after(self, revisions)
+        read.append(sum(map(len, found.values())))
+        return found
+
+    monkeypatch.setattr(Transaction, "answers_after", counted)
+    with closing(Store(address)) as store:
+        assert len(rows) > state_cache.SAVE_AFTER_ANSWERS + 2
+        store.append([submission(tracer, "ann", rows[:-2])])
+        first = predictor(tracer, store, 1 << 20)
+        first.predict([Query("ann", ASKED)] * 3)
+        first.save_states()
+        store.append([submission(tracer, "ann", rows[-2:])])
+        [restarted] = predictor(tracer, store, 1 << 20).predict([Query("ann", ASKED)])
+    assert read == [len(rows) - 2, 2]
+    np.testing.assert_allclose(restarted.probabilities, batch_prediction(tracer, rows), atol=1e-4)
+
+
+def test_memory_is_bounded_however_many_students_there_are(tracer, tmp_path):
+    rows, limit = school(students=1, seed=8), 200_000
+    with closing(Store(str(tmp_path / "students.db"))) as store:
+        events = submission(tracer, "", rows).events
+        store.append([Submission(f"s{n}", events) for n in range(400)])
+        worker = predictor(tracer, store, limit)
+        states = [p.state for p in worker.predict([Query(f"s{n}", ASKED) for n in range(400)])]
+    assert sum(state.nbytes for state in states) > 3 * limit
+    assert limit / 2 < worker.cache.nbytes <= limit
