@@ -204,7 +204,7 @@ def test_lpkt_follows_the_formulas():
         q = torch.full((len(state), 1), 0.03)
         q[steps.concepts[t][steps.concepts[t] > 0]] = 1
         e, h = model.question.weight[steps.question[t]], (q * state).sum(0) / q.sum()
-        expected.append(model.head(torch.cat([h, e])).sigmoid().mean())
+        expected.append((model.head.weight @ torch.cat([h, e]) + model.head.bias).sigmoid().mean())
         elapsed = model.elapsed.weight[lpkt.time_bucket(steps.elapsed[t])]
         interval = model.interval.weight[lpkt.time_bucket(steps.interval[t])]
         learned = model.learning(torch.cat([e, steps.correct[t] * torch.ones(16), elapsed]))
