@@ -51,12 +51,14 @@ def prediction_table(log: Log, probability: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike, *, inputs: Iterable[Any] = ()) -> None:
+def write_table(
+    frame: pd.DataFrame | pa.Table, path: str | os.PathLike, *, inputs: Iterable[Any] = ()
+) -> None:
     """Write Parquet, TSV or CSV, as the suffix says. A further .gz compresses the last two."""
     suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:]] or [""]
     if suffixes[-1] in _OTHER_FORMATS:
         raise OutputError(f"Cannot write {path}: name it .csv, .csv.gz, .tsv or .parquet.")
-    table = pa.Table.from_pandas(frame, preserve_index=False)
+    table = frame if isinstance(frame, pa.Table) else pa.Table.from_pandas(frame, preserve_index=False)
     with atomic_output(path, inputs=inputs) as temporary:
         if suffixes[-1] in (".parquet", ".pq"):
             pq.write_table(table, temporary)
