@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
-from scipy.linalg.blas import dtbsv, stbsv
 
 from goodfast.data.answers import Answers, first_of_run, opens_run
+from goodfast.features.recurrence import Recurrence
 
 Kind = Literal["student", "question", "concept"]
 # A key is 3 × a code, plus 0 for the student as a whole, 1 for a question or 2 for a concept.
@@ -42,13 +42,13 @@ class Scan:
         filled = np.add(opens, counted, dtype=np.intp).cumsum()
         slot = filled - counted - 1  # of the value before each entry
         heads, answered = opens.nonzero()[0], counted.nonzero()[0]
-        self._starts = slot.take(heads)
+        starts = slot.take(heads)
         # A slot takes its input from a row, or from the starting values that follow the rows.
         self._source = np.empty(filled[-1] if len(filled) else 0, np.intp)
         self._source[slot.take(answered) + 1] = row.take(answered)
-        self._source[self._starts] = len(answers) + (0 if answers.past is None else np.arange(len(heads)))
-        self._linked = np.zeros(len(self._source), bool)  # whether a slot passes its value on to the next
-        np.less(self._source[1:], len(answers), out=self._linked[:-1])
+        self._source[starts] = len(answers) + (0 if answers.past is None else np.arange(len(heads)))
+        follows = self._source < len(answers)
+        self._recurrence = Recurrence(self._source, follows)
 
         if answers.first_of_bundle is not None:
             slot = slot.take(first_of_run(opens | opens_run(answers.first_of_bundle.take(row))))
@@ -57,8 +57,8 @@ class Scan:
         if answers.past is not None:
             grown = answers.vocabulary.questions.is_grown or answers.vocabulary.concepts.is_grown
             keys = self._keys(lasting=True).take(entry.take(heads)) if grown else key.take(heads)
-            self._stored = _StoredGroups(answers, student.take(heads), keys, self._linked.take(self._starts))
-            self._ends = (~self._linked).nonzero()[0]
+            self._ends = np.concatenate([starts[1:], filled[-1:]]) - 1
+            self._stored = _StoredGroups(answers, student.take(heads), keys, self._ends == starts)
 
     def _keys(self, lasting: bool) -> np.ndarray:
         answers, parts = self._answers, []
@@ -92,11 +92,12 @@ class Scan:
         start = self._stored.load(name, inputs) if live else np.zeros((len(inputs), 1), inputs.dtype)
         values = np.concatenate([inputs, start], 1)
         running = max(decay.nonzero()[0].tolist(), default=-1) + 1
-        totals = _accumulate(values[:running].take(self._source, 1), decay[:running], self._linked)
+        totals = self._recurrence.solve(values[:running], decay[:running].astype(inputs.dtype))
 
         def at(slots: np.ndarray) -> np.ndarray:
             result = np.empty((len(inputs), len(slots)), inputs.dtype)
-            totals.take(slots, 1, result[:running], "clip")  # any other mode would copy through a buffer
+            # Any mode but "clip" would copy through a buffer.
+            totals.take(self._recurrence.place_of(slots), 1, result[:running], "clip")
             if running < len(inputs):
                 values[running:].take(self._source.take(slots), 1, result[running:], "clip")
             return result
@@ -126,33 +127,21 @@ class Scan:
         return result
 
 
-def _accumulate(values: np.ndarray, decay: np.ndarray, linked: np.ndarray) -> np.ndarray:
-    """Adds decay × values[:, i] to values[:, i + 1] wherever `linked[i]`, for each i in turn.
-
-    The recurrence is a lower bidiagonal system with a unit diagonal, which BLAS solves in one pass.
-    """
-    if not values.size:
-        return values
-    band = np.empty((*values.shape, 2), values.dtype)  # the diagonal's half is never read
-    np.multiply(-decay.astype(values.dtype)[:, None], linked, out=band[:, :, 1])
-    solve = stbsv if values.dtype == np.float32 else dtbsv
-    solved = solve(1, band.reshape(-1, 2).T, values.ravel(), lower=1, diag=1, overwrite_x=1)
-    return solved.reshape(values.shape)
-
-
 class _StoredGroups:
     """Moves each group's statistics out of and into its student's state.
 
     A state holds them as two arrays: the sorted keys that the student has answered, and a row for each.
     """
 
-    def __init__(self, answers: Answers, student: np.ndarray, keys: np.ndarray, changed: np.ndarray) -> None:
+    def __init__(
+        self, answers: Answers, student: np.ndarray, keys: np.ndarray, unchanged: np.ndarray
+    ) -> None:
         assert answers.past is not None
         self._past = answers.past
-        self._order = np.lexsort((keys, ~changed, student))
+        self._order = np.lexsort((keys, unchanged, student))
         self._keys = keys.take(self._order)
         # Each student's groups that have new answers, then those that are only asked about.
-        sizes = np.bincount(2 * student + ~changed, minlength=2 * len(self._past.before))
+        sizes = np.bincount(2 * student + unchanged, minlength=2 * len(self._past.before))
         edges = [0, *sizes.cumsum().tolist()]
         self._spans = [
             (*pair, middle) for pair, middle in zip(pairwise(edges[::2]), edges[1::2], strict=True)

@@ -1,0 +1,57 @@
+"""Solves many short linear recurrences that lie end to end, at the speed of NumPy's array operations."""
+
+import numpy as np
+from scipy.linalg.blas import dtbsv, stbsv
+
+BLOCK = 32  # slots
+FEWEST_FOR_BLOCKS = 4096  # with fewer slots, the calls for each step of a block cost more than they save
+
+
+class Recurrence:
+    """total[i] = inputs[source[i]] + decay × total[i - 1] if follows[i], and otherwise the input alone.
+
+    BLAS solves this one slot at a time, which is slow. So a long run of slots is cut into blocks, which
+    all take each step together, and BLAS only carries the totals from one block to the next.
+    """
+
+    def __init__(self, source: np.ndarray, follows: np.ndarray) -> None:
+        self._blocks = -(-len(source) // BLOCK) if len(source) >= FEWEST_FOR_BLOCKS else 0
+        self._source, self._follows = (self._by_step(a) if self._blocks else a for a in (source, follows))
+
+    def _by_step(self, values: np.ndarray) -> np.ndarray:
+        """[slots] as [steps of a block, blocks]."""
+        return np.pad(values, (0, -len(values) % BLOCK)).reshape(-1, BLOCK).T.copy()
+
+    def place_of(self, slots: np.ndarray) -> np.ndarray:
+        """Where these slots' totals are in the result of `solve`."""
+        if not self._blocks:
+            return slots
+        block = slots // BLOCK
+        return (slots - block * BLOCK) * self._blocks + block
+
+    def solve(self, inputs: np.ndarray, decay: np.ndarray) -> np.ndarray:
+        """The totals [columns, places], for finite `inputs` [columns, sources] and each column's `decay`."""
+        totals = inputs.take(self._source, 1)
+        if not self._blocks:
+            return _one_at_a_time(totals, decay, self._follows)
+        rates = decay[:, None, None] * self._follows.astype(decay.dtype)
+        ends = totals[:, 0].copy()
+        for step in range(1, BLOCK):
+            ends *= rates[:, step]
+            ends += totals[:, step]
+        ends = _one_at_a_time(ends, decay**BLOCK, self._follows.all(0))
+        totals[:, 0, 1:] += rates[:, 0, 1:] * ends[:, :-1]
+        for step in range(1, BLOCK):
+            totals[:, step] += np.multiply(rates[:, step], totals[:, step - 1], out=ends)
+        return totals.reshape(len(inputs), BLOCK * self._blocks)
+
+
+def _one_at_a_time(values: np.ndarray, decay: np.ndarray, follows: np.ndarray) -> np.ndarray:
+    """The recurrence is a lower bidiagonal system with a unit diagonal. All columns make one such system."""
+    if not values.size:
+        return values
+    band = np.zeros((*values.shape, 2), values.dtype)
+    np.multiply(-decay[:, None], follows[1:], out=band[:, :-1, 1])
+    solve = stbsv if values.dtype == np.float32 else dtbsv
+    solved = solve(1, band.reshape(-1, 2).T, values.ravel(), lower=1, diag=1, overwrite_x=1)
+    return solved.reshape(values.shape)
