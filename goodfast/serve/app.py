@@ -1,6 +1,5 @@
 """Assembles the application: its middleware, its routes and the responses that errors become."""
 
-import logging
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -14,12 +13,11 @@ from goodfast.errors import ArgumentError, StoreError
 from goodfast.serve.guards import OPEN_PATH, Guard
 from goodfast.serve.messages import MAX_BODY_BYTES, Problems
 from goodfast.serve.metrics import RequestTimer
-from goodfast.serve.problems import problem_response
+from goodfast.serve.problems import UNAVAILABLE, problem_response, store_unavailable
 from goodfast.serve.routes import add_routes
 from goodfast.serve.server import ServiceSettings
 from goodfast.serve.service import Service
-
-logger = logging.getLogger("goodfast")
+from goodfast.serve.shortcut import Shortcut
 
 _REFUSALS = {
     400: "The request cannot be parsed.",
@@ -27,11 +25,11 @@ _REFUSALS = {
     403: "The request came from a web page, or was addressed to another host name.",
     413: f"The body is larger than {MAX_BODY_BYTES:,} bytes.",
     422: "A field is wrong, and nothing was stored.",
-    503: "The store cannot be used just now. Send the request again.",
+    503: UNAVAILABLE,
 }
 
 
-def create_app(settings: ServiceSettings) -> FastAPI:
+def create_app(settings: ServiceSettings) -> ASGIApp:
     """Load the model, open the store, and return the application that serves them."""
     service = Service(settings)
     refusals: dict[Any, Any] = {
@@ -59,13 +57,10 @@ def create_app(settings: ServiceSettings) -> FastAPI:
             StoreError: _store_unavailable,
         },
     )
-    add_routes(app, service)
-    app.add_middleware(KeepEscapes)
-    app.add_middleware(Guard, token=settings.token)
-    app.add_middleware(RequestTimer)
+    busiest = add_routes(app, service)
     if settings.token is not None:
         _describe_token(app.openapi())
-    return app
+    return RequestTimer(Guard(KeepEscapes(Shortcut(app, busiest)), settings.token))
 
 
 class KeepEscapes:
@@ -110,5 +105,4 @@ async def _http_error(request: Request, error: HTTPException) -> Response:
 
 
 async def _store_unavailable(request: Request, error: StoreError) -> Response:
-    logger.error(str(error))
-    return problem_response(503, [((), _REFUSALS[503])], {"Retry-After": "1"})
+    return store_unavailable(error)

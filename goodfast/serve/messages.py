@@ -55,7 +55,8 @@ def checked_id(value: Any) -> str:
     return text
 
 
-def _id_in_path(value: str) -> str:
+def id_in_path(value: str) -> str:
+    """`checked_id`, for an id that is still percent-encoded."""
     return checked_id(unquote(value, errors="strict"))
 
 
@@ -115,7 +116,7 @@ _ID = {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_LENGTH
 _TIME = "ISO 8601 text, which is UTC if it has no zone, or a number as in the model's training log."
 
 Id = Annotated[str, *_checked(checked_id, _ID)]
-IdInPath = Annotated[str, *_checked(_id_in_path, _ID | {"type": "string"})]
+IdInPath = Annotated[str, *_checked(id_in_path, _ID | {"type": "string"})]
 IdInQuery = Annotated[str, *_checked(checked_id, _ID | {"type": "string"})]
 Timestamp = Annotated[Any, *_checked(_timestamp, {"type": ["string", "number"], "description": _TIME})]
 TimestampInQuery = Annotated[Any, *_checked(_timestamp_in_query, {"type": "string", "description": _TIME})]

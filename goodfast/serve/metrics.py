@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import cache
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -20,6 +21,9 @@ STATES = Counter(
     "goodfast_states", "Students' states, by where they came from: memory, store or answers.", ["source"]
 )
 MODELS = Counter("goodfast_model_changes", "Replacements of the model: loaded or refused.", ["outcome"])
+
+
+_requests_of = cache(REQUESTS.labels)
 
 
 def exposition() -> bytes:
@@ -51,4 +55,4 @@ class RequestTimer:
             await self.app(scope, receive, note_status)
         finally:
             route = scope["endpoint"].__name__ if "endpoint" in scope else "none"
-            REQUESTS.labels(route, status).observe(time.perf_counter() - started)
+            _requests_of(route, status).observe(time.perf_counter() - started)

@@ -15,6 +15,7 @@ from goodfast.inference.live import advance
 from goodfast.serve import messages, metrics, parsing
 from goodfast.serve.messages import IdInPath
 from goodfast.serve.service import Service
+from goodfast.serve.shortcut import Endpoint
 from goodfast.teaching.progress import mastery_table
 from goodfast.teaching.recommend import recommend
 
@@ -23,8 +24,8 @@ _UNKNOWN_STUDENT: dict[int | str, dict[str, Any]] = {
 }
 
 
-def add_routes(app: FastAPI, service: Service) -> None:
-    """Add every route to `app`. The busiest come first, since they are tried in order."""
+def add_routes(app: FastAPI, service: Service) -> list[Endpoint]:
+    """Add every route to `app`. Returns the functions of the two busiest, for `Shortcut`."""
 
     @app.post("/students/{id}/answers")
     async def answers(id: IdInPath, body: Annotated[messages.OneOrMoreAnswers, Body()]) -> messages.Receipt:
@@ -105,6 +106,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
     def prometheus_metrics() -> Response:
         """Metrics in Prometheus's text format."""
         return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
+
+    return [answers, predictions]
 
 
 def _records(table: pd.DataFrame) -> list[Any]:

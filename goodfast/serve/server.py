@@ -8,15 +8,13 @@ import tempfile
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from goodfast.errors import ArgumentError
 from goodfast.serve.guards import is_loopback
-
-if TYPE_CHECKING:
-    from fastapi import FastAPI
 
 # uvicorn starts each worker afresh from a function's name, so the settings reach it in the environment.
 _SETTINGS_VARIABLE = "GOODFAST_SERVE_SETTINGS"
@@ -70,7 +68,7 @@ def run(settings: ServiceSettings, host: str, port: int, workers: int) -> None:
         )
 
 
-def worker_app() -> "FastAPI":
+def worker_app() -> ASGIApp:
     """The application of one worker, from the settings that `run` left for it."""
     import torch
 

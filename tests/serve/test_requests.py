@@ -187,6 +187,17 @@ def test_a_body_that_is_no_answer_is_refused(client, body):
     assert response.status_code in (400, 422) and response.json()["detail"][0]["loc"][0] == "body"
 
 
+def test_a_body_in_pieces_gets_the_same_response(client):
+    """Such a request goes through FastAPI, and a usual one past it."""
+    for route, body in (("answers", RIGHT), ("predictions", {"question_ids": QUESTIONS})):
+        data = json.dumps(body).encode()
+        whole, pieces = (
+            client.post(f"/students/{student}/{route}", content=content, headers=JSON)
+            for student, content in (("whole", data), ("pieces", iter([data[:5], data[5:]])))
+        )
+        assert whole.raise_for_status().json() == pieces.json()
+
+
 def test_the_largest_requests_are_served(client):
     assert client.post("/students/hal/answers", json=[RIGHT] * MAX_LIST).json()["stored"] == MAX_LIST
     response = client.post("/students/hal/predictions", json={"question_ids": list(range(MAX_LIST))})
