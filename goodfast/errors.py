@@ -15,12 +15,6 @@ class DataError(GoodfastError, ValueError):
     """A log cannot be read, or cannot be trained on."""
 
 
-class MissingColumnError(DataError):
-    """A column that was asked for by name is not in the table."""
-
-    column = ""  # the name
-
-
 class ArgumentError(GoodfastError, ValueError):
     """An option or argument has a value that cannot work."""
 

@@ -32,14 +32,14 @@ def progress_bar(description: str, total: float | None) -> Iterator[Callable[[fl
     The bar appears once the stage has run for a second, and only on a terminal, so a short stage costs
     nothing. While one bar is on the screen, no other appears.
     """
-    start, done = time.monotonic(), 0.0
+    start, done, hidden = time.monotonic(), 0.0, _hidden.get()  # another thread may call `advance`
     show: Callable[[float], None] | None = None
     with ExitStack() as on_exit:
 
         def advance(amount: float) -> None:
             nonlocal done, show
             done += amount
-            if show is None and time.monotonic() - start >= SECONDS_BEFORE_SHOWING:
+            if show is None and not hidden and time.monotonic() - start >= SECONDS_BEFORE_SHOWING:
                 show = _open_bar(description, total, on_exit)
             if show is not None:
                 show(done)
@@ -56,7 +56,7 @@ def tracked(items: Iterable[Item], description: str, total: float | None) -> Ite
 
 
 def _open_bar(description: str, total: float | None, on_exit: ExitStack) -> Callable[[float], None] | None:
-    if _hidden.get() or not (sys.stderr and sys.stderr.isatty()) or not _terminal.acquire(blocking=False):
+    if not (sys.stderr and sys.stderr.isatty()) or not _terminal.acquire(blocking=False):
         return None
     on_exit.callback(_terminal.release)
     from rich.console import Console

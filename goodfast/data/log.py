@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,21 +19,37 @@ PER_ANSWER = (
 
 def answers_before(student: np.ndarray, answered: np.ndarray) -> np.ndarray:
     """For rows grouped by student, how many answers the student gave before each."""
-    before = np.cumsum(answered, dtype=np.int32) - answered
-    starts = np.diff(student, prepend=-1) != 0
-    return before - np.maximum.accumulate(np.where(starts, before, 0))
+    before = answered.astype(np.int32)
+    before.cumsum(out=before)
+    before -= answered
+    starts = np.flatnonzero(np.append(len(student) > 0, student[1:] != student[:-1]))
+    before -= np.repeat(before[starts], np.diff(starts, append=len(student)))
+    return before
+
+
+class Repeated(NamedTuple):
+    """What reading decided about one kind of repeated row, and why."""
+
+    kind: str
+    rows_that: str  # describes the kind, after the words "rows that"
+    rows: int  # those that repeat an earlier one
+    groups: int  # each is an answered row with its repeats
+    differing: int  # the groups whose marks are not all the same
+    by_chance: float  # how many would differ if the rows were separate answers
+    verdict: str  # "copies", "answers" or "together"
+    reason: str
 
 
 @dataclass(frozen=True)
 class Log:
-    """What every reader gives. Ids are text; the per-answer columns index into them."""
+    """A log as `read_log` gives it. Ids are text, and each answer has indices into them."""
 
     students: pd.Index  # distinct and sorted, as are the next two
     questions: pd.Index
     concepts: pd.Index
     concept_sets: np.ndarray  # int32 [sets, most members (>= 1)]: ascending indices of `concepts`, then -1
 
-    # One entry an answer. A student's answers are adjacent and in order; students follow `students`.
+    # One entry for each answer. A student's answers are adjacent and in order; students follow `students`.
     student: np.ndarray  # int32
     question: np.ndarray  # int32
     concept_set: np.ndarray  # int32 row of `concept_sets`
@@ -54,17 +70,23 @@ class Log:
     answer_of_row: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
     timestamps_mark_start: bool = False  # True only if a timestamp is known to mark the question's display
     has_questions: bool = True  # if not, each distinct concept set stands as one question
-    concept_separator: str | None = None  # what the concept cells were split on, if they were text
-    format: str = "table"
+
+    # What reading did, for `inspect`.
     merged: dict[str, int] = field(default_factory=dict)  # reason -> rows
+    repeated: tuple[Repeated, ...] = ()
     skipped: dict[str, int] = field(default_factory=dict)  # reason -> rows
     skipped_rows: pd.DataFrame | None = None  # their user_id, question_id and correct, in the source's order
-    blank_rows: int = 0  # empty lines of a file, which do not count as rows
-    columns: dict[str, str] = field(default_factory=dict)  # canonical name -> the source's column
+    ordered_by: tuple[str, ...] = ()  # what sorted each student's answers, the first key first
+    ignored_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what the reader assumed, as sentences
 
     def __len__(self) -> int:
         return len(self.student)
+
+    @property
+    def format(self) -> str:
+        """The name of the source's layout."""
+        return self.schema.format or "table"
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -73,13 +95,16 @@ class Log:
 
     @property
     def answered(self) -> np.ndarray:
+        """Which rows have an answer. The others only ask for a prediction."""
         return self.correct != UNANSWERED
 
     @property
     def position(self) -> np.ndarray:
+        """For each row, how many answers its student gave before it."""
         return answers_before(self.student, self.answered)
 
     def of_student(self, student: str) -> "Log":
+        """The answers of the student with this id."""
         if student not in self.students:
             raise ArgumentError(f"The log has no student {student!r}. Its first is {self.students[0]!r}.")
         return self.select(self.student == self.students.get_loc(student))
@@ -90,5 +115,5 @@ class Log:
         columns["extra"] = {name: values[keep] for name, values in self.extra.items()}
         rows = np.arange(len(columns["student"]), dtype=np.int32)
         return replace(
-            self, **columns, answer_of_row=rows, merged={}, skipped={}, skipped_rows=None, blank_rows=0
+            self, **columns, answer_of_row=rows, merged={}, skipped={}, skipped_rows=None, repeated=()
         )

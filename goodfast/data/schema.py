@@ -1,5 +1,6 @@
 """The record of how a log was read. A model keeps it, to read later logs and live answers the same way."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -7,13 +8,18 @@ from typing import Any
 # For each role, the reading options that describe its column.
 SETTINGS_OF_ROLE = {
     "concept_id": ("concept_separator",),
-    "correct": ("pass_mark", "right_answer", "decimal"),
+    "correct": ("pass_mark", "right_answer"),
     "timestamp": ("time_unit", "date_order", "decimal", "timestamps"),
     "elapsed_ms": ("elapsed_unit", "decimal"),
     "order": ("decimal",),
 }
 # The reading options that describe the source as a whole.
 SOURCE_SETTINGS = ("format", "encoding", "sheet", "lines", "merge", "repeats")
+
+
+def key(name: object) -> str:
+    """A column's name without letter case, spaces or punctuation. A per cent sign changes the meaning."""
+    return re.sub(r"[^\w%]|_", "", str(name).casefold())
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,13 @@ class ColumnSchema:
     timestamps: str | None = None
     elapsed_unit: str | None = None
     decimal: str | None = None
+    unit_by_size: str | None = None  # for times that are numbers with no stated unit: the unit of the largest
+    newest_first: bool | None = None  # for times: rows with equal times are listed latest first
     holds_text: bool | None = None  # for an extra feature: categories rather than numbers
 
     def settings(self) -> dict[str, Any]:
         """The settings that are known, by name."""
-        return {key: value for key, value in vars(self).items() if key != "name" and value is not None}
+        return {name: value for name, value in vars(self).items() if name != "name" and value is not None}
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,8 @@ class Schema:
         columns = dict(self.columns)
         for role, name in names.items():
             role, name = role.strip(), "" if name is None else str(name).strip()
-            if role not in columns or columns[role].name != name:
+            found = self.column(role).name  # the name in the header, where `name` may be a position
+            if found is None or not (key(found) == key(name) or (found and name.isdecimal())):
                 columns[role] = ColumnSchema(name)
         for role, settings in SETTINGS_OF_ROLE.items():
             if own := {name: given[name] for name in settings if name in given}:
@@ -84,7 +93,7 @@ class Schema:
     def from_json(cls, saved: Mapping[str, Any]) -> "Schema":
         """The schema that `to_json` gave `saved` for."""
         groups = {
-            group: {key: ColumnSchema(**column) for key, column in saved.get(group, {}).items()}
+            group: {label: ColumnSchema(**column) for label, column in saved.get(group, {}).items()}
             for group in ("columns", "features")
         }
         return cls(**{**saved, **groups})

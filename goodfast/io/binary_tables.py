@@ -1,7 +1,9 @@
-"""Tables in files that are not delimited text: Parquet, Arrow and workbooks."""
+"""Tables in files that are not text: Parquet, Arrow and workbooks."""
 
 import warnings
-from collections.abc import Set
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +12,52 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from goodfast.errors import DataError
-from goodfast.io.cells import id_text, text_array
-from goodfast.io.files import open_bytes
-from goodfast.io.json_records import json_table
-from goodfast.io.options import ReadOptions, flag
-from goodfast.io.tables import HEADER_ROWS, Table, arrow_table, best_header, header_score
+from goodfast.io.cells import is_text, numbered, text_array
+from goodfast.io.files import COMPRESSED, open_bytes
+from goodfast.io.options import flag
+from goodfast.io.tables import (
+    HEADER_ROWS,
+    Hints,
+    Table,
+    arrow_table,
+    best_header,
+    header_score,
+    names_and_start,
+)
 
 
-def parquet_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
-    """One file, or a folder of parts."""
-    packed = path.is_file() and path.suffix.lower() not in (".parquet", ".pq")
-    parts = pq.ParquetDataset(_unpacked(path) if packed else path, partitioning=None)
-    names = parts.schema.names
-    return Table(names, lambda wanted, _: parts.read([names[i] for i in wanted]).columns)
+def parquet_table(path: Path, hints: Hints) -> Table:
+    """One file, or a folder of parts. A column is read when it is needed, so only one is held at a time."""
+    parts = sorted(path.glob("part*.parquet")) if path.is_dir() else [path]
+    sources = [_unpacked(part) if part.suffix.lower() in COMPRESSED else part for part in parts]
+    schema = pq.ParquetFile(sources[0]).schema_arrow
+
+    def load(i: int, repetitive: bool) -> pa.ChunkedArray:
+        name = schema.names[i]
+        coded = [name] if repetitive and is_text(schema.types[i]) else None
+        files = [pq.ParquetFile(source, read_dictionary=coded, pre_buffer=False) for source in sources]
+        groups = [
+            file.read_row_group(group, [name], use_threads=False)
+            if file.num_row_groups
+            else file.read([name])
+            for file in files
+            for group in range(max(file.num_row_groups, 1))
+        ]
+        return pa.concat_tables(groups, promote_options="permissive")[name]
+
+    @cache
+    def first_rows() -> pa.RecordBatch | pa.Table:
+        return next(pq.ParquetFile(sources[0]).iter_batches(HEADER_ROWS), schema.empty_table())
+
+    def fetch(wanted: list[int], repetitive: set[int]) -> list[Callable[[], pa.ChunkedArray]]:
+        return [partial(load, i, i in repetitive) for i in wanted]
+
+    return Table(schema.names, fetch, lambda i: first_rows()[i].to_pylist(), numbered("row"), path=path)
 
 
-def feather_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
-    return arrow_table(pa.ipc.open_file(_unpacked(path)).read_all())
+def feather_table(path: Path, hints: Hints) -> Table:
+    """A file in Arrow's own format."""
+    return replace(arrow_table(pa.ipc.open_file(_unpacked(path)).read_all()), path=path)
 
 
 def _unpacked(path: Path) -> pa.BufferReader:
@@ -34,10 +65,12 @@ def _unpacked(path: Path) -> pa.BufferReader:
         return pa.BufferReader(file.read())
 
 
-def workbook_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
+def workbook_table(path: Path, hints: Hints) -> Table:
+    """The sheet that `hints` names, or else the one whose header has the most known names."""
     try:
         book = CalamineWorkbook.from_filelike(_unpacked(path))
-        sheet = options.sheet or _only_log_sheet(book, known)
+        usual = hints.usual_sheet if hints.usual_sheet in book.sheet_names else None
+        sheet = hints.sheet or usual or _only_log_sheet(book, hints)
         if sheet not in book.sheet_names:
             raise DataError(f"There is no sheet {sheet!r}. The sheets are: {', '.join(book.sheet_names)}.")
         rows = _cells(book, sheet)
@@ -45,19 +78,22 @@ def workbook_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
         raise DataError(f"It cannot be opened as a workbook ({error}).") from None
     if not rows:
         raise DataError("The sheet is empty.")
-    at = best_header(rows, known)
+    names, start = names_and_start(rows, best_header(rows, hints.names), hints)
 
     def array(i: int) -> pa.Array:
-        cells = [None if row[i] == "" else row[i] for row in rows[at + 1 :]]
-        # Kept as numbers, so that ids which the spreadsheet rounded are noticed.
+        cells = [None if row[i] == "" else row[i] for row in rows[start:]]
+        # Numbers stay numbers, so that ids which the spreadsheet rounded are noticed.
         numeric = all(cell is None or type(cell) is float for cell in cells)
         return pa.array(cells, pa.float64()) if numeric else text_array(cells)
 
     return Table(
-        [id_text(name) for name in rows[at]],
+        names,
         lambda wanted, _: [array(i) for i in wanted],
-        at + 2,
+        lambda i: [row[i] for row in rows[start : start + HEADER_ROWS]],
+        numbered("row", start + 1),
         spaced=True,
+        path=path,
+        sheet=sheet,
     )
 
 
@@ -67,13 +103,13 @@ def _cells(book: CalamineWorkbook, sheet: str, rows: int | None = None) -> list[
         return book.get_sheet_by_name(sheet).to_python(skip_empty_area=False, nrows=rows)
 
 
-def _only_log_sheet(book: CalamineWorkbook, known: Set[str]) -> str:
+def _only_log_sheet(book: CalamineWorkbook, hints: Hints) -> str:
     if len(book.sheet_names) == 1:
         return book.sheet_names[0]
     scores = {}
     for name in book.sheet_names:
         rows = _cells(book, name, HEADER_ROWS)
-        scores[name] = min(3, max((header_score(row, known)[0] for row in rows), default=-1))
+        scores[name] = min(3, max((header_score(row, hints.names)[0] for row in rows), default=-1))
     best = [name for name, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
         raise DataError(
@@ -81,11 +117,3 @@ def _only_log_sheet(book: CalamineWorkbook, known: Set[str]) -> str:
             f"Choose one with {flag('sheet', 'NAME')}."
         )
     return best[0]
-
-
-OPENERS = {
-    **dict.fromkeys((".parquet", ".pq"), parquet_table),
-    **dict.fromkeys((".feather", ".arrow"), feather_table),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), workbook_table),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_table),
-}

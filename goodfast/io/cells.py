@@ -1,10 +1,11 @@
-"""Cells as text, and a column of them that knows where it came from."""
+"""Cells as text, and a column of cells that can say where each came from."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,25 +13,36 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goodfast.data.blocks import blocks
 from goodfast.errors import DataError
+
+Values = pa.Array | pa.ChunkedArray
 
 # Precedes each member of a cell that was a list, so that no separator has to be guessed for it.
 MEMBER = "\x1f"
 # How exports spell "no value" in a column of numbers. In a column of ids these are ids.
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n", "-", ".")
+# A workbook holds no value for a failed formula, but the same sheet saved as CSV holds one of these.
+SPREADSHEET_ERRORS = frozenset(
+    ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
+)
 MAX_ID_LENGTH = 100_000
 SPACES = " \t\r\n\xa0\u202f\u3000\u200b\ufeff"
+_NO_BREAK_SPACES = "\xa0\u202f"
 
 
 def id_text(value: Any) -> str:
     """One cell as the text that the readers give it: 7, 7.0 and "7" agree, and a missing value is ""."""
     if isinstance(value, str):
-        return value.strip(SPACES)
+        text = value.strip(SPACES)
+        if text.isascii():
+            return "" if text in SPREADSHEET_ERRORS else text
+        return text.translate(dict.fromkeys(map(ord, _NO_BREAK_SPACES), " "))
     if isinstance(value, int):
         return str(value)
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
         return "".join(MEMBER + id_text(member) for member in value)
-    if pd.isna(value):
+    if value is None or pd.isna(value):
         return ""
     if isinstance(value, float | np.floating | Decimal) and math.isfinite(value) and value == int(value):
         return str(int(value))
@@ -42,65 +54,88 @@ def id_text(value: Any) -> str:
 
 
 def text_array(values: Iterable[Any]) -> pa.Array:
+    """Python values of any mixture of types, as an array of text."""
     cells = list(values)
-    if not set(map(type, cells)) <= {str, type(None)}:
-        cells = [id_text(cell) for cell in cells]
-    return pa.array(cells, pa.string())
+    types = set(map(type, cells)) - {type(None)}
+    if types == {int}:
+        with suppress(OverflowError):
+            return pa.array(cells, pa.int64()).cast(pa.string())
+    return pa.array(cells if types <= {str} else [id_text(cell) for cell in cells], pa.string())
 
 
 def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-@dataclass(frozen=True)
-class Column:
-    """One value for each row of a source, of whatever type the source stores."""
+def _tidied(texts: Values) -> Values:
+    """`id_text` for a whole array of text."""
+    texts = pc.utf8_trim(texts, SPACES).fill_null("")
+    if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
+        texts = pc.replace_substring_regex(texts, f"[{_NO_BREAK_SPACES}]", " ")
+    if pc.any(pc.starts_with(texts, "#")).as_py():
+        texts = pc.if_else(pc.is_in(texts, pa.array(SPREADSHEET_ERRORS, texts.type)), "", texts)
+    return texts
 
-    values: pa.Array | pa.ChunkedArray
-    name: str
-    rows: range | np.ndarray  # what the user calls each row
-    row_word: str = "row"
+
+class Column:
+    """One value for each row of a source, of whatever type the source stores.
+
+    `values` is an array, or a function that loads one when it is first needed. `locate` takes a row's
+    position and gives its place as the user knows it, such as "row 7".
+    """
+
+    def __init__(self, values: Values | Callable[[], Values], name: str, locate: Callable[[int], str]):
+        self._stored, self.name, self.locate = values, name, locate
+
+    @cached_property
+    def values(self) -> Values:
+        return self._stored() if callable(self._stored) else self._stored
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def holding(self, values: pa.Array | pa.ChunkedArray) -> "Column":
-        return replace(self, values=values)
+    def holding(self, values: Values, name: str | None = None) -> "Column":
+        """A column of other values for the same rows."""
+        return Column(values, name or self.name, self.locate)
 
     def take(self, rows: np.ndarray) -> "Column":
+        """A column of the rows at these positions."""
         # Taking joins the chunks, and plain strings hold 2 GB at most.
         large = is_text(self.values.type) and self.values.nbytes > 1 << 30
-        values = self.values.cast(pa.large_string()) if large else self.values
-        return replace(self, values=values.take(rows), rows=row_numbers(self.rows, rows))
+        values, locate = self.values.cast(pa.large_string()) if large else self.values, self.locate
+        return Column(values.take(rows), self.name, lambda row: locate(int(rows[row])))
 
     def refuse(self, bad: np.ndarray, problem: str) -> NoReturn:
-        """Stop at the first row where `bad` is true."""
+        """Raise a DataError that shows the first row where `bad` is true, and ends with `problem`."""
         first, others = int(bad.argmax()), int(bad.sum()) - 1
         value = id_text(self.values[first].as_py()).replace(MEMBER, " ")
         shown = repr(value if len(value) <= 60 else value[:60] + "...")
         more = f" (and {others:,} more)" if others else ""
-        raise DataError(f"{self.name!r} is {shown} in {self.row_word} {self.rows[first]}{more}, {problem}")
+        raise DataError(f"{self.name!r} is {shown} in {self.locate(first)}{more}, {problem}")
 
     def distinct(self) -> tuple[np.ndarray, pa.Array]:
-        """Each row's index into the column's distinct texts, which may repeat once trimmed."""
+        """Each row's index into an array of texts, and that array. A text may occur in it twice."""
         values = self.values
         if pa.types.is_nested(values.type) or isinstance(values.type, pa.BaseExtensionType):
-            values = text_array(values.to_pylist())
+            values = _nested_as_text(values)
         elif pa.types.is_null(values.type) or pa.types.is_float16(values.type):
             values = values.cast(pa.float32())
         coded = values.dictionary_encode()
         if isinstance(coded, pa.ChunkedArray):
             coded = coded.combine_chunks()
         labels = coded.dictionary
-        if is_text(labels.type) or pa.types.is_integer(labels.type):
-            texts = pc.utf8_trim(labels.cast(pa.string()), SPACES).fill_null("")
+        if is_text(labels.type):
+            texts = _tidied(labels.cast(pa.string()))
+        elif pa.types.is_integer(labels.type):
+            texts = labels.cast(pa.string()).fill_null("")
         else:
-            texts = text_array(labels.to_pylist())
-        codes = coded.indices.cast(pa.int32()).fill_null(len(texts)).to_numpy()
-        return codes, pa.concat_arrays([texts, pa.array([""])])
+            texts = text_array(labels.to_pylist()).fill_null("")
+        codes = coded.indices.cast(pa.int32())
+        codes = codes.fill_null(len(texts)) if codes.null_count else codes
+        return codes.to_numpy(), pa.concat_arrays([texts, pa.array([""], pa.string())])
 
     def ids(self) -> tuple[np.ndarray, pa.Array]:
-        """Each row's index into the sorted, distinct ids; -1 where the cell is empty."""
+        """Each row's index into the sorted, distinct ids (-1 where the cell is empty), and those ids."""
         if pa.types.is_floating(self.values.type):
             numbers = np.abs(self.values.to_numpy(zero_copy_only=False))
             if (rounded := numbers > 2.0 ** (np.finfo(numbers.dtype).nmant + 1)).any():
@@ -108,44 +143,75 @@ class Column:
                     rounded, "too long for the floating-point number it is stored as. Store ids as text."
                 )
         codes, texts = self.distinct()
-        if (long := pc.utf8_length(texts).to_numpy() > MAX_ID_LENGTH)[codes].any():
+        if (long := pc.utf8_length(texts).to_numpy() > MAX_ID_LENGTH).any() and long[codes].any():
             self.refuse(long[codes], f"which is longer than the limit of {MAX_ID_LENGTH:,} characters.")
         names = texts.unique().sort()[1:]  # "" sorts first
         return pc.index_in(texts, names).fill_null(-1).to_numpy()[codes], names
 
-    def equals_its_name(self, among: np.ndarray) -> np.ndarray:
-        """Which of the rows where `among` is true hold the column's own name, as a header does."""
-        found = among.copy()
-        if among.any():
-            found[among] = mask(pc.equal(self.take(np.flatnonzero(among)).text(), self.name))
-        return found
-
-    def records(self) -> np.ndarray:
-        """A code for each distinct cell, -1 where there is no value. Spares millions of ids a sort."""
+    def is_among(self, words: Iterable[str]) -> np.ndarray:
+        """Which rows hold one of `words`, which are in lower case, in any letter case."""
         codes, texts = self.distinct()
-        same = texts.dictionary_encode().indices.to_numpy()
-        return np.where(is_among(texts, NO_VALUE), -1, same)[codes]
+        return is_among(texts, words)[codes]
+
+    def identities(self) -> tuple[np.ndarray, bool]:
+        """A number that is equal for equal cells and -1 for empty ones, which spares millions of ids a sort.
+
+        If every id is a whole number, the numbers are the ids themselves, and the second result is true.
+        """
+        if pa.types.is_integer(self.values.type) and (pc.min(self.values).as_py() or 0) >= 0:
+            with suppress(pa.ArrowInvalid):
+                return self.values.cast(pa.int64()).fill_null(-1).to_numpy(), True
+        codes, texts = self.distinct()
+        absent = is_among(texts, NO_VALUE)
+        whole = mask(pc.and_(pc.ascii_is_decimal(texts), pc.less_equal(pc.binary_length(texts), 18)))
+        if (whole | absent).all():
+            return pc.if_else(whole, texts, "-1").cast(pa.int64()).to_numpy()[codes], True
+        return np.where(absent, -1, texts.dictionary_encode().indices.to_numpy())[codes], False
 
     def without(self, placeholder: str) -> "Column":
-        """With the cells that hold `placeholder` made empty."""
+        """A column in which the cells that hold `placeholder` are empty."""
         texts = self.text()
         return self.holding(pc.if_else(pc.equal(texts, placeholder), None, texts))
 
-    def text(self) -> pa.Array | pa.ChunkedArray:
-        """Every cell as trimmed text."""
+    def text(self) -> Values:
+        """Every cell as `id_text` would give it."""
         if is_text(self.values.type):
-            return pc.utf8_trim(self.values, SPACES).fill_null("")
+            return _tidied(self.values)
         codes, texts = self.distinct()
         return texts.take(codes)
 
 
-def row_numbers(rows: range | np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return (chosen + rows.start if isinstance(rows, range) else rows[chosen]).astype(np.int32)
+def _nested_as_text(values: Values) -> Values:
+    kind = values.type
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    if not (is_list and (is_text(kind.value_type) or pa.types.is_integer(kind.value_type))):
+        return text_array(values.to_pylist())
+    parts = []
+    for chunk in values.chunks if isinstance(values, pa.ChunkedArray) else [values]:
+        members = _tidied(chunk.values.cast(pa.string()))
+        lists = pa.LargeListArray.from_arrays(chunk.offsets.cast(pa.int64()), members)
+        parts.append(pc.binary_join_element_wise("", pc.binary_join(lists, MEMBER), MEMBER))
+    return pa.chunked_array(parts, pa.string())
 
 
-def mask(booleans: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return booleans.fill_null(False).to_numpy(zero_copy_only=False)
+def numbered(word: str, first: int = 1) -> Callable[[int], str]:
+    """A `locate` function for rows that the user counts from `first`."""
+    return lambda row: f"{word} {row + first}"
 
 
-def is_among(texts: pa.Array | pa.ChunkedArray, words: Iterable[str]) -> np.ndarray:
+def as_floats(values: Values, convert: Callable[[Values], np.ndarray]) -> np.ndarray:
+    """A new float64 array, which `convert` fills a block at a time so that no second copy is held."""
+    result = np.empty(len(values))
+    for block in blocks(len(values)):
+        result[block] = convert(values[block])
+    return result
+
+
+def mask(booleans: Values) -> np.ndarray:
+    """Arrow's booleans as NumPy's, false where they are null."""
+    return (booleans.fill_null(False) if booleans.null_count else booleans).to_numpy(zero_copy_only=False)
+
+
+def is_among(texts: Values, words: Iterable[str]) -> np.ndarray:
+    """Which texts are one of `words`, which are in lower case, in any letter case."""
     return mask(pc.is_in(pc.utf8_lower(texts), pa.array(list(words), texts.type)))

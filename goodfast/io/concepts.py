@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from goodfast.data.blocks import blocks, occurring
 from goodfast.io.cells import MEMBER, Column, id_text
 
 MAX_CONCEPTS = 64
@@ -30,7 +31,7 @@ def split_concepts(cell: Any, separator: str | None = None) -> list[str]:
 
 
 def _separator_for(cells: Iterable[str]) -> str:
-    """Numbered concepts get NUMBERED even if no cell has two, since a later log of the same kind may."""
+    """Concepts that are all integers may be joined by "_", even if only a later log does so."""
     parts = (part for cell in cells for part in split_concepts(cell, ";"))
     return NUMBERED if all(map(_INTEGERS.fullmatch, parts)) else ";"
 
@@ -44,32 +45,31 @@ class ConceptSets:
         self.number(frozenset())
 
     def number(self, concepts: frozenset[str]) -> int:
+        """The number of this set, which is new if the set is."""
         if concepts not in self._numbers:
             self._numbers[concepts] = len(self.sets)
             self.sets.append(concepts)
         return self._numbers[concepts]
 
     def read(self, column: Column, separator: str | None) -> tuple[np.ndarray, str]:
-        """Each row's set, and the separator that was used."""
+        """The number of each row's set, and the separator: the one given, or else the one that fits."""
         codes, texts = column.distinct()
         cells = texts.to_pylist()
         if separator is None:
             separator = _separator_for(cells)
         numbers = np.array([self.number(frozenset(split_concepts(c, separator))) for c in cells], np.int32)
         sets = numbers[codes]
-        self.check_size(sets, column)
+        if (large := self.too_large(sets)).any():
+            column.refuse(large, f"which is more than the limit of {MAX_CONCEPTS} concepts on one answer.")
         return sets, separator
 
     def too_large(self, sets: np.ndarray) -> np.ndarray:
+        """Which of `sets` have more concepts than the limit."""
         return np.array([len(members) > MAX_CONCEPTS for members in self.sets])[sets]
 
-    def check_size(self, sets: np.ndarray, column: Column) -> None:
-        if (large := self.too_large(sets)).any():
-            column.refuse(large, f"which is more than the limit of {MAX_CONCEPTS} concepts on one answer.")
-
-    def table(self, sets: np.ndarray) -> tuple[pd.Index, np.ndarray, np.ndarray]:
-        """The concepts in use, the sets in use as padded rows of indices, and `sets` renumbered to match."""
-        used = np.flatnonzero(np.bincount(sets)).tolist()
+    def table(self, sets: np.ndarray) -> tuple[pd.Index, np.ndarray]:
+        """The concepts in use, and the sets in use as padded rows of indices. Renumbers `sets` in place."""
+        used = np.flatnonzero(occurring(sets, len(self.sets))).tolist()
         names = sorted(frozenset().union(*(self.sets[s] for s in used)))
         index = {name: i for i, name in enumerate(names)}
         members = sorted((sorted(index[name] for name in self.sets[s]), s) for s in used)
@@ -78,4 +78,6 @@ class ConceptSets:
         for new, (row, old) in enumerate(members):
             table[new, : len(row)] = row
             renumbered[old] = new
-        return pd.Index(names, dtype=str), table, renumbered[sets]
+        for block in blocks(len(sets)):
+            sets[block] = renumbered[sets[block]]
+        return pd.Index(names, dtype=str), table

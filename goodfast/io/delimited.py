@@ -1,147 +1,158 @@
 """CSV and its relatives: any common separator, with or without a title above the header."""
 
+import codecs
 import csv
 import io
-from collections.abc import Set
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from goodfast.errors import DataError
-from goodfast.io.cells import id_text
 from goodfast.io.columns import key
-from goodfast.io.files import head_of, open_bytes, open_text
-from goodfast.io.tables import HEADER_ROWS, Table, best_header, header_score
+from goodfast.io.files import COMPRESSED, head_of, open_text
+from goodfast.io.tables import HEADER_ROWS, Hints, Table, best_header, header_score, names_and_start
+from goodfast.progress import progress_bar
 
-Types = dict[str, pa.DataType]
-_CODED = pa.dictionary(pa.int32(), pa.string())
 SEPARATORS = ",\t;| "
-_BLOCK_BYTES = 1 << 23  # also the longest row that is sure to be read
+MAX_ROW_CHARACTERS = 1 << 23
+_CODED = pa.dictionary(pa.int32(), pa.string())
+# Unicode reserves this character for a program's own use. Here it stands for bytes that cannot be decoded,
+# which matter only in the columns that are read.
+_UNDECODED = "\uffff"
+codecs.register_error("goodfast.mark", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
 class Delimited:
+    """A delimited file whose layout is known."""
+
     path: Path
     encoding: str
     separator: str
     width: int
-    skip: int  # lines before the first row of values
+    lines_above: int  # before the first row of values
+    rows_above: int  # the same, where a quoted title of two lines counts once, as in a spreadsheet
+    quoted: bool = True
 
     def fetch(self, wanted: list[int], repetitive: set[int]) -> list[pa.ChunkedArray]:
-        """The columns at these positions, as text, with one value for every row, empty ones too."""
-        # The last column comes too, as bytes: an unclosed quote there would swallow the remaining rows.
-        types = {str(self.width - 1): pa.binary()}
-        types |= {str(i): _CODED if i in repetitive else pa.string() for i in wanted}
-        try:
-            table = self._read(types)
-        except pa.ArrowInvalid as error:
-            raise self._explained(error) from None
-        if len(table) and self._holds_rows(id_text(table.column(0)[-1].as_py())):
-            raise DataError(f"Row {self.skip + len(table)} opens a quote that is never closed.")
-        return [table[str(i)] for i in wanted]
-
-    def _read(self, types: Types) -> pa.Table:
-        try:
-            with open_bytes(self.path) as file:
-                return self._parse(file, types, self.skip, self.encoding)
-        except pa.ArrowInvalid as error:
-            if "columns, got" not in str(error):
-                raise
-        return self._read_ragged(types)
-
-    def _read_ragged(self, types: Types) -> pa.Table:
-        """Arrow only skips rows with too few or too many cells, so even them and put them back."""
-        with open_text(self.path, self.encoding) as text:  # Arrow would print a traceback for bad bytes
-            while text.read(_BLOCK_BYTES):
-                pass
-        ragged: dict[int, str] = {}
-        problems: list[DataError] = []
+        """The columns at these positions, as text. Lines that hold nothing are not rows."""
+        types = {str(i): _CODED if i in repetitive else pa.string() for i in wanted}
+        # Arrow passes over a row with too few or too many cells, so it is evened and put back below.
+        uneven: dict[int, tuple[int, str]] = {}
 
         def set_aside(row: arrow_csv.InvalidRow) -> str:
-            try:
-                ragged[row.number - self.skip - 1] = self._evened(row)
-            except DataError as error:
-                problems.append(error)
-            return "error" if problems else "skip"
+            uneven[row.number - 1] = row.actual_columns, row.text
+            return "skip"
 
+        # A last, uneven row of our own arrives as it was sent unless an open quote swallows it.
+        last_row, undecoded = self.separator * self.width, []
+        size = None if self.path.suffix.lower() in COMPRESSED else self.path.stat().st_size
+        with progress_bar("Reading the file", size) as advance:
+            table = self._parse(self._text(advance, undecoded, last_row), types, set_aside)
+        rows = len(table) + len(uneven) - 1
+        if uneven.pop(rows, None) != (self.width + 1, last_row):
+            raise DataError(f"{self.locate(rows).capitalize()} opens a quote that is never closed.")
+        if uneven:
+            evened = "\n".join(self._evened(row, *found) for row, found in uneven.items())
+            table = pa.concat_tables([table, self._parse(iter([evened + "\n"]), types, None)])
+            is_uneven = np.zeros(rows, bool)
+            is_uneven[list(uneven)] = True
+            if is_uneven[: -len(uneven)].any():  # a footer is in its place already
+                table = table.take(np.argsort(np.argsort(is_uneven, kind="stable")))
+        for column in table.columns if undecoded else ():
+            if pc.any(pc.match_substring(column.cast(pa.string()), _UNDECODED)).as_py():
+                raise UnicodeError
+        return table.columns
+
+    def locate(self, row: int) -> str:
+        """A row's number as a spreadsheet shows it. Only a message needs it, so it is counted afresh."""
+        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        number, left = self.rows_above, row
+        with open_text(self.path, self.encoding, "replace") as file, suppress(csv.Error):
+            # Long cells are shortened, since the csv module has a low limit on their length.
+            lines = (_LONG_RUN.sub("x", line) for line in islice(file, self.lines_above, None))
+            for cells in csv.reader(lines, delimiter=self.separator, quoting=quoting):
+                if any(cell.strip(" \t") for cell in cells):
+                    if not left:
+                        break
+                    left -= 1
+                number += 1
+        return f"row {number + left + 1}"
+
+    def _text(self, advance: Callable[[float], None], undecoded: list[bool], last_row: str) -> Iterator[str]:
+        """The rows in blocks of whole lines. Lines that hold nothing are left out, and so take no memory."""
+        nothing = re.compile(f"\\n[\\n \\t{re.escape(self.separator)}]*\\n")
+        with open_text(self.path, self.encoding, "goodfast.mark") as file:
+            for _ in range(self.lines_above):
+                file.readline()
+            while text := file.read(MAX_ROW_CHARACTERS):
+                rest = file.readline(MAX_ROW_CHARACTERS)
+                if len(rest) == MAX_ROW_CHARACTERS:
+                    raise DataError(f"A row is over the limit of {MAX_ROW_CHARACTERS >> 20} MB.")
+                if _UNDECODED in text or _UNDECODED in rest:
+                    undecoded.append(True)
+                advance(len(text) + len(rest))
+                block = f"\n{text}{rest}"
+                yield nothing.sub("\n", block if block.endswith("\n") else block + "\n")
+        yield f"\n{last_row}\n"
+
+    def _parse(self, text: Iterator[str], types: dict[str, pa.DataType], on_uneven: object) -> pa.Table:
+        file = SimpleNamespace(read=lambda _: next(text, "").encode(), closed=False, close=lambda: None)
         try:
-            with open_bytes(self.path) as file:
-                table = self._parse(file, types, self.skip, self.encoding, set_aside)
-        except pa.ArrowInvalid as error:
-            raise (problems[0] if problems else error) from None
-        evened = self._parse(pa.BufferReader("\n".join([*ragged.values(), ""]).encode()), types, 0, "utf-8")
-        is_ragged = np.zeros(len(table) + len(ragged), bool)
-        is_ragged[list(ragged)] = True
-        if not is_ragged[: len(table)].any():  # a footer, which needs no copy
-            return pa.concat_tables([table, evened])
-        place = np.where(is_ragged, len(table) + is_ragged.cumsum(), (~is_ragged).cumsum()) - 1
-        return pa.concat_tables([table, evened]).take(place)
+            return arrow_csv.read_csv(
+                pa.PythonFile(file, "r"),
+                arrow_csv.ReadOptions(
+                    use_threads=False,  # rows are numbered only on one thread
+                    block_size=1 << 30,  # more than any block of `text`
+                    column_names=[str(i) for i in range(self.width)],
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self.separator,
+                    quote_char=self.quoted and '"',
+                    newlines_in_values=self.quoted,
+                    invalid_row_handler=on_uneven,
+                ),
+                arrow_csv.ConvertOptions(
+                    include_columns=list(types),
+                    column_types=types,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:  # with well-formed text and any number of cells allowed, nothing else fails
+            raise DataError(
+                f"A quote is never closed, or a row is over the limit of {MAX_ROW_CHARACTERS >> 20} MB."
+            ) from None
 
-    def _holds_rows(self, cell: str) -> bool:
-        """Whether one cell has later lines that all look like rows of the table."""
-        lines = [line for line in cell.splitlines()[1:] if line.strip()]
-        return bool(lines) and all(line.count(self.separator) >= self.width - 1 for line in lines)
-
-    def _parse(
-        self, file: object, types: Types, skip: int, encoding: str, on_ragged: object = None
-    ) -> pa.Table:
-        return arrow_csv.read_csv(
-            file,
-            arrow_csv.ReadOptions(
-                use_threads=False,  # rows are numbered only on one thread
-                block_size=_BLOCK_BYTES,
-                skip_rows=skip,
-                column_names=[str(i) for i in range(self.width)],
-                encoding=encoding,
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=self.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged,
-            ),
-            arrow_csv.ConvertOptions(
-                include_columns=list(types),
-                column_types=types,
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-
-    def _evened(self, row: arrow_csv.InvalidRow) -> str:
+    def _evened(self, row: int, cells: int, text: str) -> str:
         """A row with the header's number of cells. Only empty cells at its end may be added or dropped."""
-        extra = row.actual_columns - self.width
-        if row.text.count('"') % 2 and (extra > 0 or f'{self.separator}"' in self.separator + row.text):
-            raise DataError(f"Row {row.number} opens a quote that is never closed.")
+        extra = cells - self.width
         if extra < 0:
-            return row.text + self.separator * -extra
-        if row.text.rstrip("\r\n").endswith(self.separator * extra):
-            return row.text.rstrip("\r\n")[:-extra]
+            return text + self.separator * -extra
+        if text.endswith(self.separator * extra):
+            return text[:-extra]
         raise DataError(
-            f"Row {row.number} has {row.actual_columns} cells, but the header has {self.width}. "
+            f"{self.locate(row).capitalize()} has {cells} cells, but the header has {self.width}. "
             f"Put quotes round any cell that contains {self.separator!r}."
         )
 
-    def _explained(self, error: pa.ArrowInvalid) -> Exception:
-        if "invalid UTF8" in str(error):
-            return UnicodeError()
-        if "straddl" in str(error):
-            return DataError(
-                f"A row is over the limit of {_BLOCK_BYTES >> 20} MB, or a quote is never closed."
-            )
-        if "Empty CSV" in str(error) or "Could not skip" in str(error):
-            return DataError("The log has a header but no rows.")
-        return error
+
+_LONG_RUN = re.compile(r'[^",\t;| \n]{1000,}')
 
 
-def delimited_table(path: Path, encoding: str, known: Set[str]) -> Table:
+def delimited_table(path: Path, hints: Hints) -> Table:
     """Find the separator and the header: those under which the most known column names appear."""
-    head, choices = head_of(path, encoding), []
+    head, choices = head_of(path, hints.encoding), []
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
         rows, ends = [[""]], [0]
@@ -149,13 +160,23 @@ def delimited_table(path: Path, encoding: str, known: Set[str]) -> Table:
             for row in islice(reader, HEADER_ROWS):
                 rows.append(row)
                 ends.append(reader.line_num)
-        at = best_header(rows, known)
-        named, cells = header_score(rows[at], known)
-        # A title has words between spaces too, so spaces need a whole header to count.
-        if separator != " " or (named >= 3 and not set(SEPARATORS[:-1]) & set("".join(rows[at]))):
-            choices.append(
-                ((named, len(known & set(map(key, rows[at]))), cells), separator, rows[at], ends[at], at)
-            )
-    _, separator, header, skip, at = max(choices, key=lambda choice: choice[0])
-    source = Delimited(path, encoding, separator, len(header), skip)
-    return Table([name.strip() for name in header], source.fetch, first_row=at + 1, spaced=True)
+        at = best_header(rows, hints.names)
+        named, cells = header_score(rows[at], hints.names)
+        # A title has words between spaces too, so spaces count only where nothing else separates.
+        others = set(SEPARATORS[:-1]) & set("".join(rows[at]) if named >= 3 else head)
+        if separator != " " or not others:
+            score = named, cells > 1 and not hints.names.isdisjoint(map(key, rows[at])), cells
+            choices.append((score, separator, rows, ends, at))
+    _, separator, rows, ends, at = max(choices, key=lambda choice: choice[0])
+    names, start = names_and_start(rows, at, hints)
+    above = max(start - 1, 0)  # `rows` begins with an empty one that the file does not have
+    source = Delimited(path, hints.encoding, separator, len(names), ends[above], above)
+    return Table(
+        names,
+        source.fetch,
+        lambda i: [row[i] for row in rows[start:] if i < len(row)],
+        source.locate,
+        spaced=True,
+        path=path,
+        fetch_unquoted=replace(source, quoted=False).fetch if separator == "\t" and head[0] != '"' else None,
+    )

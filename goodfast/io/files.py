@@ -1,9 +1,8 @@
-"""Opening a file that may be compressed."""
+"""Opens a file that may be compressed."""
 
 import io
 import lzma
 import zipfile
-from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -12,8 +11,8 @@ import pyarrow as pa
 from goodfast.errors import DataError
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+COMPRESSED = {*_CODECS, ".xz", ".zip"}
 _HEAD_CHARACTERS = 1 << 18
-_LINE_CHARACTERS = 1 << 24
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:
@@ -29,10 +28,11 @@ def kind_of(path: Path) -> str:
     if suffix == ".zip":
         with zipfile.ZipFile(path) as archive:
             return Path(_only_member(archive)).suffix.lower()
-    return Path(path.stem).suffix.lower() if suffix in {*_CODECS, ".xz"} else suffix
+    return Path(path.stem).suffix.lower() if suffix in COMPRESSED else suffix
 
 
 def open_bytes(path: Path) -> IO[bytes]:
+    """The file's contents, decompressed as its suffix says."""
     suffix = path.suffix.lower()
     if suffix == ".zip":
         with zipfile.ZipFile(path) as archive:
@@ -43,22 +43,30 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def open_text(path: Path, encoding: str, errors: str = "strict") -> IO[str]:
+    """The file's text, with every kind of line ending as "\\n", and without a byte order mark."""
     return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if encoding == "utf-8" else encoding, errors)
+
+
+def is_utf8(path: Path) -> bool:
+    """Whether the whole file is UTF-8 text, which text in another encoding hardly ever is."""
+    try:
+        with open_text(path, "utf-8") as file:
+            return all("\0" not in text for text in iter(lambda: file.read(_HEAD_CHARACTERS), ""))
+    except UnicodeError:
+        return False
 
 
 def head_of(path: Path, encoding: str) -> str:
     """The start of a text file, to recognise it by. Columns that are never read may hold any bytes."""
     with open_text(path, encoding, errors="replace") as file:
         head = file.read(_HEAD_CHARACTERS)
+    if head.startswith("SQLite format 3\0"):
+        raise DataError(
+            "This is a SQLite database. Read its table of answers into a DataFrame, and give that or save "
+            "it as CSV: pandas.read_sql('SELECT * FROM answers', sqlite3.connect(path))."
+        )
     if "\0" in head[:8]:  # a workbook, say, or two bytes to a letter
         raise UnicodeError
     if not head.strip():
         raise DataError("The file is empty.")
     return head
-
-
-def first_lines(path: Path, encoding: str) -> list[str]:
-    """The first few lines that are not empty, without the commas that may end them."""
-    with open_text(path, encoding, errors="replace") as file:
-        lines = (line.strip().rstrip(",") for line in iter(lambda: file.readline(_LINE_CHARACTERS), ""))
-        return list(islice(filter(None, lines), 12))

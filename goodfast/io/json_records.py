@@ -1,109 +1,175 @@
-"""JSON logs: an object on each line, or one array of objects."""
+"""JSON logs: a value on each line or one document, flat or with each student's answers nested inside."""
 
 import json
-from collections.abc import Iterator, Set
-from contextlib import suppress
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import json as arrow_json
 
 from goodfast.errors import DataError
-from goodfast.io.cells import Column, text_array
+from goodfast.io.cells import text_array
 from goodfast.io.columns import key
 from goodfast.io.files import open_text
-from goodfast.io.options import ReadOptions
-from goodfast.io.tables import Table
+from goodfast.io.tables import Hints, Table, arrow_table
+from goodfast.progress import tracked
 
-BLOCK_CHARACTERS = 1 << 22
-_SAMPLE_CHARACTERS = 1 << 14
-_EXACT_BELOW = 2.0**53
+BLOCK_CHARACTERS = 1 << 20
 
-Block = tuple[list[str], pa.Table]  # every key, and the columns of those that could be wanted
+Record = dict[str, Any]
 
 
-def json_table(path: Path, options: ReadOptions, known: Set[str]) -> Table:
-    blocks = [
-        _uniform(text, known) or _as_text(text, line, known) for line, text in _blocks(path, options.encoding)
-    ]
-    names = list(dict.fromkeys(chain.from_iterable(keys for keys, _ in blocks)))
-    if not names:
-        raise DataError("The file is empty.")
-    tables = [table for _, table in blocks]
-    return Table(names, lambda wanted, _: [_joined(tables, names[i]) for i in wanted], row_word="record")
-
-
-def _blocks(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """Whole lines, with the number of the first. An array is one block."""
-    with open_text(path, encoding) as file:
-        line = 1
-        while text := file.read(BLOCK_CHARACTERS):
-            text += file.read() if text.lstrip().startswith("[") else file.readline()
-            yield line, text
-            line += text.count("\n")
-
-
-def _uniform(text: str, known: Set[str]) -> Block | None:
-    """Arrow's reading, if every record has the types of the first few. It would round or refuse other ids."""
-    with suppress(ValueError, TypeError, OverflowError, RecursionError, pa.ArrowException):
-        lines = text[:_SAMPLE_CHARACTERS].split("\n")[:-1]
-        kind = pa.array([json.loads(line) for line in lines if line.strip()]).type
-        if not pa.types.is_struct(kind):
-            return None
-        data = text.encode()
-        table = arrow_json.read_json(
-            pa.BufferReader(data),
-            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            arrow_json.ParseOptions(pa.schema(kind), unexpected_field_behavior="error"),
-        )
-        useful = table.select([name for name in table.column_names if key(name) in known])
-        if all(map(_is_exact, useful.columns)):
-            return table.column_names, useful
-    return None
-
-
-def _is_exact(values: pa.ChunkedArray) -> bool:
-    if pa.types.is_list(values.type):
-        return _is_exact(pc.list_flatten(values))
-    if pa.types.is_floating(values.type):
-        return not pc.any(pc.greater_equal(pc.abs(values), _EXACT_BELOW)).as_py()
-    return not pa.types.is_nested(values.type)
-
-
-def _as_text(text: str, first_line: int, known: Set[str]) -> Block:
-    """Any mixture of types, with whole numbers as they were written."""
-    records = _records(text, first_line)
-    if not all(isinstance(record, dict) for record in records):
-        raise DataError("Every JSON record must be an object, with a key for each column.")
-    names = list(dict.fromkeys(chain.from_iterable(records)))
-    columns = {
-        name: text_array(record.get(name) for record in records) for name in names if key(name) in known
-    }
-    return names, pa.table(columns or {"": pa.nulls(len(records))})
-
-
-def _records(text: str, first_line: int) -> list[Any]:
-    numbered = [pair for pair in enumerate(text.split("\n"), first_line) if pair[1].strip()]
-    lines = [line for _, line in numbered]
-    # One call for many lines is twice as fast.
-    array = "\n".join(lines) if text.lstrip().startswith("[") else "[" + ",\n".join(lines) + "]"
+def json_table(path: Path, hints: Hints) -> Table:
+    """A row for each answer, with every value as text, so that no id is rounded."""
+    tables, seen = [], 0
     try:
-        return json.loads(array, parse_int=str)
-    except (json.JSONDecodeError, RecursionError) as error:
-        place = numbered[min(getattr(error, "lineno", 1), len(lines)) - 1][0]
+        for values in tracked(_blocks(path, hints.encoding), "Reading the file", None):
+            records = [_as_record(value, seen + i) for i, value in enumerate(values)]
+            tables.append(_as_table(records, hints))
+            seen += len(values)
+    except RecursionError:
+        raise DataError("The JSON is nested too deeply.") from None
+    if not any(table.num_columns for table in tables):
+        raise DataError("The file is empty.")
+    return replace(arrow_table(pa.concat_tables(tables, promote_options="default"), "record"), path=path)
+
+
+def _blocks(path: Path, encoding: str) -> Iterator[list[Any]]:
+    """The file's top-level values, many at a time: its lines, or the elements of its one array."""
+    with open_text(path, encoding) as file:
+        line, text = 1, file.read(BLOCK_CHARACTERS) + file.readline()
+        first, _, rest = text.lstrip().partition("\n")
+        following = file.read(BLOCK_CHARACTERS) + file.readline()
+        if not (rest.strip() or following.strip()) or not _is_whole(first):
+            document = _parse(text + following + file.read(), line) if first else []
+            yield document if isinstance(document, list) and not _is_tuples(document) else [document]
+            return
+        while text:
+            # One call for many lines is twice as fast. Empty lines stay, so that errors name the right line.
+            lines = [row + "," if row and not row.isspace() else "" for row in text.split("\n")]
+            yield _parse("[" + "\n".join(lines).rstrip()[:-1] + "]", line)
+            line += len(lines) - 1
+            text, following = following, file.read(BLOCK_CHARACTERS) + file.readline()
+
+
+def _is_whole(line: str) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True
+
+
+def _parse(text: str, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
         raise DataError(
-            f"The JSON breaks off at line {place}. Write one object a line, or one array."
+            f"The JSON breaks off at line {first_line + getattr(error, 'lineno', 1) - 1}. "
+            "Write one value on each line, or one array."
         ) from None
 
 
-def _joined(tables: list[pa.Table], name: str) -> pa.ChunkedArray:
-    """One key's values from every block: as text, if the blocks differ in type."""
-    parts = [t[name] if name in t.column_names else pa.chunked_array([pa.nulls(len(t))]) for t in tables]
-    kinds = {part.type for part in parts} - {pa.null()}
-    if len(kinds) > 1:
-        parts = [part if part.type == pa.string() else Column(part, name, range(0)).text() for part in parts]
-    kind = kinds.pop() if len(kinds) == 1 else pa.string()
-    return pa.concat_tables(pa.table([part.cast(kind)], [name]) for part in parts)[name]
+def _is_tuples(values: list[Any]) -> bool:
+    """Whether this is one student's answers as lists, like [[question, correct], ...]."""
+    return all(isinstance(v, list) and v and not isinstance(v[0], list | dict) for v in values)
+
+
+def _as_record(value: Any, number: int) -> Record:
+    """A top-level value as an object. A list is one student's answers, and students are numbered from 0."""
+    if isinstance(value, dict):
+        return value
+    if not isinstance(value, list):
+        raise DataError("Every JSON record must be an object, or a list of one student's answers.")
+    return {"student_number": number, "answers": value}
+
+
+def _as_table(records: list[Record], hints: Hints) -> pa.Table:
+    columns = _columns(records, hints)
+    nested = [
+        (name, cell)
+        for name, cells in columns.items()
+        if {list, dict} & set(map(type, cells))
+        for cell in [next((c for c in cells if c and isinstance(c, list | dict)), [])]
+    ]
+    if any(isinstance(cell, dict) or _holds_answers(name, cell, hints) for name, cell in nested):
+        columns = _columns([row for record in records for row in _flattened(record, {}, hints)], hints)
+    return pa.table({name: text_array(cells) for name, cells in columns.items()})
+
+
+def _columns(records: list[Record], hints: Hints) -> dict[str, list[Any]]:
+    """The first record's keys, and any later ones with a known name. Keeping every key could be quadratic."""
+    keys = dict.fromkeys(chain.from_iterable(records))
+    names = [name for name in keys if name in records[0] or key(name) in hints.names]
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def _holds_answers(name: str, value: Any, hints: Hints) -> bool:
+    """Whether a list or an object holds marks, at any depth."""
+    if isinstance(value, dict):
+        return any(
+            key(inner) in hints.correct_names or _holds_answers(inner, item, hints)
+            for inner, item in value.items()
+        ) or (key(name) in hints.correct_names and not hints.names & set(map(key, value)))
+    if not isinstance(value, list):
+        return False
+    is_marks = name == "answers" and _is_tuples(value)
+    return (
+        is_marks or key(name) in hints.correct_names or any(_holds_answers("", v, hints) for v in value[:1])
+    )
+
+
+def _flattened(record: Record, outer: Record, hints: Hints) -> Iterator[Record]:
+    """A row for each answer inside `record`. Each row also gets the plain values of the objects round it."""
+    inner = {n: v for n, v in record.items() if isinstance(v, list | dict) and _holds_answers(n, v, hints)}
+    shared = dict(outer)
+    for name, value in record.items():
+        if isinstance(value, dict) and name not in inner:
+            shared |= {f"{name}.{part}": item for part, item in value.items()}
+        elif name not in inner:
+            shared[name] = value
+    if not inner:
+        # A student with an empty list has no answers.
+        if [] not in record.values() or any(key(name) in hints.correct_names for name in shared):
+            yield shared
+        return
+    # Beside nested answers, a score is the student's total.
+    shared = {name: value for name, value in shared.items() if key(name) not in hints.correct_names}
+    for name, value in inner.items():
+        around = shared | {"key": name} if len(inner) > 1 else shared  # as in {"ann": [...], "bo": [...]}
+        if (
+            isinstance(value, dict)
+            and key(name) in hints.correct_names
+            and not _holds_answers("", value, hints)
+        ):
+            yield from (
+                around | {"question_id": question, "correct": mark} for question, mark in value.items()
+            )
+        elif isinstance(value, dict):
+            yield from _flattened(value, around, hints)
+        elif all(isinstance(item, dict) for item in value):
+            yield from (row for item in value for row in _flattened(item, around, hints))
+        elif _is_tuples(value):
+            yield from (around | _named_tuple(item) for item in value)
+        else:
+            yield from _zipped(shared | inner, name, hints)
+            return
+
+
+def _named_tuple(values: list[Any]) -> Record:
+    names = ("question_id", "correct") if len(values) == 2 else (f"value_{i + 1}" for i in range(len(values)))
+    return dict(zip(names, values, strict=True))
+
+
+def _zipped(record: Record, marks: str, hints: Hints) -> Iterator[Record]:
+    """The rows of parallel lists, which are as long as the list under `marks`."""
+    count = len(record[marks])
+    lists = {name: value for name, value in record.items() if isinstance(value, list)}
+    for name, value in lists.items():
+        if len(value) != count and key(name) in hints.names:
+            raise DataError(f"A record has {count:,} values of {marks!r}, but {len(value):,} of {name!r}.")
+    parallel = {name: value for name, value in lists.items() if len(value) == count}
+    plain = {name: value for name, value in record.items() if name not in lists}
+    return (plain | dict(zip(parallel, row, strict=True)) for row in zip(*parallel.values(), strict=True))

@@ -1,135 +1,118 @@
-"""One answer is one answer: find the rows that repeat one. Left in, they would leak its label."""
+"""Merges the rows that are copies of one answer. Left in, a copy would be predicted from its twin."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from goodfast.data.blocks import blocks, student_blocks
+from goodfast.data.log import Repeated
+from goodfast.data.schema import Schema
 from goodfast.io.concepts import MAX_CONCEPTS, ConceptSets
+from goodfast.io.parsed import ParsedRows, run_numbers
+from goodfast.io.repeats import ANOTHER_CONCEPT, KINDS, SAME_SECOND, Context, Kind, Repeats, to_the_second
+from goodfast.io.verdict import judge
+from goodfast.progress import tracked
 
 PER_CONCEPT = "repeated an answer for another concept"
 DUPLICATE = "duplicated another row"
 
 
 @dataclass
-class Answers:
-    """Parsed rows. A column that the source lacks is None."""
+class Merged:
+    """What merging did."""
 
-    row: np.ndarray  # position in the source
-    student: np.ndarray
-    question: np.ndarray | None
-    concept_set: np.ndarray
-    correct: np.ndarray
-    timestamp: np.ndarray | None = None
-    to_the_second: np.ndarray | None = None
-    elapsed_ms: np.ndarray | None = None
-    record: np.ndarray | None = None  # -1 where a row has no id of its own
-
-    def keep(self, chosen: np.ndarray) -> None:
-        """In place and a column at a time, which keeps the peak of memory low."""
-        for column in fields(self):
-            if (values := getattr(self, column.name)) is not None:
-                setattr(self, column.name, values[chosen])
+    counts: dict[str, int] = field(default_factory=dict)  # reason -> rows
+    repeated: list[Repeated] = field(default_factory=list)
 
 
-def merge(answers: Answers, sets: ConceptSets) -> tuple[np.ndarray, dict[str, int]]:
-    """Merge ordered rows in place. Gives the answer that each row became, and counts by reason."""
-    became = np.arange(len(answers.row), dtype=np.int32)
-    counts = {PER_CONCEPT: 0, DUPLICATE: 0}
-    for rule in (_same_record, _same_second, _concept_runs):
-        repeats, firsts = rule(answers, sets)
-        if len(repeats):
-            added = _unite(answers.concept_set, repeats, firsts, sets)
-            counts[PER_CONCEPT] += added
-            counts[DUPLICATE] += len(repeats) - added
-            stays = np.ones(len(answers.row), bool)
-            stays[repeats] = False
-            place = stays.cumsum(dtype=np.int32) - 1
-            place[repeats] = place[firsts]
-            became = place[became]
-            answers.keep(stays)
-    return became, {reason: count for reason, count in counts.items() if count}
+def merge(
+    rows: ParsedRows, sets: ConceptSets, answer_of_row: np.ndarray, stated: str | None, schema: Schema
+) -> Merged:
+    """Judge each kind of repeated row among `rows`, which are in order, and merge the copies in place.
+
+    `answer_of_row` holds positions among `rows`, or -1, and is updated in place. `stated` is the option
+    `repeats`, and `schema` that of a model's training log.
+    """
+    result, context = Merged(), Context(sets, _times_are_one_stamp(rows, schema))
+    for kind in tracked(KINDS, "Looking for copies", len(KINDS)):
+        later, firsts, same_second = _find(kind, rows, context)
+        if not len(later):
+            continue
+        remembered = schema.verdicts.get(kind.name)
+        said = stated or (remembered if remembered == schema.repeats else None)
+        result.repeated.append(found := judge(kind, rows, (later, firsts), said, remembered))
+        if found.verdict == "copies":
+            added = _unite_concepts(rows.concept_set, (later, firsts), sets)
+            for reason, count in ((PER_CONCEPT, added), (DUPLICATE, len(later) - added)):
+                if count:
+                    result.counts[reason] = result.counts.get(reason, 0) + count
+            _drop(rows, (later, firsts), answer_of_row)
+        elif found.verdict == "together":
+            _bundle(rows, (later, firsts))
+        elif same_second.any() and rows.question is not None and not kind.far_apart:
+            _bundle(rows, (later[same_second], firsts[same_second]))  # the parts of one question
+        elif kind is SAME_SECOND and found.differing < 2:
+            _bundle(rows, (later, firsts))
+    return result
 
 
-# Each rule gives the rows that repeat an answer, ascending, and for each the answer's first row.
-Repeats = tuple[np.ndarray, np.ndarray]
-_NONE: Repeats = (np.empty(0, np.int64), np.empty(0, np.int64))
+def _times_are_one_stamp(rows: ParsedRows, schema: Schema) -> bool:
+    if rows.timestamp is None or len(rows) <= 2 or rows.timestamp.min() != rows.timestamp.max():
+        return False
+    # A few rows of one student may well share a second, if the training log had such rows.
+    return rows.student[0] != rows.student[-1] or not {SAME_SECOND.name, ANOTHER_CONCEPT.name} & {
+        *schema.verdicts
+    }
 
 
-def _same_record(a: Answers, _: ConceptSets) -> Repeats:
-    if a.record is None:
-        return _NONE
-    shared = (a.record >= 0) & (np.bincount(a.record + 1)[a.record + 1] > 1)
-    # An id that recurs at another time names a sitting, not an answer.
-    return _equal_rows(np.flatnonzero(shared), a.record, a.student, a.question, a.correct, a.timestamp)
+def _find(kind: Kind, rows: ParsedRows, context: Context) -> tuple[np.ndarray, ...]:
+    """The Repeats of this kind in the whole log, and which of them share a second with their first row."""
+    found = []
+    for block in student_blocks(rows.student):
+        part = rows.part(block)
+        later, firsts = kind.find(part, context)
+        same_second = to_the_second(part, context, later)
+        if part.timestamp is not None:
+            same_second &= part.timestamp[later] == part.timestamp[firsts]
+        found.append((later + block.start, firsts + block.start, same_second))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
-def _same_second(a: Answers, _: ConceptSets) -> Repeats:
-    if a.timestamp is None or a.to_the_second is None:
-        return _NONE
-    tied = _like_previous(a.student, a.timestamp)
-    moment = (~tied).cumsum(dtype=np.int32)
-    tied[:-1] |= tied[1:]
-    asked = a.concept_set if a.question is None else a.question
-    return _equal_rows(
-        np.flatnonzero(tied & a.to_the_second), moment, asked, a.correct, a.elapsed_ms, a.record
-    )
+def _drop(rows: ParsedRows, repeats: Repeats, answer_of_row: np.ndarray) -> None:
+    later, firsts = repeats
+    is_copy = np.zeros(len(rows), bool)
+    is_copy[later] = True
+    place = run_numbers(is_copy)
+    place[later] = place[firsts]
+    for block in blocks(len(answer_of_row)):
+        answer_of_row[block] = np.where(answer_of_row[block] < 0, -1, place[answer_of_row[block]])
+    del place
+    rows.keep(~is_copy)
 
 
-def _concept_runs(a: Answers, sets: ConceptSets) -> Repeats:
-    """Consecutive rows of one student, question and answer, each with concepts that are new to the run."""
-    if a.question is None:
-        return _NONE
-    # Rows with ids of their own are different answers, unless they also share a second.
-    record = (
-        a.record if a.record is None or a.to_the_second is None else np.where(a.to_the_second, -1, a.record)
-    )
-    follows = _like_previous(a.student, a.question, a.correct, a.timestamp, record)
-    rows = np.flatnonzero(follows & ~_like_previous(a.concept_set) & (a.concept_set != 0))
-    repeats, firsts = [], []
-    first, last, seen = -1, -2, frozenset[str]()
-    for row, before, own in zip(
-        rows.tolist(), a.concept_set[rows - 1].tolist(), a.concept_set[rows].tolist(), strict=True
-    ):
-        if row != last + 1:
-            first, seen = row - 1, sets.sets[before]
-        if seen.isdisjoint(sets.sets[own]):
-            last = row
-            repeats.append(row)
-            firsts.append(first)
-            if len(seen) <= MAX_CONCEPTS:  # past the limit the log is refused anyway
-                seen |= sets.sets[own]
-    return np.array(repeats, np.int64), np.array(firsts, np.int64)
+def _bundle(rows: ParsedRows, repeats: Repeats) -> None:
+    """Put each group in one bundle, with any rows between its members, since a bundle is a run of rows."""
+    later, firsts = repeats
+    open_groups = np.zeros(len(rows) + 1, np.int32)
+    np.add.at(open_groups, firsts + 1, 1)
+    np.add.at(open_groups, later + 1, -1)
+    continues = open_groups.cumsum(out=open_groups)[:-1] > 0
+    del open_groups
+    if rows.bundle is not None:
+        continues[1:] |= rows.bundle[1:] == rows.bundle[:-1]
+    rows.bundle = run_numbers(continues)
 
 
-def _like_previous(*columns: np.ndarray | None) -> np.ndarray:
-    present = [column for column in columns if column is not None]
-    same = np.ones(len(present[0]), bool)
-    same[0] = False
-    for column in present:
-        now, before = column[1:], column[:-1]
-        same[1:] &= (now == before) | ((now != now) & (before != before))
-    return same
-
-
-def _equal_rows(rows: np.ndarray, *columns: np.ndarray | None) -> Repeats:
-    """Among `rows`, those that agree with an earlier one in every column."""
-    if not len(rows):
-        return _NONE
-    keys = [column[rows] for column in columns if column is not None]
-    order = np.lexsort(keys[::-1])
-    repeated = _like_previous(*(key[order] for key in keys))
-    first = np.empty_like(rows)
-    first[order] = rows[order[~repeated]][(~repeated).cumsum() - 1]
-    return rows[first != rows], first[first != rows]
-
-
-def _unite(concept_set: np.ndarray, repeats: np.ndarray, firsts: np.ndarray, sets: ConceptSets) -> int:
-    """Give each first row its repeats' concepts too. Returns how many repeats brought a new one."""
-    differ = concept_set[repeats] != concept_set[firsts]
-    pairs = pd.DataFrame({"first": firsts[differ], "set": concept_set[repeats[differ]]}).drop_duplicates()
+def _unite_concepts(concept_set: np.ndarray, repeats: Repeats, sets: ConceptSets) -> int:
+    """Give each first row its copies' concepts too. Returns how many copies brought a new one."""
+    later, firsts = repeats
+    differ = concept_set[later] != concept_set[firsts]
+    if not differ.any():
+        return 0
+    pairs = pd.DataFrame({"first": firsts[differ], "set": concept_set[later[differ]]}).drop_duplicates()
     added = 0
-    # Every answer takes its first repeat, then its second, and so on: few rounds, and few distinct unions.
+    # Every answer takes its first copy, then its second, and so on: few rounds, and few distinct unions.
     for turn, group in pairs.groupby(pairs.groupby("first").cumcount()):
         if turn > 2 * MAX_CONCEPTS and sets.too_large(concept_set[group["first"]]).any():
             break

@@ -1,21 +1,26 @@
-"""Everything that can be said about how to read a log. Imports nothing heavy: the command line uses it."""
+"""Everything that a user can say about how to read a log.
+
+The command line imports this module for its help, so it must import nothing heavy.
+"""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any
 
 from goodfast.errors import ArgumentError, require_choice
 
-COLUMNS = (
+ROLES = (
     "user_id", "question_id", "concept_id", "correct", "timestamp", "elapsed_ms",
-    "record_id", "order", "bundle_id",
+    "record_id", "order", "bundle_id", "answer_key",
 )  # fmt: skip
 FORMATS = (
-    "table", "assist2009", "assist2012", "assist2017", "ednet", "spanish", "kddcup2010",
-    "3-line", "4-line", "pykt-text", "pykt-csv", "diskt",
+    "table", "wide", "assist2009", "assist2012", "assist2017", "ednet", "riiid", "spanish", "kddcup2010",
+    "datashop", "fsrs", "3-line", "4-line", "pykt-text", "lines", "pykt-csv", "diskt", "export",
 )  # fmt: skip
 MILLISECONDS = {"days": 86_400_000.0, "s": 1000.0, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
+SKIPPED_LINE = "-"
 
 
 def _option(help: str, default: Any = None, choices: tuple[str, ...] = ()) -> Any:
@@ -28,10 +33,17 @@ class ReadOptions:
 
     format: str | None = _option("The log's layout, if it is not recognised.", choices=FORMATS)
     columns: dict[str, str] | None = _option(  # noqa: RUF009 (the default is None)
-        "Which column holds what, as in user_id=pupil,correct=ok. An empty name ignores a column."
+        "Which column holds what, by name or by position from 1, as in user_id=pupil,correct=3. "
+        "An empty name ignores a column."
     )
     features: tuple[str, ...] | None = _option("Further columns to read, as in hints,attempts.")
-    merge: bool = _option("Merge rows that repeat one answer.", default=True)
+    lines: str | None = _option(
+        "What each line under a student's heading holds, as in concept_id,question_id,correct. - skips one."
+    )
+    merge: bool = _option("Merge rows that are copies of one answer.", default=True)
+    repeats: str | None = _option(
+        "What repeated rows are, where their marks do not show it.", choices=("copies", "answers", "together")
+    )
     concept_separator: str | None = _option("What separates the concepts in a cell; '' never splits.")
     timestamps: str | None = _option(
         "Whether a timestamp marks the question's display or the answer.", choices=("start", "end")
@@ -41,34 +53,29 @@ class ReadOptions:
     elapsed_unit: str | None = _option("The unit of the time taken to answer.", choices=("s", "ms"))
     decimal: str | None = _option("The decimal mark, in numbers like 1,234.", choices=(".", ","))
     pass_mark: float | None = _option("With partial credit, the lowest score that counts as correct.")
+    right_answer: str | None = _option("The one value that means correct, where every other means wrong.")
     encoding: str = _option("The encoding of a text file.", default="utf-8")
     sheet: str | None = _option("The sheet of a workbook that holds the log.")
 
     def __post_init__(self) -> None:
         for option in fields(self):
-            if option.metadata["choices"] and (value := getattr(self, option.name)) is not None:
+            if (value := getattr(self, option.name)) is None:
+                continue
+            if option.metadata["choices"]:
                 require_choice(option.name, value, option.metadata["choices"])
-        if self.columns is not None:
-            object.__setattr__(self, "columns", _column_map(self.columns))
-        if self.features is not None:
-            names = self.features.split(",") if isinstance(self.features, str) else self.features
-            object.__setattr__(self, "features", tuple(dict.fromkeys(str(name).strip() for name in names)))
-        if not isinstance(self.concept_separator, str | None):
-            raise ArgumentError(f"concept_separator must be text, not {self.concept_separator!r}.")
-        if not isinstance(self.pass_mark, int | float | None) or self.pass_mark != self.pass_mark:
-            raise ArgumentError(f"pass_mark must be a number, not {self.pass_mark!r}.")
-        try:
-            "".encode(self.encoding)
-        except (LookupError, TypeError):
-            raise ArgumentError(f"Unknown encoding {self.encoding!r}. Try cp1252 or utf-16.") from None
-        object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name.removesuffix("-sig"))
+            if option.name in _CHECKS:
+                object.__setattr__(self, option.name, _CHECKS[option.name](value))
+        if self.pass_mark is not None and self.right_answer is not None:
+            raise ArgumentError("Give pass_mark or right_answer, not both.")
+        if self.repeats and not self.merge:
+            raise ArgumentError("repeats has no effect when merging is off. Give only one of the two.")
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "ReadOptions":
-        """From keyword arguments, offering the nearest name for a misspelt one."""
+        """The options in a mapping of keyword arguments. A misspelt name gets the nearest as a hint."""
         for name in options:
             require_choice("reading option", name, (option.name for option in fields(cls)))
-        return cls(**options)
+        return cls(**{name: value for name, value in options.items() if value is not None})
 
 
 def flag(option: str, value: str) -> str:
@@ -76,15 +83,68 @@ def flag(option: str, value: str) -> str:
     return f"--{option.replace('_', '-')} {value} ({option}= in Python)"
 
 
-def _column_map(columns: object) -> dict[str, str]:
-    """A mapping, or the command line's `user_id=pupil,correct=ok`."""
+def _columns(columns: object) -> dict[str, str]:
+    """From a mapping, or from the command line's `user_id=pupil,correct=ok`."""
     if isinstance(columns, str) and all("=" in pair for pair in columns.split(",")):
         columns = dict(pair.split("=", 1) for pair in columns.split(","))
     if not isinstance(columns, Mapping):
         raise ArgumentError(f"columns must look like user_id=pupil,correct=ok, not {columns!r}.")
     mapped = {str(role).strip(): "" if name is None else str(name).strip() for role, name in columns.items()}
     for role, name in mapped.items():
-        if role not in COLUMNS and name in COLUMNS:
+        if role not in ROLES and name in ROLES:
             raise ArgumentError(f"In columns, goodfast's name comes first: write {name}={role}.")
-        require_choice("column", role, COLUMNS)
+        require_choice("column", role, ROLES)
     return mapped
+
+
+def _names(option: str, names: object) -> list[str]:
+    """From a list, or from text with commas between the names."""
+    if not isinstance(names, Iterable):
+        raise ArgumentError(f"{option} must be a list of names, not {names!r}.")
+    return [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]
+
+
+def _features(names: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, _names("features", names))))
+
+
+def _lines(names: object) -> str:
+    lines = [name or SKIPPED_LINE for name in _names("lines", names)]
+    roles = [name for name in lines if name != SKIPPED_LINE]
+    for role in roles:
+        require_choice("line", role, ROLES[1:-1])
+    if len(set(roles)) < len(roles) or "correct" not in roles or not {"question_id", "concept_id"} & {*roles}:
+        raise ArgumentError("lines must name correct, and question_id or concept_id, and none of them twice.")
+    return ",".join(lines)
+
+
+def _concept_separator(separator: object) -> str:
+    if not isinstance(separator, str):
+        raise ArgumentError(f"concept_separator must be text, not {separator!r}.")
+    return separator
+
+
+def _pass_mark(mark: object) -> float:
+    if not isinstance(mark, Real) or not abs(float(mark)) < float("inf"):
+        raise ArgumentError(f"pass_mark must be a number, not {mark!r}.")
+    return float(mark)
+
+
+def _encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError):
+        raise ArgumentError(f"Unknown encoding {encoding!r}. Try cp1252 or utf-16.") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+# Each function checks an option's value, and gives it in its one standard form.
+_CHECKS: dict[str, Any] = {
+    "columns": _columns,
+    "features": _features,
+    "lines": _lines,
+    "concept_separator": _concept_separator,
+    "pass_mark": _pass_mark,
+    "right_answer": str,
+    "encoding": _encoding,
+}

@@ -8,11 +8,11 @@ import pandas as pd
 
 from goodfast.data.schema import ColumnSchema, Schema
 from goodfast.errors import DataError
-from goodfast.io.columns import match
+from goodfast.io.columns import match, missing_column
 from goodfast.io.concepts import ConceptSets
-from goodfast.io.features import read_feature
 from goodfast.io.options import ReadOptions
-from goodfast.io.read import open_table, reading_errors
+from goodfast.io.sources import hints_for, open_table, opened
+from goodfast.io.values import feature
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,15 @@ def read_questions(source: Any, schema: Schema | None = None, **options: Any) ->
     if isinstance(source, Questions):
         return source
     chosen, schema = ReadOptions.of(options), schema or Schema()
-    with reading_errors(source, chosen):
-        table = open_table(source, chosen)
+    with opened(source) as place:
+        table = open_table(place, hints_for(chosen, schema))
         roles = ("question_id", "concept_id")
         remembered = {r: name for r in roles if (name := schema.column(r).name) and name in table.names}
-        if "question_id" not in remembered and table.has(["id"]) and not table.has(["question_id"]):
+        if "question_id" not in remembered and table.has("id") and not table.has("question_id"):
             remembered["question_id"] = "id"
-        positions = match(table.names, remembered | (chosen.columns or {}), roles, [["question_id"]])
+        positions = match(table.names, remembered | (chosen.columns or {}), roles)
+        if "question_id" not in positions:
+            raise missing_column(table.names, ["question_id"])
         # A column with no name is the index that pandas writes.
         others = [
             i
@@ -77,7 +79,7 @@ def read_questions(source: Any, schema: Schema | None = None, **options: Any) ->
 
         numbers = {}
         for column in (columns[str(i)] for i in others):
-            values, found = read_feature(column, ColumnSchema(decimal=chosen.decimal))
+            values, found = feature(column, ColumnSchema(decimal=chosen.decimal))
             if not found.holds_text and not np.isnan(values).all():
                 numbers[column.name] = own = np.full(len(ids), np.nan, np.float32)
                 stated = rows[~np.isnan(values[rows])]

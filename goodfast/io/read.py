@@ -1,150 +1,209 @@
 """`read_log`: the one way in for every log. It opens the source and picks the reader."""
 
-import lzma
-import os
-import reprlib
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-import pyarrow as pa
-
 from goodfast.data.log import Log
 from goodfast.data.schema import Schema
 from goodfast.errors import ArgumentError, DataError
-from goodfast.io.binary_tables import OPENERS, parquet_table
 from goodfast.io.build import build_log
-from goodfast.io.cells import id_text
-from goodfast.io.columns import COMMON_NAMES, key
-from goodfast.io.concepts import split_concepts
-from goodfast.io.delimited import delimited_table
-from goodfast.io.files import first_lines, kind_of
-from goodfast.io.formats import LINE_FORMATS, TABLE_FORMATS, ednet, spanish
+from goodfast.io.column_settings import refuse_unused_options
+from goodfast.io.columns import NAMES_OF_ROLE, key
+from goodfast.io.files import is_utf8
+from goodfast.io.formats import TABLE_FORMATS, ednet, lines, spanish
 from goodfast.io.options import ReadOptions, flag
 from goodfast.io.rows import Rows
-from goodfast.io.tables import Table, arrow_table, frame_table
-from goodfast.io.timestamps import time_ms
+from goodfast.io.sources import Source, has_encoding, hints_for, is_plain_text, open_table, opened, the_log_in
+from goodfast.io.tables import Table
 
-__all__ = ["id_text", "read_log", "split_concepts", "time_ms"]
-
-_KNOWN_NAMES = COMMON_NAMES | {key(name) for reader in TABLE_FORMATS.values() for name in reader.NAMES}
-_LOG_KINDS = {*OPENERS, ".csv", ".tsv", ".txt"}
-_UNREADABLE = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_MARKS_OF_A_WIDE_ROW = slice(1, None)  # the first cell may name the student
 
 
 def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = False, **options: Any) -> Log:
-    """Read a file, a folder or a DataFrame. `options` are the fields of `ReadOptions`."""
-    chosen = ReadOptions.of(options)
+    """Read a log of answers.
+
+    Args:
+        source: A file, a folder, a DataFrame, or a `Log`, which is passed through.
+        schema: How an earlier log was read (`Log.schema`). Its columns are used where this source has them,
+            and each column's settings apply to that column only.
+        keep_ids: Whether to keep the record ids and bundle ids as text.
+        **options: The reading options in docs/data.md. They override `schema`.
+
+    Returns:
+        The answers, grouped by student and in order, with a record of how they were read.
+    """
+    given, schema = ReadOptions.of(options), schema or Schema()
     if isinstance(source, Log):
-        return source
-    if schema is not None:
-        from goodfast.io.alike import read_alike
-
-        remembered = {k: v for c in schema.columns.values() for k, v in c.settings().items()}
-        remembered |= {
-            k: v for k in ("format", "encoding", "sheet", "merge") if (v := getattr(schema, k)) is not None
-        }
-        remembered["columns"] = {r: c.name for r, c in schema.columns.items() if c.name is not None}
-        return read_alike(
-            source, remembered, {"features": tuple(schema.features), "keep_ids": keep_ids} | options
-        )
-    with reading_errors(source, chosen):
-        if isinstance(source, pd.DataFrame | pa.Table):
-            rows, format = _table_rows(open_table(source, chosen), chosen)
+        return _already_read(source, given, [name for name, value in options.items() if value is not None])
+    with opened(source) as place:
+        if isinstance(place, Path) and (
+            given.format == "ednet" or (not given.format and ednet.recognises(place))
+        ):
+            _refuse_options("ednet", given, "columns", "features", "lines", "sheet")
+            rows, format, chosen = ednet.read(place, given), "ednet", given
         else:
-            rows, format = _path_rows(Path(source).expanduser(), chosen)
-        log = build_log(rows, format, keep_ids)
-    schema = log.schema.with_options(options | {"concept_separator": log.concept_separator})
-    return replace(log, schema=schema)
+            place = the_log_in(place) if isinstance(place, Path) and place.is_dir() else place
+            chosen = _with_encoding_and_features(place, given, schema, "encoding" in options)
+            rows, format, chosen = _rows_of(place, chosen, schema)
+        refuse_unused_options(rows, given, format in TABLE_FORMATS)
+        if schema.merge is False and options.get("merge") is None and not given.repeats:
+            chosen = replace(chosen, merge=False)
+        # An export is in goodfast's own names and units, whatever the training log was like.
+        return build_log(
+            rows, format, chosen, Schema(features=schema.features) if format == "export" else schema, keep_ids
+        )
 
 
-def open_table(source: Any, options: ReadOptions) -> Table:
-    if isinstance(source, pd.DataFrame | pa.Table):
-        return frame_table(source) if isinstance(source, pd.DataFrame) else arrow_table(source)
-    path = Path(source).expanduser()
-    opener = OPENERS.get(kind_of(path))
-    return (
-        opener(path, options, _KNOWN_NAMES)
-        if opener
-        else delimited_table(path, options.encoding, _KNOWN_NAMES)
+def _already_read(log: Log, options: ReadOptions, named: list[str]) -> Log:
+    """A Log's cells are gone, so only what its times mark can still change."""
+    if options.timestamps and log.timestamp is not None:
+        schema = log.schema.with_options({"timestamps": options.timestamps})
+        log = replace(log, schema=schema, timestamps_mark_start=options.timestamps == "start")
+    for name in named:
+        value = getattr(options, name)
+        if name == "features":
+            holds = set(value) <= log.extra.keys()
+        else:
+            asked = log.schema.with_options({name: value})
+            same_source = replace(asked, columns={}) == replace(log.schema, columns={})
+            changed = [role for role in asked.columns if asked.column(role) != log.schema.column(role)]
+            holds = same_source and not any(
+                name == "columns" or role in log.schema.columns for role in changed
+            )
+        if not holds and name != "timestamps":
+            raise ArgumentError(
+                f"This Log was not read with {name}={value!r}, and that cannot change now. "
+                "Give the file or the DataFrame instead."
+            )
+    return log
+
+
+def _with_encoding_and_features(
+    source: Source, options: ReadOptions, schema: Schema, stated: bool
+) -> ReadOptions:
+    if options.encoding != "utf-8" and not has_encoding(source):
+        raise ArgumentError("encoding has no effect, since this is not a file of text.")
+    # UTF-8 fails on other text, where another encoding would misread UTF-8 without an error.
+    if not stated and schema.encoding not in (None, "utf-8") and has_encoding(source) and not is_utf8(source):
+        options = replace(options, encoding=str(schema.encoding))
+    if schema.features and options.features != ():
+        options = replace(options, features=(*schema.features, *(options.features or ())))
+    return options
+
+
+def _rows_of(source: Source, options: ReadOptions, schema: Schema) -> tuple[Rows, str, ReadOptions]:
+    """The source's rows, the name of its format, and `options` with the columns that `schema` adds."""
+    format = options.format or ("lines" if options.lines else None)
+    if format and format not in TABLE_FORMATS:
+        if not (isinstance(source, Path) and is_plain_text(source)):
+            raise DataError(f"The format {format} is read from its own text files, but this is a table.")
+        return *_rows_of_lines(source, format, options, schema), options
+
+    hints = hints_for(options, schema)
+    marks = (
+        _MARKS_OF_A_WIDE_ROW
+        if format == "wide"
+        else _position_of_marks((options.columns or {}).get("correct"))
     )
+    table = open_table(source, replace(hints, mark_columns=marks))
+    if format is None and marks is None and not _has_a_row_for_each_answer(table, options, schema):
+        if schema.format == "wide":
+            format, marks = "wide", _MARKS_OF_A_WIDE_ROW
+        else:
+            marks = _position_of_marks(schema.column("correct").name)
+        if marks is not None:
+            table = open_table(source, replace(hints, mark_columns=marks))
+        elif isinstance(source, Path) and is_plain_text(source) and len(hints.names & {*table.keys}) < 2:
+            first = lines.first_lines(source, options.encoding)
+            if spanish.recognises(first) or lines.block_lines(first):
+                name = "spanish" if spanish.recognises(first) else "lines"
+                return *_rows_of_lines(source, name, options, schema), options
+
+    _refuse_options(format or "table", options, "lines")
+    format = format or _format_of(table, schema)
+    if format != "export":
+        options = replace(
+            options, columns=_remembered_columns(table, format, schema, options) | (options.columns or {})
+        )
+    rows = TABLE_FORMATS[format].read(table, options)
+    rows.facts["sheet"] = table.sheet
+    return rows, format, options
 
 
-@contextmanager
-def reading_errors(source: Any, chosen: ReadOptions) -> Iterator[None]:
-    if isinstance(source, pd.DataFrame | pa.Table):
-        yield
-        return
-    if not isinstance(source, str | os.PathLike) or source == "":
-        raise ArgumentError(f"A log is a path or a DataFrame, not {reprlib.repr(source)}.")
-    try:
-        yield
-    except DataError as error:
-        error.args = (f"{source}: {error}",)
-        raise
-    except UnicodeError:
-        raise DataError(
-            f"{source}: This is not {chosen.encoding} text. Name its encoding with "
-            f"{flag('encoding', 'NAME')}. Windows programs often write cp1252 or utf-16."
-        ) from None
-    except _UNREADABLE as error:
-        raise DataError(
-            f"{source}: It cannot be read: {getattr(error, 'strerror', None) or error}"
-        ) from error
+def _position_of_marks(name: str | None) -> slice | None:
+    return slice(int(name) - 1, int(name)) if name and name.isdecimal() and int(name[:9]) > 0 else None
 
 
-def _path_rows(path: Path, options: ReadOptions) -> tuple[Rows, str]:
-    if not path.exists():
-        raise DataError("There is no such file or folder.")
-    known = _KNOWN_NAMES | {key(name) for name in (options.columns or {}).values() if key(name)}
-    known |= set(map(key, options.features or ()))
-    if options.format == "ednet" or (options.format is None and ednet.recognises(path)):
-        return ednet.read(path, options), "ednet"
-    if path.is_dir():
-        files = _logs_in(path)
-        if len(files) > 1:
-            return _table_rows(parquet_table(path, options, known), options)
-        path = files[0]
-    if not path.is_file():
-        raise DataError("It is a pipe or a device. Save the log as a file first.")
-    if opener := OPENERS.get(kind_of(path)):
-        return _table_rows(opener(path, options, known), options)
+def _has_a_row_for_each_answer(table: Table, options: ReadOptions, schema: Schema) -> bool:
+    def has(role: str) -> bool:
+        own = ((options.columns or {}).get(role), schema.column(role).name)
+        named = {key(name) for name in own if name and not name.isdecimal()}
+        return not (NAMES_OF_ROLE[role] | named).isdisjoint(table.keys)
 
-    if options.format in LINE_FORMATS:
-        return LINE_FORMATS[options.format].read(path, options), options.format
-    table = delimited_table(path, options.encoding, known)
-    if options.format is None and len(known & set(map(key, table.names))) < 2:
-        lines = first_lines(path, options.encoding)
-        for name, reader in LINE_FORMATS.items():
-            if reader.recognises(lines):
-                return reader.read(path, options), name
-    return _table_rows(table, options)
+    published = any(reader.recognises(table) for name, reader in TABLE_FORMATS.items() if name != "table")
+    return published or (has("correct") and (has("question_id") or has("concept_id")))
 
 
-def _table_rows(table: Table, options: ReadOptions) -> tuple[Rows, str]:
-    name = options.format or next(name for name, reader in TABLE_FORMATS.items() if reader.recognises(table))
-    if name not in TABLE_FORMATS:
-        raise DataError(f"The format {name} is read from its own text files, but this is a table.")
-    rows = TABLE_FORMATS[name].read(table, options)
-    if names := [n for n in options.features or () if f"feature {n}" not in rows.columns]:
-        rows.columns.update({f"feature {n}": c for n, c in zip(names, table.load_named(*names), strict=True)})
-    return rows, name
+def _format_of(table: Table, schema: Schema) -> str:
+    """A model's own format if the table has all its columns, or else the first that recognises the table."""
+    recognised = next(name for name, reader in TABLE_FORMATS.items() if reader.recognises(table))
+    names = [column.name for column in schema.columns.values() if column.name]
+    if recognised != "export" and schema.format in TABLE_FORMATS and schema.format not in ("wide", "export"):
+        usual = [name for name in TABLE_FORMATS[schema.format].NAMES if table.has(name)]
+        if table.has(*names) and (names or len(usual) >= 4 or schema.format == "table"):
+            return schema.format
+    return recognised
 
 
-def _logs_in(folder: Path) -> list[Path]:
-    """The folder's one log, or the parts of its one Parquet table."""
-    visible = (p for p in sorted(folder.iterdir()) if p.is_file() and not p.name.startswith((".", "_")))
-    files = [p for p in visible if kind_of(p) in _LOG_KINDS and p.name != spanish.LABELS]
-    if len(files) == 1 or (
-        files and all(p.suffix == ".parquet" and p.name.startswith("part") for p in files)
-    ):
-        return files
-    listed = ", ".join(p.name for p in files[:8]) + (", ..." if len(files) > 8 else "")
-    raise DataError(
-        f"The folder holds several logs ({listed}). Give one." if files else "The folder holds no log."
+def _remembered_columns(table: Table, format: str, schema: Schema, options: ReadOptions) -> dict[str, str]:
+    """The columns of `schema` that this table has, and the roles that it leaves empty."""
+    reassigned = {key(name) for name in (options.columns or {}).values() if name}
+    columns = {
+        role: name
+        for role, column in schema.columns.items()
+        if (name := column.name) == "" or (name and table.has(name) and key(name) not in reassigned)
+    }
+    if columns.get("user_id") == "" and not NAMES_OF_ROLE["user_id"].isdisjoint(table.keys):
+        del columns["user_id"]  # a model of one learner can be asked about many
+    if "correct" not in columns or "correct" in (options.columns or {}):
+        columns.pop("answer_key", None)
+    if format == "wide":
+        columns = {role: name for role, name in columns.items() if role in ("user_id", "timestamp", "order")}
+        if schema.format == "wide" and (pattern := schema.column("question_id").name) not in (
+            None,
+            "the header",
+        ):
+            columns["question_id"] = str(pattern)
+    return columns
+
+
+def _rows_of_lines(path: Path, format: str, options: ReadOptions, schema: Schema) -> tuple[Rows, str]:
+    _refuse_options(format, options, "columns", "features", "sheet")
+    if format == "spanish":
+        _refuse_options(format, options, "lines")
+        return spanish.read(path, options), format
+    stated = options.lines.count(",") + 2 if options.lines else None
+    size = (
+        lines.BLOCK_LINES.get(format)
+        or stated
+        or lines.block_lines(lines.first_lines(path, options.encoding))
     )
+    if size is None:
+        raise DataError(
+            f"Its lines do not form a block for each student. Name them with {flag('lines', 'ROLE,...')}."
+        )
+    if stated not in (None, size):
+        raise ArgumentError(
+            f"The format {format} has {size - 1} lines under each heading, not {options.lines}."
+        )
+    if not stated and schema.lines and schema.lines.count(",") + 2 == size:
+        options = replace(options, lines=schema.lines)
+    name = next((name for name, count in lines.BLOCK_LINES.items() if count == size), "lines")
+    return lines.read(path, options, size), name
+
+
+def _refuse_options(format: str, options: ReadOptions, *names: str) -> None:
+    for name in names:
+        if getattr(options, name):
+            raise ArgumentError(f"{name} has no effect on the format {format}.")

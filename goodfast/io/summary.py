@@ -1,25 +1,39 @@
-"""What a log holds, and what reading did to it."""
+"""What a log holds, and how it was read."""
 
 import logging
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
-from goodfast.data.log import Log
+from goodfast.data.blocks import occurring
+from goodfast.data.log import UNANSWERED, Log, Repeated
+from goodfast.data.schema import ColumnSchema
+
+_FIRST_ANSWERS = 5
+_UNITS = {
+    "days": "a spreadsheet's days",
+    "s": "seconds",
+    "ms": "milliseconds",
+    "us": "microseconds",
+    "ns": "nanoseconds",
+}
+_VERDICTS = {"copies": "copies", "answers": "separate answers", "together": "answers given together"}
 
 
 def summarise(log: Log) -> dict[str, Any]:
     """Counts, ready for JSON. `rows` is the sum of answers, unanswered, and the merged and skipped rows."""
-    answers = int(log.answered.sum())
+    answers = int(np.count_nonzero(log.answered))
     lengths = np.diff(log.offsets)
     lengths = lengths[lengths > 0]
-    members = log.concept_sets[np.flatnonzero(np.bincount(log.concept_set))]
+    members = log.concept_sets[occurring(log.concept_set, len(log.concept_sets))]
     return {
         "students": len(lengths),
-        "questions": int(np.count_nonzero(np.bincount(log.question))),
+        "questions": int(occurring(log.question, len(log.questions)).sum()),
         "concepts": len(np.unique(members[members >= 0])),
         "answers": answers,
-        "correct_rate": int((log.correct == 1).sum()) / answers if answers else None,
+        "correct_rate": int(np.count_nonzero(log.correct == 1)) / answers if answers else None,
         "rows": len(log.answer_of_row) or len(log),
         "unanswered": len(log) - answers,
         "format": log.format,
@@ -33,19 +47,95 @@ def summarise(log: Log) -> dict[str, Any]:
     }
 
 
+def reading_details(log: Log) -> dict[str, Any]:
+    """How the log was read, ready for JSON.
+
+    It has the column for each role and its unit, the columns that were ignored, what decided the order,
+    what each kind of repeated row was taken for, and the first answers as read.
+    """
+    columns = {**log.schema.columns, **{f"feature {name}": c for name, c in log.schema.features.items()}}
+    return {
+        "columns": {
+            role: {"column": column.name, "read_as": _read_as(role, column), **column.settings()}
+            for role, column in columns.items()
+            if column.name
+        },
+        "ignored_columns": list(log.ignored_columns),
+        "ordered_by": list(log.ordered_by),
+        "repeated_rows": [found._asdict() for found in log.repeated],
+        "first_answers": [_answer(log, i) for i in range(min(len(log), _FIRST_ANSWERS))],
+    }
+
+
+def describe_reading(log: Log) -> list[str]:
+    """`reading_details` as lines for people. The verdicts on repeated rows are among the `reading_notes`."""
+    details = reading_details(log)
+    roles = [[role, repr(found["column"]), found["read_as"]] for role, found in details["columns"].items()]
+    ignored, answers = details["ignored_columns"], details["first_answers"]
+    more = f" and {len(ignored) - 20:,} more" if len(ignored) > 20 else ""
+    cells = [["" if value is None else str(value)[:40] for value in answer.values()] for answer in answers]
+    return [
+        f"Read in the format {log.format}, with these columns:",
+        *_aligned(roles),
+        *([f"Ignored columns: {', '.join(map(repr, ignored[:20]))}{more}."] if ignored else []),
+        f"Each student's answers are sorted by {', then by '.join(details['ordered_by'])}.",
+        "The first answers, as read:",
+        *_aligned([list(answers[0]), *cells] if answers else []),
+    ]
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _read_as(role: str, column: ColumnSchema) -> str:
+    """A column's unit, scale and date order, in words."""
+    unit = column.time_unit or column.unit_by_size or column.elapsed_unit
+    marks = "the question's display" if column.timestamps == "start" else "the answer"
+    facts = [
+        (unit, _UNITS.get(unit or "")),
+        (column.date_order, "day first" if column.date_order == "dmy" else "month first"),
+        (role == "timestamp", f"marks {marks}"),
+        (column.pass_mark is not None, f"correct from {column.pass_mark or 0:g}"),
+        (column.right_answer is not None, f"correct if {column.right_answer!r}"),
+        (column.concept_separator, f"split on {column.concept_separator!r}"),
+        (column.decimal == ",", "decimal comma"),
+        (column.holds_text is not None, "categories" if column.holds_text else "numbers"),
+    ]
+    return ", ".join(str(words) for applies, words in facts if applies)
+
+
+def _answer(log: Log, i: int) -> dict[str, Any]:
+    answer = {
+        "user_id": log.students[log.student[i]],
+        "question_id": log.questions[log.question[i]],
+        "concept_id": ";".join(log.concepts[c] for c in log.concept_sets[log.concept_set[i]] if c >= 0),
+        "correct": None if log.correct[i] == UNANSWERED else int(log.correct[i]),
+    }
+    if log.timestamp is not None:
+        answer["timestamp"] = None
+        with suppress(ValueError, OverflowError, OSError):  # absent, or outside the calendar
+            answer["timestamp"] = datetime.fromtimestamp(log.timestamp[i] / 1000, UTC).isoformat(" ")
+    if log.elapsed_ms is not None:
+        answer["elapsed_ms"] = None if np.isnan(log.elapsed_ms[i]) else round(float(log.elapsed_ms[i]), 3)
+    return answer
+
+
 def reading_notes(log: Log) -> list[str]:
     """A sentence for each thing that reading merged, left out or assumed."""
     notes = [f"Merged {_rows(count)} that {reason}." for reason, count in log.merged.items()]
     if notes:
         notes[-1] += " --no-merge keeps every row."
+    notes += map(_verdict, log.repeated)
+    if log.bundle is not None and (siblings := np.count_nonzero(log.bundle[1:] == log.bundle[:-1])):
+        notes.append(f"{_rows(siblings)} came in a bundle with the row before, and cannot see its answer.")
     notes += [f"Skipped {_rows(count)} that {reason}." for reason, count in log.skipped.items()]
-    if log.blank_rows:
-        notes.append(f"Ignored {_rows(log.blank_rows)} with no student, question, concept or answer.")
-    if unanswered := len(log) - int(log.answered.sum()):
+    if unanswered := np.count_nonzero(log.correct == UNANSWERED):
         notes.append(f"{_rows(unanswered)} had no answer: predicted, but neither scored nor used as history.")
-    if log.timestamp is not None and (untimed := int(np.isnan(log.timestamp).sum())):
+    if log.timestamp is not None and (untimed := np.count_nonzero(np.isnan(log.timestamp))):
         notes.append(f"{_rows(untimed)} had no time: placed after the same student's earlier rows.")
-    if not log.has_questions:
+    if not log.has_questions and log.timestamp is None:
         notes.append(
             "This log has no questions to merge by. If it stores an answer once for each concept, "
             "those rows stay apart and scores will be too high."
@@ -53,13 +143,27 @@ def reading_notes(log: Log) -> list[str]:
     return notes + list(log.notes)
 
 
+def _verdict(found: Repeated) -> str:
+    return (
+        f"Took {_rows(found.rows)} that {found.rows_that} for {_VERDICTS[found.verdict]}, "
+        f"because {found.reason}: {found.differing:,} of {found.groups:,} groups differ, "
+        f"and {found.by_chance:,.0f} would by chance."
+    )
+
+
 def _rows(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
 
 
-def log_reading_notes(log: Log) -> Log:
-    """Send `reading_notes` to the "goodfast" logger: as warnings if any row was merged or skipped."""
+def log_reading_notes(log: Log, describe: bool = False) -> Log:
+    """Send `reading_notes` to the "goodfast" logger, after `describe_reading` if `describe`. Returns `log`.
+
+    The notes are warnings if any row was merged or skipped.
+    """
+    logger = logging.getLogger("goodfast")
+    for line in describe_reading(log) if describe and logger.isEnabledFor(logging.INFO) else ():
+        logger.info(line)
     level = logging.WARNING if log.merged or log.skipped else logging.INFO
-    for note in reading_notes(log):
-        logging.getLogger("goodfast").log(level, note)
+    for note in reading_notes(log) if logger.isEnabledFor(level) else ():
+        logger.log(level, note)
     return log

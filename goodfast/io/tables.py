@@ -1,40 +1,79 @@
 """A table with named columns, from which only the columns that are needed get loaded."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from goodfast.io.cells import Column, id_text, text_array
+from goodfast.io.cells import NO_VALUE, Column, Values, id_text, numbered, text_array
 from goodfast.io.columns import find, key
+from goodfast.io.values import RIGHT, WRONG
 
-HEADER_ROWS = 50  # how far down a header is looked for
-_REPETITIVE = ("user_id", "question_id", "concept_id", "correct")
+HEADER_ROWS = 50  # how far down a header is looked for, and how many rows show what a column holds
+_MOSTLY_DISTINCT = ("timestamp", "elapsed_ms", "record_id", "order")
+_NUMBER = re.compile(r"[+-]?\d*[.,]?\d+%?")
+
+# Takes the positions of the columns to load, and those among them that repeat a few values. Gives for
+# each an array, or a function that loads it.
+Fetch = Callable[[list[int], set[int]], Sequence[Values | Callable[[], Values]]]
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What helps to find the table in a file."""
+
+    names: Set[str]  # the `key` of every name that a header might have
+    correct_names: Set[str]  # those among them that name correctness
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    usual_sheet: str | None = None  # taken if the workbook has it
+    # The columns whose cells are marks in a row of answers, if the table is allowed to have no header.
+    mark_columns: slice | None = None
 
 
 @dataclass(frozen=True)
 class Table:
-    names: list[str]
-    # Gives the columns at some positions. It may store those in the second set, which hold ids, as codes.
-    fetch: Callable[[list[int], set[int]], Sequence[pa.Array | pa.ChunkedArray]]
-    first_row: int = 1  # what the user calls the first row of values
-    row_word: str = "row"
-    spaced: bool = False  # typed or exported by people, so that an empty row is only spacing
+    """The names of a source's columns, and the means to load them."""
 
-    def has(self, names: Iterable[str]) -> bool:
-        return set(map(key, names)) <= set(map(key, self.names))
+    names: list[str]
+    fetch: Fetch
+    first_cells: Callable[[int], Iterable[Any]]  # a few values from the top of a column
+    locate: Callable[[int], str]  # as in Column
+    spaced: bool = False  # typed or exported by people, so that an empty row is only spacing
+    path: Path | None = None
+    sheet: str | None = None
+    fetch_unquoted: Fetch | None = None  # for delimited text whose quotes may be ordinary characters
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [key(name) for name in self.names]
+
+    def has(self, *names: str) -> bool:
+        """Whether there is a column for each of `names`."""
+        return all(key(name) in self.keys for name in names)
+
+    def sample(self, position: int) -> list[str]:
+        """The first few values of a column that are not empty, as text."""
+        return [
+            text for cell in self.first_cells(position) if (text := id_text(cell)).lower() not in NO_VALUE
+        ]
 
     def load(self, positions: Mapping[str, int]) -> dict[str, Column]:
+        """The columns at `positions`, under the same keys, which are roles or any other labels."""
         wanted = sorted(set(positions.values()))
-        repetitive = set(wanted) - {i for role, i in positions.items() if role not in _REPETITIVE}
+        repetitive = set(wanted) - {i for role, i in positions.items() if role in _MOSTLY_DISTINCT}
         arrays = dict(zip(wanted, self.fetch(wanted, repetitive), strict=True))
-        rows = range(self.first_row, self.first_row + len(arrays[wanted[0]]))
-        return {role: Column(arrays[i], self.names[i], rows, self.row_word) for role, i in positions.items()}
+        return {role: Column(arrays[i], self.names[i], self.locate) for role, i in positions.items()}
 
     def load_named(self, *names: str) -> list[Column]:
+        """The columns with these names, in this order."""
         return list(self.load({name: find(self.names, name) for name in names}).values())
 
 
@@ -51,8 +90,39 @@ def best_header(rows: Sequence[Sequence[Any]], known: Set[str]) -> int:
     return max(range(len(scores)), key=lambda i: (scores[i][0], min(scores[i][1], 3)))
 
 
-def arrow_table(table: pa.Table) -> Table:
-    return Table(table.column_names, lambda wanted, _: table.select(wanted).columns)
+def names_and_start(rows: Sequence[Sequence[Any]], at: int, hints: Hints) -> tuple[list[str], int]:
+    """The columns' names and the first row of values, if the table's first row is `rows[at]`.
+
+    Where that row holds answers rather than names, the columns are named by their positions from 1.
+    """
+    cells = [id_text(cell) for cell in rows[at]]
+    if hints.mark_columns is not None and not _counts_up(cells):
+        marks = [cell.lower() for cell in cells[hints.mark_columns]]
+        # "correct" is a mark in a row of answers, but a name beside other names.
+        if header_score(cells, hints.names)[0] == 0 and marks != ["correct"] and all(map(is_mark, marks)):
+            return [str(i + 1) for i in range(len(cells))], at
+    return cells, at + 1
+
+
+def is_mark(text: str) -> bool:
+    """Whether a cell, in lower case, could say how a question was answered."""
+    return text in NO_VALUE or text in RIGHT or text in WRONG or bool(_NUMBER.fullmatch(text))
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """Whether a row is a header of consecutive numbers, as pandas writes and as tests are numbered."""
+    numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 10]
+    return len(numbers) >= max(3, len(cells) - 1) and all(b == a + 1 for a, b in pairwise(numbers))
+
+
+def arrow_table(table: pa.Table, row_word: str = "row") -> Table:
+    """A table that Arrow already holds in memory."""
+    return Table(
+        table.column_names,
+        lambda wanted, _: table.select(wanted).columns,
+        lambda i: table.column(i)[:HEADER_ROWS].to_pylist(),
+        numbered(row_word),
+    )
 
 
 def frame_table(frame: pd.DataFrame) -> Table:
@@ -60,20 +130,24 @@ def frame_table(frame: pd.DataFrame) -> Table:
     levels = [name for name in frame.index.names if isinstance(name, str) and name not in frame.columns]
     width = frame.shape[1]
 
-    def array(i: int) -> pa.Array | pa.ChunkedArray:
-        values = frame.iloc[:, i] if i < width else frame.index.get_level_values(levels[i - width])
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            codes = np.asarray(values.array.codes)
-            return _arrow(values.dtype.categories).take(pa.array(codes, mask=codes < 0))
-        return _arrow(values)
+    def values(i: int) -> pd.Series | pd.Index:
+        return frame.iloc[:, i] if i < width else frame.index.get_level_values(levels[i - width])
 
-    names = [id_text(name) for name in (*frame.columns, *levels)]
     return Table(
-        names, lambda wanted, _: [array(i) for i in wanted], first_row=0, row_word="the row at position"
+        [id_text(name) for name in (*frame.columns, *levels)],
+        lambda wanted, _: [partial(_arrow, values(i)) for i in wanted],
+        lambda i: values(i).array[:HEADER_ROWS],
+        numbered("the row at position", 0),
     )
 
 
-def _arrow(values: pd.Series | pd.Index) -> pa.Array | pa.ChunkedArray:
+def _arrow(values: pd.Series | pd.Index) -> Values:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes, labels = np.asarray(values.array.codes), _arrow(values.dtype.categories)
+        indices = pa.array(codes, mask=codes < 0)
+        if pd.api.types.is_string_dtype(values.dtype.categories.dtype):
+            return pa.DictionaryArray.from_arrays(indices, pa.chunked_array([labels]).combine_chunks())
+        return labels.take(indices)
     # Arrow would refuse or round a mixture of types.
     mixed = values.dtype == object and pd.api.types.infer_dtype(values) != "string"
     if mixed or isinstance(values.dtype, pd.SparseDtype | pd.PeriodDtype):

@@ -1,4 +1,10 @@
-"""Numbers, correctness and durations, from the ways that people write them."""
+"""Numbers, correctness and durations, from the ways that people write them.
+
+Each parser takes a column and what is known of it, and gives the values and what is known afterwards.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -6,101 +12,135 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goodfast.data.log import UNANSWERED
-from goodfast.io.cells import NO_VALUE, Column, is_among, is_text, mask
+from goodfast.data.schema import ColumnSchema
+from goodfast.io.cells import NO_VALUE, Column, Values, as_floats, id_text, is_among, is_text, mask
 from goodfast.io.options import MILLISECONDS, flag
 
 RIGHT = ("true", "t", "yes", "y", "correct", "right", "pass", "passed")
 WRONG = ("false", "f", "no", "n", "incorrect", "wrong", "fail", "failed")
 
-_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_GROUPED = r"^[+-]?[1-9]\d{{0,2}}([{0}' \x{{a0}}\x{{202f}}]\d{{3}})+({1}\d*)?$"
+_SIMPLE = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}([{0}' ]\d{{3}})+({1}\d*)?$"
 
 
-def _as_numbers(texts: pa.Array, decimal: str) -> np.ndarray:
+def _as_numbers(texts: Values, decimal: str) -> np.ndarray:
     """NaN where a text is not a number with this decimal mark."""
     group = "," if decimal == "." else "."
     grouped = pc.match_substring_regex(texts, _GROUPED.format(group, f"[{decimal}]"))
     if pc.any(grouped).as_py():
         texts = pc.if_else(grouped, pc.replace_substring_regex(texts, rf"[^0-9{decimal}+-]", ""), texts)
-    plain = pc.match_substring_regex(texts, _PLAIN.replace(r"\.", f"[{decimal}]"))
-    numbers = pc.if_else(plain, pc.replace_substring(texts, decimal, "."), None).cast(pa.float64())
-    return numbers.to_numpy(zero_copy_only=False)
+    simple = pc.match_substring_regex(texts, _SIMPLE.replace(r"\.", f"[{decimal}]"))
+    return _cast(pc.if_else(simple, pc.replace_substring(texts, decimal, "."), None)).copy()
 
 
-def numbers(column: Column, decimal: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """The cells as float64, NaN where they hold no number; and which cells hold something else."""
+def _cast(values: Values) -> np.ndarray:
+    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def numbers(column: Column, decimal: str | None) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """The cells as float64, which is NaN where they hold no number.
+
+    Also gives which cells hold something else, and the decimal mark if it is known.
+    """
     kind = column.values.type
-    if is_text(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        try:
-            values = column.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            if not (is_text(kind) and decimal == ","):
-                return values, np.isinf(values)
-        except pa.ArrowInvalid:
-            pass
-    texts = column.text()
-    values = _as_numbers(texts, decimal or ".")
-    if decimal is None and pc.any(pc.match_substring_regex(texts, r"^[^,]*,\d|\.\d{3}\.")).as_py():
-        other = _as_numbers(texts, ",")
-        unread, other_unread = np.isnan(values).sum(), np.isnan(other).sum()
-        if other_unread < unread:
-            values = other
-        elif other_unread == unread and (differ := np.abs(values - other) > 0).any():
-            column.refuse(
-                differ, f"which has two readings. Give the decimal mark with {flag('decimal', '.')}."
-            )
-    other_text = ~np.isfinite(values)
-    other_text[other_text] = ~is_among(texts.filter(other_text), NO_VALUE)
-    return values, other_text
-
-
-def required_numbers(column: Column, decimal: str | None) -> np.ndarray:
-    values, other_text = numbers(column, decimal)
-    if other_text.any():
-        column.refuse(other_text, "which is not a number.")
-    return values
-
-
-def correctness(
-    column: Column, pass_mark: float | None, decimal: str | None, strict: bool = True
-) -> np.ndarray:
-    """int8: 1, 0, or UNANSWERED where the cell is empty (or, if not `strict`, unreadable)."""
+    stored = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    if stored or (is_text(kind) and decimal != ","):
+        with suppress(pa.ArrowInvalid):
+            values = as_floats(column.values, _cast)
+            return values, np.isinf(values), decimal
     codes, texts = column.distinct()
-    bare = pc.utf8_rtrim(texts, "% ")
-    score = _as_numbers(bare if decimal == "," else pc.replace_substring(bare, ",", "."), decimal or ".")
-    score = np.where(mask(pc.ends_with(texts, "%")), score / 100, score)
-    right, wrong, empty = (is_among(texts, words) for words in (RIGHT, WRONG, NO_VALUE))
+    values = _as_numbers(texts, decimal or ".")
+    if decimal or pc.any(pc.match_substring_regex(texts, r"^[^,]*,\d|\.\d{3}\.")).as_py():
+        other = _as_numbers(texts, "." if decimal == "," else ",")
+        unread, other_unread = np.isnan(values).sum(), np.isnan(other).sum()
+        if decimal:  # a number like 1.5 has only one reading, whatever the mark
+            values = np.where(np.isnan(values), other, values)
+        elif other_unread != unread:
+            values, decimal = (other, ",") if other_unread < unread else (values, ".")
+        elif (differ := np.abs(values - other) > 0)[codes].any():
+            column.refuse(
+                differ[codes], f"which has two readings. Give the decimal mark with {flag('decimal', '.')}."
+            )
+    return values[codes], (~np.isfinite(values) & ~is_among(texts, NO_VALUE))[codes], decimal
+
+
+def required_numbers(
+    column: Column, known: ColumnSchema, advice: str = ""
+) -> tuple[np.ndarray, ColumnSchema]:
+    """The cells as float64, which is NaN where they are empty. Anything else is refused, with `advice`."""
+    values, other_text, decimal = numbers(column, known.decimal)
+    if other_text.any():
+        column.refuse(other_text, f"which is not a number. {advice}".strip())
+    return values, replace(known, decimal=decimal)
+
+
+def scores(texts: pa.Array) -> np.ndarray:
+    """Marks as numbers, or NaN. No mark runs into thousands, so a comma or a point is a decimal mark."""
+    score = _as_numbers(pc.replace_substring(pc.utf8_rtrim(texts, "% "), ",", "."), ".")
+    return np.where(mask(pc.ends_with(texts, "%")), score / 100, score)
+
+
+def correctness(column: Column, known: ColumnSchema, strict: bool = True) -> np.ndarray:
+    """int8: 1, 0, or UNANSWERED where the cell is empty or, unless `strict`, unreadable."""
+    codes, texts = column.distinct()
+    score, empty = scores(texts), is_among(texts, NO_VALUE)
+    if known.right_answer is not None:
+        wanted = id_text(known.right_answer)
+        right = is_among(texts, [wanted.lower()]) | (score == scores(pa.array([wanted]))[0])
+        return np.where(empty, UNANSWERED, right).astype(np.int8)[codes]
+    right, wrong = is_among(texts, RIGHT), is_among(texts, WRONG)
     unknown = np.isnan(score) & ~(right | wrong | empty)
-    partial = ~np.isnan(score) & (score != 0) & (score != 1) & (pass_mark is None)
-    if strict and unknown[codes].any():
+    other_number = ~np.isnan(score) & (score != 0) & (score != 1) & (known.pass_mark is None)
+    if strict and unknown.any() and unknown[codes].any():
         column.refuse(
             unknown[codes], "which is neither right (1, true, yes) nor wrong (0, false, no) nor empty."
         )
-    if strict and partial[codes].any():
-        column.refuse(
-            partial[codes],
-            "which is neither 0 nor 1. For partial credit or another scale, give the lowest score "
-            f"that counts as correct with {flag('pass_mark', '1')}. "
-            "Leave the cell empty if there was no answer.",
-        )
-    right = right | (score >= (1 if pass_mark is None else pass_mark))
-    return np.where(empty | unknown | partial, UNANSWERED, right).astype(np.int8)[codes]
+    if strict and other_number.any() and other_number[codes].any():
+        found = set(score[np.unique(codes)].tolist())
+        column.refuse(other_number[codes], f"which is neither 0 nor 1. {_advice_on_scale(found)}")
+    right = right | (score >= (1 if known.pass_mark is None else known.pass_mark))
+    return np.where(empty | unknown | other_number, UNANSWERED, right).astype(np.int8)[codes]
 
 
-def durations(column: Column, unit: str, decimal: str | None) -> np.ndarray:
+def _advice_on_scale(found: set[float]) -> str:
+    found = {score for score in found if not np.isnan(score)}
+    if found in ({1, 2}, {-1, 1}):
+        return f"If one value is right and the other wrong, name the first with {flag('right_answer', 'X')}."
+    if found <= {-1, 0, 1}:  # a pass mark would count these rows as wrong answers
+        return "If it marks a row that is not an answer, remove those rows or empty those cells."
+    return (
+        "For partial credit or another scale, give the lowest score that counts as correct with "
+        f"{flag('pass_mark', 'SCORE')}. Leave the cell empty if there was no answer."
+    )
+
+
+def matches_key(chosen: Column, key: Column) -> Column:
+    """Whether each chosen answer equals the answer key beside it. A row that lacks either is unanswered."""
+    answers, right = (column.without("").values.cast(pa.large_string()) for column in (chosen, key))
+    return chosen.holding(pc.equal(answers, right))
+
+
+def durations(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSchema]:
     """float32 milliseconds, NaN where absent. A negative duration is a logger's way to say "unknown"."""
     if pa.types.is_duration(column.values.type):
-        values = column.values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "ms")
+        values = as_floats(column.values, milliseconds_of_durations)
     else:
-        values, other_text = numbers(column, decimal)
-        values = values * MILLISECONDS[unit]
-        if decimal is None and is_text(column.values.type) and np.fmax.reduce(values, initial=0) < 1000:
+        values, other_text, decimal = numbers(column, known.decimal)
+        values *= MILLISECONDS[known.elapsed_unit or "ms"]
+        if known.decimal is None and is_text(column.values.type) and np.fmax.reduce(values, initial=0) < 1000:
             _refuse_grouped(column)
         if other_text.any():
             texts = column.take(np.flatnonzero(other_text)).text().to_pandas()
             values[other_text] = pd.to_timedelta(texts, errors="coerce") / pd.Timedelta(milliseconds=1)
             if (bad := other_text & ~np.isfinite(values)).any():
                 column.refuse(bad, "which is neither a number nor a duration like 0:01:30.")
-    return np.where((values >= 0) & (values < 1e30), values, np.nan).astype(np.float32)
+        known = replace(known, elapsed_unit=known.elapsed_unit or "ms", decimal=decimal)
+    values[(values < 0) | (values >= 1e30)] = np.nan
+    return values.astype(np.float32), known
+
+
+def milliseconds_of_durations(values: Values) -> np.ndarray:
+    return values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "ms")
 
 
 def _refuse_grouped(column: Column) -> None:
@@ -113,3 +153,21 @@ def _refuse_grouped(column: Column) -> None:
             "which is very short for milliseconds. If the point groups thousands, use "
             f"{flag('decimal', ',')}. For seconds, use {flag('elapsed_unit', 's')}.",
         )
+
+
+def feature(column: Column, known: ColumnSchema) -> tuple[np.ndarray | pd.Categorical, ColumnSchema]:
+    """An extra column: float32 if every cell is a number or empty, or else sorted categories.
+
+    If `known` says which of the two an earlier log held, this one is read as that kind.
+    """
+    if not known.holds_text:
+        values, other_text, decimal = numbers(column, known.decimal)
+        if other_text.any() and (column.is_among(("true", "false")) == other_text).all():
+            values[other_text] = column.is_among(["true"])[other_text]
+        elif other_text.any() and known.holds_text is not None:
+            column.refuse(other_text, "but that column held numbers in the training log.")
+        if not (other_text & ~np.isfinite(values)).any():
+            return values.astype(np.float32), replace(known, holds_text=False, decimal=decimal)
+    codes, names = column.ids()
+    categories = pd.Categorical.from_codes(codes, pd.Index(names.to_pandas(), dtype=str))
+    return categories, replace(known, holds_text=True)

@@ -5,7 +5,9 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from goodfast.data.blocks import blocks
 from goodfast.data.log import UNANSWERED, Log
 from goodfast.errors import ArgumentError, OutputError
 from goodfast.io.cells import is_text
+from goodfast.progress import progress_bar
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NEGATIVE_NUMBER = r"^-(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -27,48 +31,83 @@ _ROWS_AT_ONCE = 1 << 18
 
 def prediction_table(log: Log, probability: np.ndarray) -> pd.DataFrame:
     """One row for each row of the log's source, in its order, from one probability for each answer."""
-    if len(probability) != len(log):
-        raise ArgumentError(f"Got {len(probability):,} probabilities for {len(log):,} answers.")
-    answer = log.answer_of_row if len(log.answer_of_row) else np.arange(len(log))
-    skipped = answer < 0
+    table = pa.concat_tables(_prediction_blocks(log, probability))
+    return table.to_pandas(types_mapper={pa.int8(): pd.Int8Dtype()}.get)
 
-    def ids(role: str, names: pd.Index, codes: np.ndarray) -> Any:
-        codes = codes[answer]
-        if log.skipped_rows is not None:
-            codes[skipped] = len(names) + np.arange(len(log.skipped_rows))
-            names = names.append(pd.Index(log.skipped_rows[role], dtype=names.dtype))
-        return names.array.take(codes)
 
-    correct = log.correct[answer]
-    if log.skipped_rows is not None:
-        correct[skipped] = log.skipped_rows["correct"]
-    columns = {
-        "user_id": ids("user_id", log.students, log.student),
-        "question_id": ids("question_id", log.questions, log.question),
-        "correct": pd.arrays.IntegerArray(correct, correct == UNANSWERED),
-        "probability": np.where(skipped, np.nan, np.asarray(probability)[answer]),
-    }
-    return pd.DataFrame(columns, copy=False)
+def write_predictions(
+    log: Log, probability: np.ndarray, path: str | os.PathLike, *, inputs: Iterable[Any] = ()
+) -> None:
+    """Write `prediction_table` as `write_table` would, a block at a time so that it is never held whole."""
+    _write_blocks(_prediction_blocks(log, probability), len(log.answer_of_row), path, inputs)
 
 
 def write_table(
     frame: pd.DataFrame | pa.Table, path: str | os.PathLike, *, inputs: Iterable[Any] = ()
 ) -> None:
-    """Write Parquet, TSV or CSV, as the suffix says. A further .gz compresses the last two."""
+    """Write Parquet, TSV or CSV, as the suffix says, but never over one of `inputs`.
+
+    A further .gz compresses TSV and CSV.
+    """
+    table = frame if isinstance(frame, pa.Table) else pa.Table.from_pandas(frame, preserve_index=False)
+    _write_blocks([table[block] for block in blocks(len(table))] or [table], len(table), path, inputs)
+
+
+def _prediction_blocks(log: Log, probability: np.ndarray) -> Iterator[pa.Table]:
+    if len(probability) != len(log):
+        raise ArgumentError(f"Got {len(probability):,} probabilities for {len(log):,} answers.")
+    answer_of_row = log.answer_of_row if len(log.answer_of_row) else np.arange(len(log))
+    ids = {"user_id": (log.students, log.student), "question_id": (log.questions, log.question)}
+    # Skipped rows have no answer, so their ids follow the answers' ids.
+    skipped_rows = pd.DataFrame(columns=[*ids, "correct"]) if log.skipped_rows is None else log.skipped_rows
+    names = {
+        role: pa.chunked_array([pa.array(part, pa.large_string()) for part in (known, skipped_rows[role])])
+        for role, (known, _) in ids.items()
+    }
+    names, seen = {role: parts.combine_chunks() for role, parts in names.items()}, 0
+    for block in list(blocks(len(answer_of_row))) or [slice(0, 0)]:
+        answer = answer_of_row[block]
+        skipped = np.flatnonzero(answer < 0)
+        place, seen = seen + np.arange(len(skipped)), seen + len(skipped)
+        columns = {}
+        for role, (known, codes) in ids.items():
+            own = codes[answer]
+            own[skipped] = len(known) + place
+            columns[role] = names[role].take(own)
+        correct = log.correct[answer]
+        correct[skipped] = skipped_rows["correct"].to_numpy()[place]
+        columns["correct"] = pa.array(correct, mask=correct == UNANSWERED)
+        columns["probability"] = pa.array(np.asarray(probability)[answer], mask=answer < 0)
+        yield pa.table(columns)
+
+
+def _write_blocks(
+    tables: Iterable[pa.Table], rows: int, path: str | os.PathLike, inputs: Iterable[Any]
+) -> None:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:]] or [""]
     if suffixes[-1] in _OTHER_FORMATS:
         raise OutputError(f"Cannot write {path}: name it .csv, .csv.gz, .tsv or .parquet.")
-    table = frame if isinstance(frame, pa.Table) else pa.Table.from_pandas(frame, preserve_index=False)
-    with atomic_output(path, inputs=inputs) as temporary:
+    separator = "\t" if ".tsv" in suffixes else ","
+    tables = iter(tables)
+    first = next(tables)
+    with ExitStack() as stack:
+        temporary = stack.enter_context(atomic_output(path, inputs=inputs))
+        advance = stack.enter_context(progress_bar("Writing", rows))
         if suffixes[-1] in (".parquet", ".pq"):
-            pq.write_table(table, temporary)
-            return
-        separator = "\t" if ".tsv" in suffixes else ","
-        # Higher levels take several times as long to save a few per cent.
-        with gzip.open(temporary, "wb", 1) if suffixes[-1] == ".gz" else temporary.open("wb") as file:
-            file.write(_lines([pa.array([name]) for name in table.column_names], separator))
-            for batch in table.to_batches(_ROWS_AT_ONCE):
-                file.write(_lines(batch.columns, separator))
+            write = stack.enter_context(pq.ParquetWriter(temporary, first.schema)).write_table
+        else:
+            # Higher levels of compression take several times as long to save a few per cent.
+            opener = partial(gzip.open, compresslevel=1) if suffixes[-1] == ".gz" else open
+            file = stack.enter_context(opener(temporary, "wb"))
+            file.write(_lines([pa.array([name]) for name in first.column_names], separator))
+
+            def write(table: pa.Table) -> None:
+                for batch in table.to_batches(_ROWS_AT_ONCE):
+                    file.write(_lines(batch.columns, separator))
+
+        for table in chain([first], tables):
+            write(table)
+            advance(len(table))
 
 
 def _lines(columns: list[pa.Array], separator: str) -> pa.Buffer:

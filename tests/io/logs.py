@@ -4,7 +4,9 @@ import io
 
 import pandas as pd
 
+from goodfast.data.schema import Schema
 from goodfast.io.read import read_log
+from goodfast.io.single_values import parse_timestamp
 
 
 def answers(log):
@@ -33,3 +35,7 @@ def one_student(**columns):
     return pd.DataFrame(
         {"user_id": "a", "question_id": [f"q{i}" for i in range(size)], "correct": 1, **columns}
     )
+
+
+def time_ms(value):
+    return parse_timestamp(value, Schema())

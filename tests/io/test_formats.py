@@ -1,9 +1,9 @@
 import pytest
 
 from goodfast.errors import DataError
-from goodfast.io.read import read_log, time_ms
+from goodfast.io.read import read_log
 from goodfast.io.summary import reading_notes, summarise
-from tests.io.logs import answers, save
+from tests.io.logs import answers, save, time_ms
 
 ASSIST2009 = """order_id,user_id,problem_id,correct,ms_first_response,skill_id,skill_name,answer_text
 100,7,31,1,900,1,Adding,½

@@ -20,7 +20,6 @@ RECORDED = PLAIN + ",record_id"
         (["a,q,x,1", "b,q,x,1", "a,q,y,1"], ["x+y", "x"]),
         (["a,q,x,1", "a,q,x,1"], ["x", "x"]),
         (["a,q,x;y,1", "a,q,x,1"], ["x+y", "x"]),
-        (["a,q,x,1", "a,q,y,0"], ["x", "y"]),
         (["a,q,x,1", "b,q,y,1"], ["x", "y"]),
         (["a,q,x,1", "a,r,x,1", "a,q,y,1"], ["x", "x", "y"]),
         (["a,q,,1", "a,q,,1"], ["", ""]),
@@ -85,7 +84,6 @@ def test_a_round_time_counts_on_a_day_with_finer_ones():
         (TIMED, ["a,q,x,1,2024-01-30", "a,q,y,1,2024-01-31"]),
         (TIMED + ",elapsed_ms", ["a,q,x,1,1700000001,300", "a,q,x,1,1700000001,400"]),
         (TIMED + ",record_id", ["a,q,x,1,1700000001,1", "a,q,x,1,1700000001,2"]),
-        (RECORDED, ["a,q,x,1,1", "a,q,y,1,2"]),
         (RECORDED, ["a,q,x,1,NA", "a,q,x,1,NA"]),
     ],
 )

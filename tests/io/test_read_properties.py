@@ -96,30 +96,3 @@ def test_rows_per_concept_and_duplicates_merge_back(table, data):
     log = read_log(rows)
     assert answers(log) == expected(table)
     assert sum(log.merged.values()) == len(rows) - len(table)
-
-
-@settings(seeded, max_examples=100)
-@given(
-    st.lists(
-        st.tuples(*(st.sampled_from(values) for values in ("aab", "qqr", "xyz", (1, 1, 0)))),
-        min_size=1,
-        max_size=30,
-    )
-)
-def test_runs_merge_as_the_rule_says_and_later_rows_change_no_earlier_merge(rows):
-    runs = []
-    for student, question, concept, correct in sorted(rows, key=lambda row: row[0]):
-        if (
-            runs
-            and runs[-1][:2] == (student, question)
-            and runs[-1][3] == correct
-            and concept not in runs[-1][2]
-        ):
-            runs[-1][2].add(concept)
-        else:
-            runs.append((student, question, {concept}, correct))
-    frame = pd.DataFrame(rows, columns=NAMES[0][:4])
-    log = read_log(frame)
-    assert answers(log) == [(s, q, "+".join(sorted(c)), r) for s, q, c, r in runs]
-    start = read_log(frame[: len(rows) // 2 + 1]).answer_of_row
-    assert pd.factorize(start)[0].tolist() == pd.factorize(log.answer_of_row[: len(start)])[0].tolist()

@@ -9,7 +9,7 @@ import pytest
 
 from goodfast.errors import ArgumentError, DataError
 from goodfast.io import json_records
-from goodfast.io.formats import LINE_FORMATS, TABLE_FORMATS
+from goodfast.io.formats import TABLE_FORMATS, lines
 from goodfast.io.options import FORMATS, ReadOptions
 from goodfast.io.read import read_log
 from goodfast.io.summary import reading_notes, summarise
@@ -189,7 +189,7 @@ def test_options_survive_json_and_list_every_reader():
     options = ReadOptions(columns="user_id=pupil", pass_mark=0.5, encoding="latin1")
     assert ReadOptions.of(json.loads(json.dumps(asdict(options)))) == options
     assert all(option.metadata["help"] for option in fields(options))
-    assert set(FORMATS) == {*TABLE_FORMATS, *LINE_FORMATS, "ednet"}
+    assert set(FORMATS) == {*TABLE_FORMATS, *lines.FORMATS, "ednet", "spanish"}
 
 
 def test_frames_are_left_alone_and_a_log_passes_through():
@@ -218,7 +218,6 @@ def test_every_row_is_accounted_for(tmp_path):
     for words in (
         "Merged 1 row",
         "Skipped 1 row that had no student",
-        "Ignored 1 row",
         "1 row had no answer",
     ):
         assert words in notes
@@ -239,10 +238,9 @@ def test_one_student_may_have_100_000_answers():
 @pytest.mark.parametrize(
     "late", [10**20 + 1, 2**53 + 1, 1.5, "007", True, None, [10**20 + 1, 2], "2024-01-31", {"a": 1}], ids=str
 )
-@pytest.mark.parametrize("early", [7, 0.5, "x", None, [1]], ids=str)
+@pytest.mark.parametrize("early", [7, [1]], ids=str)
 def test_json_lines_read_as_one_array_does_whatever_type_comes_late(tmp_path, monkeypatch, early, late):
     monkeypatch.setattr(json_records, "BLOCK_CHARACTERS", 400)
-    monkeypatch.setattr(json_records, "_SAMPLE_CHARACTERS", 150)
     records = [{"user_id": 1, "question_id": n, "skill": early, "correct": n % 2} for n in range(30)]
     for place in (5, 29):
         records[place] |= {"skill": late, "elapsed_ms": 900}

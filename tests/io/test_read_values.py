@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 
 from goodfast.errors import DataError
-from goodfast.io.read import id_text, read_log, split_concepts, time_ms
+from goodfast.io.cells import id_text
+from goodfast.io.concepts import split_concepts
+from goodfast.io.read import read_log
 from goodfast.io.summary import reading_notes
-from tests.io.logs import answers, one_student, read_rows, save
+from tests.io.logs import answers, one_student, read_rows, save, time_ms
 
 MOMENT = 1_706_711_405_000  # 2024-01-31 14:30:05 UTC
 
@@ -76,13 +78,13 @@ def test_a_pass_mark_settles_partial_credit():
 def test_concept_cells_split_the_same_way_in_any_part_of_a_log(cells, sets, separator):
     log = read_log(one_student(concept_id=cells))
     assert [row[2] for row in answers(log)] == sets
-    assert log.concept_separator == separator
+    assert log.schema.column("concept_id").concept_separator == separator
     assert answers(read_log(one_student(concept_id=cells[:1]), concept_separator=separator))[0][2] == sets[0]
     assert ["+".join(sorted(split_concepts(cell, separator))) for cell in cells] == sets
 
 
 def test_the_separator_of_single_numbered_concepts_serves_a_later_log():
-    separator = read_log(one_student(concept_id=[1, 2])).concept_separator
+    separator = read_log(one_student(concept_id=[1, 2])).schema.column("concept_id").concept_separator
     later = read_log(one_student(concept_id=["1_2", "long_division"]), concept_separator=separator)
     assert later.concepts.tolist() == ["1", "2", "long_division"]
 

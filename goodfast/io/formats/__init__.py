@@ -6,30 +6,29 @@ from goodfast.io.formats import (
     assist2009,
     assist2012,
     assist2017,
+    datashop,
     diskt,
-    four_line,
+    export,
+    fsrs,
     kddcup2010,
     pykt_csv,
-    pykt_text,
-    spanish,
+    riiid,
     table,
-    three_line,
+    wide,
 )
 
 # In the order that they are tried. These take a Table, and list the columns that they use in NAMES.
 TABLE_FORMATS: dict[str, ModuleType] = {
+    "export": export,
     "assist2009": assist2009,
     "assist2012": assist2012,
     "assist2017": assist2017,
     "kddcup2010": kddcup2010,
+    "datashop": datashop,
+    "riiid": riiid,
+    "fsrs": fsrs,
     "pykt-csv": pykt_csv,
     "diskt": diskt,
+    "wide": wide,
     "table": table,
-}
-# These have no header: they are recognised by their first lines, and read from a path.
-LINE_FORMATS: dict[str, ModuleType] = {
-    "spanish": spanish,
-    "3-line": three_line,
-    "pykt-text": pykt_text,
-    "4-line": four_line,
 }

@@ -1,7 +1,7 @@
 """ASSISTments 2009: a row for each skill of an answer. They share `order_id`, which gives the order."""
 
 from goodfast.io.options import ReadOptions
-from goodfast.io.rows import Rows, mapped_rows
+from goodfast.io.rows import Rows, published_rows
 from goodfast.io.tables import Table
 
 COLUMNS = {
@@ -11,14 +11,13 @@ COLUMNS = {
     "correct": "correct",
     "elapsed_ms": "ms_first_response",
     "record_id": "order_id",
-    "order": "order_id",
 }
 NAMES = tuple(COLUMNS.values())
 
 
 def recognises(table: Table) -> bool:
-    return table.has(NAMES)
+    return table.has(*NAMES)
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
-    return mapped_rows(table, options, COLUMNS)
+    return published_rows(table, options, COLUMNS)

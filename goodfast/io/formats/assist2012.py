@@ -1,7 +1,7 @@
 """ASSISTments 2012: a row for each answer, in no order. Partial credit counts as wrong."""
 
 from goodfast.io.options import ReadOptions
-from goodfast.io.rows import Rows, mapped_rows
+from goodfast.io.rows import Rows, published_rows
 from goodfast.io.tables import Table
 
 COLUMNS = {
@@ -17,8 +17,8 @@ NAMES = tuple(COLUMNS.values())
 
 
 def recognises(table: Table) -> bool:
-    return table.has(("problem_log_id", "user_id", "problem_id", "start_time", "correct"))
+    return table.has("problem_log_id", "user_id", "problem_id", "start_time", "correct")
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
-    return mapped_rows(table, options, COLUMNS, pass_mark=1, timestamps="start")
+    return published_rows(table, options, COLUMNS, pass_mark=1, timestamps="start")

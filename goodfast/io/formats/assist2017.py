@@ -1,9 +1,9 @@
 """ASSISTments 2017: a row for each action. Only the first action on a problem is an answer."""
 
-from dataclasses import replace
-
+from goodfast.data.schema import ColumnSchema
+from goodfast.io.columns import find
 from goodfast.io.options import ReadOptions
-from goodfast.io.rows import Rows, mapped_rows
+from goodfast.io.rows import Rows, published_rows
 from goodfast.io.tables import Table
 from goodfast.io.values import required_numbers
 
@@ -16,17 +16,22 @@ COLUMNS = {
     "elapsed_ms": "timeTaken",
     "record_id": "action_num",
 }
-NAMES = (*COLUMNS.values(), "attemptCount")
+# The competition's own files have other names for two of the columns.
+_COMPETITION = {"user_id": "ITEST_id", "record_id": "actionId"}
+NAMES = (*COLUMNS.values(), *_COMPETITION.values(), "attemptCount")
 
 
 def recognises(table: Table) -> bool:
-    return table.has(("studentId", "problemId", "startTime", "timeTaken", "attemptCount"))
+    has_student = table.has("studentId") or table.has("ITEST_id")
+    return has_student and table.has("problemId", "startTime", "timeTaken", "attemptCount")
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    columns = COLUMNS | {role: name for role, name in _COMPETITION.items() if not table.has(COLUMNS[role])}
     facts = {"timestamps": "start", "elapsed_unit": "s", "concept_separator": ""}
-    rows = mapped_rows(table, options, COLUMNS, {"attempt": "attemptCount"}, **facts)
-    attempt = required_numbers(rows.columns.pop("attempt"), options.decimal)
+    rows = published_rows(table, options, columns, {"attempt": find(table.names, "attemptCount")}, **facts)
+    attempt, _ = required_numbers(rows.columns.pop("attempt"), ColumnSchema())
     if "concept_id" in rows.columns:
         rows.columns["concept_id"] = rows.columns["concept_id"].without("noskill")
-    return replace(rows, skip={"came after the first attempt at a problem": attempt > 1})
+    rows.skip["came after the first attempt at a problem"] = attempt > 1
+    return rows

@@ -11,22 +11,27 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from goodfast.errors import DataError
-from goodfast.io.cells import Column, mask, text_array
+from goodfast.io.cells import Column, mask, numbered, text_array
 from goodfast.io.columns import find, key
 from goodfast.io.delimited import delimited_table
-from goodfast.io.files import first_lines
+from goodfast.io.files import open_text
 from goodfast.io.options import ReadOptions
-from goodfast.io.rows import Rows, with_defaults
+from goodfast.io.rows import Rows
+from goodfast.io.tables import Hints
+from goodfast.progress import tracked
 
 COLUMNS = {
     "question_id": "question_id",
     "correct": "user_answer",
     "timestamp": "timestamp",
     "elapsed_ms": "elapsed_time",
+    "bundle_id": "solving_id",  # the questions of a bundle are submitted together
 }
 _KEY_COLUMNS = ("question_id", "correct_answer", "tags")
 _STUDENT_FILE = re.compile(r"u\d+\.csv")
 _FILES_AT_ONCE = 2000
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_TYPES = {"timestamp": pa.float64(), "elapsed_ms": pa.float32(), "bundle_id": pa.int32()}
 
 
 def _student_files(path: Path) -> Iterator[Path]:
@@ -37,8 +42,10 @@ def _student_files(path: Path) -> Iterator[Path]:
 
 
 def recognises(path: Path) -> bool:
-    first = next(_student_files(path), None)
-    return first is not None and "user_answer" in "".join(first_lines(first, "utf-8")[:1])
+    if (first := next(_student_files(path), None)) is None:
+        return False
+    with open_text(first, "utf-8", "replace") as file:
+        return "user_answer" in file.read(1000)
 
 
 def read(path: Path, options: ReadOptions) -> Rows:
@@ -46,21 +53,22 @@ def read(path: Path, options: ReadOptions) -> Rows:
     if not files:
         raise DataError("No student files, named like u1.csv, were found.")
     questions, right, tags = _answer_key(files[0].resolve().parent, options)
-    batches = (files[start : start + _FILES_AT_ONCE] for start in range(0, len(files), _FILES_AT_ONCE))
+    starts = range(0, len(files), _FILES_AT_ONCE)
+    batches = (files[start : start + _FILES_AT_ONCE] for start in tracked(starts, "Reading", len(starts)))
     table = pa.concat_tables(part for batch in batches for part in _parse(batch, options.encoding))
-    rows, word = range(1, len(table) + 1), "the students' combined row"
+    locate = numbered("the students' combined row")
     columns = {
-        role: Column(table[role], COLUMNS.get(role, "file name"), rows, word) for role in table.column_names
+        role: Column(table[role], COLUMNS.get(role, "file name"), locate) for role in table.column_names
     }
 
     codes, asked = columns["question_id"].distinct()
     entry = pc.index_in(asked, questions).take(codes)
-    chosen = columns["correct"].without("").values
-    columns["correct"] = columns["correct"].holding(pc.equal(chosen, right.take(entry)))
+    marks = pc.equal(columns["correct"].without("").values, right.take(entry))
+    columns["correct"] = columns["correct"].holding(marks, "user_answer against correct_answer")
     tags = tags.dictionary_encode().take(entry)
-    columns["concept_id"] = Column(tags, "tags", rows, word)
+    columns["concept_id"] = Column(tags, "tags in questions.csv", locate)
     skip = {"had a question that questions.csv does not list": mask(entry.is_null())}
-    return Rows(columns, with_defaults(options, concept_separator=";", time_unit="ms"), skip=skip)
+    return Rows(columns, {"concept_separator": ";", "time_unit": "ms", "elapsed_unit": "ms"}, skip=skip)
 
 
 def _answer_key(folder: Path, options: ReadOptions) -> list[pa.Array]:
@@ -71,7 +79,7 @@ def _answer_key(folder: Path, options: ReadOptions) -> list[pa.Array]:
     found = next((place for place in places if place.is_file()), None)
     if found is None:
         raise DataError("EdNet's right answers are in contents/questions.csv. Put that folder beside KT1.")
-    table = delimited_table(found, options.encoding, set(map(key, _KEY_COLUMNS)))
+    table = delimited_table(found, Hints(set(map(key, _KEY_COLUMNS)), set(), options.encoding))
     question, right, tags = table.load_named(*_KEY_COLUMNS)
     return [text_array(column.text().to_pylist()) for column in (question, right, tags.without("-1"))]
 
@@ -88,11 +96,11 @@ def _parse(files: list[Path], encoding: str) -> Iterator[pa.Table]:
         text = "".join(
             f"{student}," + f"\n{student},".join(lines) + "\n" for _, student, lines in group if lines
         )
+        # Codes and numbers take a fraction of the memory of text.
+        types = {column: _TYPES.get(role, _CODED) for role, column in place.items()}
         table = arrow_csv.read_csv(
             pa.BufferReader((text or "\n").encode()),
             arrow_csv.ReadOptions(column_names=["student", *map(str, range(len(names)))]),
-            convert_options=arrow_csv.ConvertOptions(
-                include_columns=list(place.values()), column_types=dict.fromkeys(place.values(), pa.string())
-            ),
+            convert_options=arrow_csv.ConvertOptions(include_columns=list(types), column_types=types),
         )
         yield table.rename_columns(list(place))

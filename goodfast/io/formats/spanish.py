@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goodfast.io.cells import Column
 from goodfast.io.files import open_text
-from goodfast.io.formats.lines import numbered_lines
+from goodfast.io.formats.lines import text_lines
 from goodfast.io.options import ReadOptions
 from goodfast.io.rows import Rows
 
@@ -17,18 +16,20 @@ LABELS = "spanish_expert_labels.txt"
 
 
 def recognises(lines: list[str]) -> bool:
-    return all(re.fullmatch(r"\d+\s+\d+\s+[01]", line) for line in lines)
+    # More than four rows of nothing but ones and zeros are the marks of a test with three questions.
+    is_matrix = len(lines) > 4 and set(" ".join(lines).split()) <= {"0", "1"}
+    return not is_matrix and all(re.fullmatch(r"\d+\s+\d+\s+[01]", line) for line in lines)
 
 
 def read(path: Path, options: ReadOptions) -> Rows:
-    lines = numbered_lines(path, options.encoding)
+    lines = text_lines(path, options.encoding)
     cells = pc.utf8_split_whitespace(lines.values)
     if (wrong := pc.list_value_length(cells).to_numpy() != 3).any():
         lines.refuse(wrong, "which is not a student, an item and an answer.")
     roles = enumerate(("user_id", "question_id", "correct"))
-    columns = {role: Column(pc.list_element(cells, i), role, lines.rows, "line") for i, role in roles}
+    columns = {role: lines.holding(pc.list_element(cells, i), role) for i, role in roles}
     if not (labels_path := path.with_name(LABELS)).is_file():
-        return Rows(columns, options, notes=[f"No concepts were read, as {LABELS} is not beside the log."])
+        return Rows(columns, notes=[f"No concepts were read, as {LABELS} is not beside the log."])
 
     with open_text(labels_path, options.encoding) as file:
         labels = pa.array(file.read().rstrip().splitlines(), pa.string())
@@ -36,6 +37,4 @@ def read(path: Path, options: ReadOptions) -> Rows:
     line_of_item = pc.index_in(items.values, pa.array(np.arange(len(labels))).cast(items.values.type))
     if line_of_item.null_count:
         items.refuse(line_of_item.is_null().to_numpy(zero_copy_only=False), f"which has no line in {LABELS}.")
-    return Rows(
-        columns | {"concept_id": Column(labels.take(line_of_item), LABELS, lines.rows, "line")}, options
-    )
+    return Rows(columns | {"concept_id": lines.holding(labels.take(line_of_item), LABELS)})

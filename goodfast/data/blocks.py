@@ -1,0 +1,29 @@
+"""Cuts long columns into blocks, so that working on a large log needs little memory beside the log."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+BLOCK_ROWS = 1 << 20
+
+
+def blocks(size: int) -> Iterator[slice]:
+    """Consecutive slices that cover `size` rows."""
+    return (slice(start, min(start + BLOCK_ROWS, size)) for start in range(0, size, BLOCK_ROWS))
+
+
+def student_blocks(student: np.ndarray) -> Iterator[slice]:
+    """Like `blocks`, for rows that are sorted by `student`. No student's rows are split."""
+    start = 0
+    while start < len(student):
+        last = student[min(start + BLOCK_ROWS, len(student)) - 1]
+        stop = int(student.searchsorted(last, "right"))
+        yield slice(start, stop)
+        start = stop
+
+
+def occurring(codes: np.ndarray, count: int) -> np.ndarray:
+    """Which of the numbers below `count` occur among `codes`."""
+    found = np.zeros(count, bool)
+    found[codes] = True
+    return found
