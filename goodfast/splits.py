@@ -174,7 +174,7 @@ class Given(Split):
         """The role that this value of the column has in every fold, or "" if it names a fold."""
         if value not in (-1, "-1"):
             return _ROLE_NAMES.get(str(value).strip().lower(), "")
-        if log.format != "pykt_csv":
+        if log.format != "pykt-csv":
             raise DataError(
                 f"The column {self.column!r} has a fold -1. pyKT tests on that fold, and scikit-learn always "
                 "trains on it. Write test or train in its place."

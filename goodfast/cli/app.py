@@ -39,7 +39,7 @@ def goodfast_command(
 def noted(log: "Log") -> "Log":
     from goodfast.io.summary import log_reading_notes
 
-    return log_reading_notes(log)
+    return log_reading_notes(log, describe=False)
 
 
 def opened(model: Path, log: Path, running: Given, reading: Given) -> tuple["Tracer", "Log"]:

@@ -155,7 +155,7 @@ def _rows(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
 
 
-def log_reading_notes(log: Log, describe: bool = False) -> Log:
+def log_reading_notes(log: Log, describe: bool = True) -> Log:
     """Send `reading_notes` to the "goodfast" logger, after `describe_reading` if `describe`. Returns `log`.
 
     The notes are warnings if any row was merged or skipped.

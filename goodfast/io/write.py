@@ -29,17 +29,25 @@ _OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".bz2", ".
 _ROWS_AT_ONCE = 1 << 18
 
 
-def prediction_table(log: Log, probability: np.ndarray) -> pd.DataFrame:
-    """One row for each row of the log's source, in its order, from one probability for each answer."""
-    table = pa.concat_tables(_prediction_blocks(log, probability))
+def prediction_table(log: Log, probability: np.ndarray, unknown: np.ndarray | None = None) -> pd.DataFrame:
+    """One row for each row of the log's source, in its order, from one probability for each answer.
+
+    `unknown` marks the answers that the model knows nothing about. It becomes a column if it marks any.
+    """
+    table = pa.concat_tables(_prediction_blocks(log, probability, unknown))
     return table.to_pandas(types_mapper={pa.int8(): pd.Int8Dtype()}.get)
 
 
 def write_predictions(
-    log: Log, probability: np.ndarray, path: str | os.PathLike, *, inputs: Iterable[Any] = ()
+    log: Log,
+    probability: np.ndarray,
+    unknown: np.ndarray | None,
+    path: str | os.PathLike,
+    *,
+    inputs: Iterable[Any] = (),
 ) -> None:
     """Write `prediction_table` as `write_table` would, a block at a time so that it is never held whole."""
-    _write_blocks(_prediction_blocks(log, probability), len(log.answer_of_row), path, inputs)
+    _write_blocks(_prediction_blocks(log, probability, unknown), len(log.answer_of_row), path, inputs)
 
 
 def write_table(
@@ -53,10 +61,11 @@ def write_table(
     _write_blocks([table[block] for block in blocks(len(table))] or [table], len(table), path, inputs)
 
 
-def _prediction_blocks(log: Log, probability: np.ndarray) -> Iterator[pa.Table]:
+def _prediction_blocks(log: Log, probability: np.ndarray, unknown: np.ndarray | None) -> Iterator[pa.Table]:
     if len(probability) != len(log):
         raise ArgumentError(f"Got {len(probability):,} probabilities for {len(log):,} answers.")
     answer_of_row = log.answer_of_row if len(log.answer_of_row) else np.arange(len(log))
+    unknown = unknown if unknown is not None and unknown.any() else None
     ids = {"user_id": (log.students, log.student), "question_id": (log.questions, log.question)}
     # Skipped rows have no answer, so their ids follow the answers' ids.
     skipped_rows = pd.DataFrame(columns=[*ids, "correct"]) if log.skipped_rows is None else log.skipped_rows
@@ -78,6 +87,8 @@ def _prediction_blocks(log: Log, probability: np.ndarray) -> Iterator[pa.Table]:
         correct[skipped] = skipped_rows["correct"].to_numpy()[place]
         columns["correct"] = pa.array(correct, mask=correct == UNANSWERED)
         columns["probability"] = pa.array(np.asarray(probability)[answer], mask=answer < 0)
+        if unknown is not None:
+            columns["unknown"] = unknown[answer] & (answer >= 0)
         yield pa.table(columns)
 
 
