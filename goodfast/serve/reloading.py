@@ -7,6 +7,8 @@ from typing import Any
 
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.errors import ModelFileError
+from goodfast.inference.events import Candidates, Event
+from goodfast.inference.live import advance
 from goodfast.serve import metrics
 from goodfast.tracer import Tracer
 
@@ -60,10 +62,9 @@ class ServedModel:
         return listing
 
     def _load(self) -> Fitted:
-        tracer = Tracer.load(self._folder, **self._options)
+        fitted = Tracer.load(self._folder, **self._options).fitted
         # A first prediction shows that the model runs, and pays for whatever it sets up on first use.
-        student = tracer.student()
-        student.observe("any question", correct=True)
-        if not 0 <= student.predict(["any question"])[0] <= 1:
+        _, [[chance]] = advance(fitted, [(None, [Event("question", (), 1)], Candidates(["question"]))])
+        if not 0 <= chance <= 1:
             raise ModelFileError(f"The model in {self._folder} does not predict a probability.")
-        return tracer.fitted
+        return fitted
