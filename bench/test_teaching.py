@@ -63,8 +63,9 @@ def test_mastery_against_pybkt(assist09, forgets):
     assert mastery_auc(*assist09) >= auc
 
 
-def test_the_interval_covers_the_true_mastery():
-    laws = tutoring.SCHOOLS["steady practice"]
+@pytest.mark.parametrize("school", ["steady practice", "all or none"])
+def test_the_interval_covers_the_true_mastery(school):
+    laws = tutoring.SCHOOLS[school]
     tracer = goodfast.KnowledgeTracer("pfa", progress=False).fit(tutoring.random_practice(laws, 200, 100))
     rng, covered = np.random.default_rng(0), []
     for number in range(200):
@@ -74,7 +75,7 @@ def test_the_interval_covers_the_true_mastery():
         truth = pd.Series(pupil.chances()).groupby(tutoring.CONCEPT_OF).mean().add_prefix("c")
         table = student.mastery_table().query("answers > 0")
         covered += truth[table.index].between(table.low, table.high).tolist()
-    print(f"\nThe 90% interval holds the truth in {np.mean(covered):.1%} of {len(covered):,} cases")
+    print(f"\n{school}: the interval holds the truth in {np.mean(covered):.1%} of {len(covered):,} cases")
     assert np.mean(covered) >= 0.88
 
 

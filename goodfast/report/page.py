@@ -3,18 +3,17 @@
 import math
 import os
 from base64 import b64encode
+from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any
 
 import jinja2
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from goodfast.io.write import atomic_output
 from goodfast.report import plots
 from goodfast.report.findings import Findings, examine
-from goodfast.report.style import INK, MASTERY_COLOURS, image
+from goodfast.report.style import MASTERY_COLOURS, MASTERY_EDGES, image
 from goodfast.teaching import mastery
 from goodfast.tracer import Tracer
 
@@ -64,9 +63,13 @@ def _render(findings: Findings, faded: bool) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=_number, picture=_picture, shade=_shade, shorten=_shorten)
+    environment.filters.update(
+        number=_number, per_cent=_per_cent, picture=_picture, shade=_shade, shorten=_shorten
+    )
     environment.tests["missing"] = lambda value: not math.isfinite(value)
-    return environment.get_template("page.html").render(f=findings, faded=faded, plots=plots, limits=mastery)
+    return environment.get_template("page.html").render(
+        f=findings, faded=faded, plots=plots, limits=mastery, edges=MASTERY_EDGES
+    )
 
 
 def _shorten(name: str) -> str:
@@ -82,6 +85,10 @@ def _picture(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + b64encode(image(figure, "svg")).decode()
 
 
-def _shade(chance: float) -> str:
-    ink = "#fff" if abs(chance - 0.5) > 0.34 else INK
-    return f"background:{to_hex(colormaps[MASTERY_COLOURS](float(chance)))};color:{ink}"
+def _per_cent(share: float) -> int:
+    """Mastery is rounded down, so that 79.6% does not show as the 80% that counts as mastered."""
+    return math.floor(100 * share + 1e-9)
+
+
+def _shade(share: float) -> str:
+    return f"background:{MASTERY_COLOURS[bisect_right(MASTERY_EDGES[1:-1], share + 1e-11)]}"

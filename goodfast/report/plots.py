@@ -5,12 +5,13 @@ calibration(findings).savefig("calibration.png")
 """
 
 import pandas as pd
+from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from goodfast.errors import ArgumentError
 from goodfast.report.findings import Findings, StudentMastery
-from goodfast.report.style import BLUE, GREY, MASTERY_COLOURS, ORANGE, literal, panels, title
+from goodfast.report.style import BLUE, GREY, MASTERY_COLOURS, MASTERY_EDGES, ORANGE, literal, panels, title
 
 
 def training_curves(findings: Findings) -> Figure:
@@ -94,7 +95,8 @@ def mastery_heat_map(mastery: StudentMastery) -> Figure:
     if table.empty:
         raise ArgumentError(f"Student {mastery.student!r} has practised no concept.")
     figure, (ax,) = panels(size=(8.0, 1.4 + 0.28 * len(table)))
-    cells = ax.imshow(table.to_numpy(), MASTERY_COLOURS, vmin=0, vmax=1, aspect="auto")
+    bands = BoundaryNorm(MASTERY_EDGES, len(MASTERY_COLOURS))
+    cells = ax.imshow(table.to_numpy(), ListedColormap(MASTERY_COLOURS), bands, aspect="auto")
     names, options = literal(table.index)
     ax.set_yticks(range(len(table)), names, **options)
     ax.set_xticks(range(table.shape[1]), [str(count) for count in table.columns])
