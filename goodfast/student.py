@@ -192,7 +192,7 @@ class Student:
     def mastery(self, concepts: Any = None, timestamp: Any = None) -> pd.Series:
         """The `mastery` column of `mastery_table`, which takes the same arguments.
 
-        A concept that is not attempted has its starting value, which is never above 0.75.
+        A concept that is not attempted has its starting value, which is never above 0.79.
         """
         return self.mastery_table(concepts, timestamp)["mastery"]
 

@@ -22,7 +22,7 @@ class ClassOverview:
 
     # Mastery, with a column for each concept, the class's weakest first. NaN means not attempted.
     heat_map: pd.DataFrame
-    banded: bool  # whether the heat map's rows are tenths of the class, rather than students
+    students: int
     # For each such concept: the class's `mean`, and how many are `struggling` or have `not_attempted` it.
     concepts: pd.DataFrame
     concepts_practised: int
@@ -30,6 +30,11 @@ class ClassOverview:
     # `struggling`, and the `weakest` as pairs of a name and a mastery.
     struggling: pd.DataFrame
     students_struggling: int
+
+    @property
+    def banded(self) -> bool:
+        """Whether the heat map's rows are tenths of the class, rather than students."""
+        return self.students > MOST_ROWS
 
 
 def class_overview(log: Log, mastery: pd.DataFrame) -> ClassOverview:
@@ -59,9 +64,7 @@ def class_overview(log: Log, mastery: pd.DataFrame) -> ClassOverview:
     in_need = in_need.assign(balance=in_need["mastered"] - in_need["struggling"])
     listed = in_need.sort_values(["balance", "correct_rate"], kind="stable").head(MOST_LISTED)
     listed = listed.assign(weakest=_weakest_concepts(mastery, listed.index))
-    return ClassOverview(
-        heat_map, len(students) > MOST_ROWS, concepts, len(every_concept), listed, len(in_need)
-    )
+    return ClassOverview(heat_map, len(students), concepts, len(every_concept), listed, len(in_need))
 
 
 def _heat_map(mastery: pd.DataFrame, students: pd.Index, concepts: pd.Index) -> pd.DataFrame:

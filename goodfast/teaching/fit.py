@@ -21,7 +21,7 @@ LONGEST_TRACK = 40
 
 # The next arrays follow the order: starting level, log gain when right, log gain when wrong, fade rate.
 SHARED_PRIOR = np.array([2.0, 5.0, 5.0, 400.0])  # precisions of the shared values around their defaults
-OWN_PRIOR = np.array([4.0, 10.0, 10.0])  # precisions of a concept's own values around the shared ones
+OWN_PRIOR = np.array([3.0, 4.0, 4.0])  # precisions of a concept's own values around the shared ones
 NUDGE = np.array([0.02, 0.02, 0.02, 0.004], np.float32)  # for derivatives by finite differences
 LARGEST_STEP = np.array([1.0, 0.7, 0.7, 0.1])
 

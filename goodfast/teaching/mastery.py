@@ -15,10 +15,10 @@ from scipy.special import expit
 
 # Every level lies between -LIMIT and LIMIT, which is a mastery of 0.7% to 99.3%.
 LIMIT = 5.0
-# A concept starts at no more than 75%, so that none looks mastered before the student has answered on it.
-HIGHEST_START = math.log(3)
+# A concept starts at no more than 79%, so that none looks mastered before the student has answered on it.
+HIGHEST_START = math.log(0.79 / 0.21)
 # A gain must stay below LIMIT, or one answer could carry a level past the limit.
-GAIN_RANGE = (0.5, 4.0)
+GAIN_RANGE = (0.4, 4.0)
 FADE_RANGE = (0.002, 0.5)
 DAY_MS = 86_400_000.0
 
@@ -75,6 +75,15 @@ def rows_of(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return table[np.where(codes < len(table), codes, 0)]
 
 
+def allowance(easiness: Any, typical: Any) -> Any:
+    """How much of a question's easiness above a typical one is allowed for, in log-odds.
+
+    Half is, because most questions' easiness rests on few answers. On validation students, allowing for all
+    of it predicted later answers worse.
+    """
+    return 0.5 * (easiness - typical)
+
+
 def share_forgotten(gap_ms: Any, fade_rate: Any) -> Any:
     """The share of a level's height above its lower limit that is lost in `gap_ms` without practice."""
     return 1 - (1 + gap_ms / DAY_MS) ** -fade_rate
@@ -94,7 +103,7 @@ def level_after(
         level: The level just after the previous answer on this concept.
         earlier: How many answers the student has already given on it.
         forgotten: `share_forgotten` since the previous answer.
-        offset: How much easier the question is than a typical one, in log-odds.
+        offset: The `allowance` for the question.
         correct: 1 or 0.
         right_gain: The concept's step size for a right answer.
         wrong_gain: Its step size for a wrong answer.
@@ -133,7 +142,7 @@ def mastery_columns(
     forgotten = forgotten_by(timestamp_ms, last_seen, fade_rate)
     mastery = expit(faded(level, forgotten))
     # Wilson's interval. Old answers count for less and less, so the effective number of answers levels off.
-    count = 2 + (1 - forgotten) * 40 * answers / (answers + 30)
+    count = 1 + (1 - forgotten) * 20 * answers / (answers + 20)
     square = NORMAL_QUANTILE**2
     centre = (count * mastery + square / 2) / (count + square)
     half = NORMAL_QUANTILE * np.sqrt(count * mastery * (1 - mastery) + square / 4) / (count + square)

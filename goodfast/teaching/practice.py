@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from goodfast.data.answers import Answers, opens_run, ranges
-from goodfast.teaching.mastery import MasteryModel, faded, level_after, rows_of, share_forgotten
+from goodfast.teaching.mastery import MasteryModel, allowance, faded, level_after, rows_of, share_forgotten
 
 
 def concepts_of_sets(members: np.ndarray, concept_set: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +36,7 @@ class Practice:
     track: np.ndarray
     row: np.ndarray  # of the answers
     correct: np.ndarray
-    offset: np.ndarray  # how much easier the question is than a typical one on the concept
+    offset: np.ndarray  # the allowance for the question's easiness
     gap_ms: np.ndarray | None  # since the track's latest earlier time; None for a log with no times
 
     @staticmethod
@@ -63,7 +63,7 @@ class Practice:
             last_seen = latest[first + length - 1][by_length]
         row, heads = row[entry], first[by_length]
         easiness = rows_of(model.easiness, answers.question[row]).astype(np.float64)
-        offset = np.nan_to_num(easiness - rows_of(model.typical, concept[entry]), copy=False)
+        offset = np.nan_to_num(allowance(easiness, rows_of(model.typical, concept[entry])), copy=False)
         tracks = student[heads], concept[heads], length[by_length], last_seen
         return Practice(*tracks, widths, place, row, answers.correct[row], offset, gap_ms)
 

@@ -14,7 +14,7 @@ from goodfast.data.vocabulary import ConceptSet
 from goodfast.errors import ArgumentError, unknown
 from goodfast.json_values import json_ready
 from goodfast.teaching.catalogue import Catalogue, id_list
-from goodfast.teaching.mastery import level_after, mastery_columns, share_forgotten
+from goodfast.teaching.mastery import allowance, level_after, mastery_columns, share_forgotten
 
 RECENT = 20  # a question is recent for this many answers
 
@@ -76,7 +76,7 @@ class Progress:
                 level, earlier, seen, last, run = self.standings.get(name) or (start, 0, math.nan, 0, 0)
                 # A comparison with NaN is false, so a missing time makes no gap and moves no clock.
                 forgotten = share_forgotten(time - seen, fade_rate) if time > seen else 0.0
-                offset = 0.0 if math.isnan(easiness) else easiness - typical
+                offset = 0.0 if math.isnan(easiness) else allowance(easiness, typical)
                 self.standings[name] = Standing(
                     level_after(level, earlier, forgotten, offset, answer.correct, *gains),
                     earlier + 1,

@@ -122,7 +122,7 @@ def test_the_table_says_what_is_not_attempted_and_learns_new_concepts(tracer):
 
 def test_no_concept_starts_out_mastered():
     easy = LOG.assign(correct=np.arange(len(LOG)) % 50 > 0)
-    assert Tracer("pfa", progress=False).fit(easy).student().mastery().max() == pytest.approx(0.75)
+    assert Tracer("pfa", progress=False).fit(easy).student().mastery().max() == pytest.approx(0.79)
 
 
 def messy(log):
