@@ -68,7 +68,7 @@ class TrainingRecord:
         ids, plain_ids = self._hash_ids(log.students)
         found = self._find(ids, plain_ids)
         before = np.append(self.entries, np.zeros(1, ENTRY))[found]  # a count of 0 for a new student
-        new_count, whole_count = (_count_by_student(log, rows) for rows in (new, log.answered))
+        new_count, whole_count = (count_by_student(log, rows) for rows in (new, log.answered))
         # Where the log repeats a student's recorded answers, their entry is made afresh from all of theirs.
         afresh = (new_count > 0) & (whole_count - new_count >= before["count"])
         before[afresh] = np.zeros(1, ENTRY)
@@ -124,7 +124,8 @@ def rows_of(log: Log, students: np.ndarray) -> np.ndarray:
     return np.repeat(students, np.diff(log.offsets))
 
 
-def _count_by_student(log: Log, chosen: np.ndarray) -> np.ndarray:
+def count_by_student(log: Log, chosen: np.ndarray) -> np.ndarray:
+    """For each of the log's students, how many of their rows are `chosen`."""
     counts = np.zeros(len(log.students), np.int64)
     for start in range(0, len(log), ROWS_AT_ONCE):
         rows = slice(start, start + ROWS_AT_ONCE)

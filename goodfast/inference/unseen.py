@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from goodfast.batching.shards import Shards
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.overlap import trained_answers
 from goodfast.checkpoint.record import rows_of
@@ -34,15 +35,19 @@ def honest_test(fitted: Fitted, log: Log, trained_on: str | None = None) -> tupl
     new, record = untrained(fitted, log, trained_on), fitted.record
     if new.any() or not record.entries["tables_only"].any():
         return fitted, new
-    answers, sizes = fitted.encode(log), fitted.model.plan.sizes
     held_out = rows_of(log, np.append(record.entries["tables_only"], False)[record.find(log.students)])
-    modelled = (answers.question < sizes.questions) & (answers.concept_set < sizes.concept_sets)
-    scored, others = log.answered & held_out, log.answered & ~held_out & modelled
+    scored, others = log.answered & held_out, log.answered & ~held_out
     if not scored.any() or not others.any():
         return fitted, new
+    fitted.check_timestamps(log)
+    sizes = fitted.model.plan.sizes
     with seeded(0, fitted.model.device):
         features = fitted.model.plan.backbone.features(sizes).to(fitted.model.device)
-    features.learn(answers[others], np.ones(np.count_nonzero(others), bool))
+    shards = Shards(log, fitted.vocabulary, fitted.timestamps_mark_start, others)
+    for answers, wanted in map(shards.__getitem__, range(len(shards))):
+        modelled = (answers.question < sizes.questions) & (answers.concept_set < sizes.concept_sets)
+        if modelled.any():
+            features.learn(answers[modelled], wanted[modelled])
     logger.info(
         "The model has learned from every student here. Scoring those that its network was not trained on, "
         "with the questions' easiness taken from this log's other students."

@@ -25,9 +25,9 @@ def grown(fitted: Fitted, log: Log, seed: int) -> Fitted:
         model = model.with_run(sampling_steps=fitted.sampling_steps)
     larger = replace(fitted, model=model, vocabulary=vocabulary)
 
-    answers = larger.encode(log)
-    taught_sets = np.unique(answers.concept_set)
-    taught = answers.question, taught_sets, vocabulary.members[taught_sets]
+    taught_questions, taught_sets = vocabulary.codes_for(log).encode(log.question, log.concept_set)
+    taught_sets = np.unique(taught_sets)
+    taught = taught_questions, taught_sets, vocabulary.members[taught_sets]
     stand_ins = np.zeros(questions, np.int64), named.for_model[1], np.zeros(concepts, np.int64)
     old_weights = dict(fitted.model.named_parameters())
     for before, codes, stand_in in zip(named.modelled, taught, stand_ins, strict=True):

@@ -8,7 +8,8 @@ import numpy as np
 
 from goodfast.batching.shards import Shards
 from goodfast.checkpoint.fitted import Fitted
-from goodfast.data.log import Log
+from goodfast.checkpoint.record import count_by_student, rows_of
+from goodfast.data.log import UNANSWERED, Log
 from goodfast.data.splits import hold_out
 from goodfast.errors import DataError
 from goodfast.inference.evaluate import probabilities
@@ -51,18 +52,14 @@ class _Part:
     log: Log
     new: np.ndarray
 
-    def where(self, rows: np.ndarray) -> "_Part":
+    def active(self, among: np.ndarray | bool = True) -> "_Part":
+        """A copy of the answered rows, `among` these, of the students who have a new answer."""
+        rows = among & self.log.answered & rows_of(self.log, count_by_student(self.log, self.new) > 0)
         return _Part(self.log.select(rows), self.new[rows])
-
-    def active(self) -> "_Part":
-        """The answered rows of the students who have a new answer."""
-        has_new = np.zeros(len(self.log.students), bool)
-        has_new[self.log.student[self.new]] = True
-        return self.where(self.log.answered & has_new[self.log.student])
 
     @property
     def students(self) -> int:
-        return int(np.count_nonzero(np.diff(self.log.offsets)))
+        return int(np.count_nonzero(count_by_student(self.log, self.new)))
 
     @property
     def answers(self) -> int:
@@ -93,12 +90,13 @@ def update(
         The model to use from now on, and what was decided. If the update is rejected, that model has the
         weights, tables and training record of `fitted`. Either way it knows the log's unanswered questions.
     """
-    fresh = _Part(log, untrained(fitted, log, trained_on)).active()
+    fresh = _Part(log, untrained(fitted, log, trained_on))
     candidate = fitted
     if not fresh.answers:
         outcome = Update(False, "the model was already trained on every answer in the log", 0)
     elif force:
-        candidate = _train_copy(fitted, fresh, None, settings, epochs or min(FORCED_EPOCHS, settings.epochs))
+        epochs = epochs or min(FORCED_EPOCHS, settings.epochs)
+        candidate = _train_copy(fitted, fresh.active(), None, settings, epochs)
         outcome = Update(True, "it was forced", fresh.answers, fresh.answers)
     elif parts := _split(fitted, fresh, validation, settings, trained_on):
         candidate = _train_copy(fitted, *parts, settings, epochs or settings.epochs)
@@ -133,12 +131,13 @@ def _split(
                 f"The validation log needs {FEWEST_TO_JUDGE} students with answers that are not trained on, "
                 f"and has {judged.students}."
             )
-        return fresh, judged
+        return fresh.active(), judged
     if fresh.students < 2 * FEWEST_TO_JUDGE:
         return None
     share = max(settings.validation_share, min(WANTED_TO_JUDGE, fresh.students // 2) / fresh.students)
-    held = hold_out(fresh.log, share, settings.seed)
-    return fresh.where(~held), fresh.where(held)
+    only_new = replace(fresh.log, correct=np.where(fresh.new, fresh.log.correct, np.int8(UNANSWERED)))
+    held = hold_out(only_new, share, settings.seed)
+    return fresh.active(~held), fresh.active(held)
 
 
 def _train_copy(
@@ -179,8 +178,7 @@ def _judge(candidate: Fitted, current: Fitted, taught: _Part, judged: _Part, new
 
 def _with_questions(fitted: Fitted, log: Log, rows: np.ndarray | None = None) -> Fitted:
     """The model, knowing by name the questions of these rows. It judges a new one by its concepts."""
-    log = log if rows is None else log.select(rows)
-    vocabulary = fitted.vocabulary.learn(log) if len(log) else fitted.vocabulary
+    vocabulary = fitted.vocabulary.learn(log, rows) if rows is None or rows.any() else fitted.vocabulary
     grew = len(vocabulary.questions) > len(fitted.vocabulary.questions)
     return replace(fitted, vocabulary=vocabulary) if grew else fitted
 
