@@ -18,7 +18,7 @@ from goodfast.ops.attention import cross_attention, monotonic_attention
 from goodfast.ops.temporal_conv import temporal_conv
 
 # Triton's interpreter says nothing about speed, so a CPU times the path that it really uses.
-BACKEND = "fused" if ON_GPU else "reference"
+BACKEND = "fused" if ON_GPU else "auto"
 GOODFAST = "goodfast: packed, " + ("bf16, Triton, one CUDA graph" if ON_GPU else "fp32, reference path")
 EXACT_STUDENTS = 32  # at a time, which bounds the memory of float64 attention
 

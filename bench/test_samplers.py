@@ -14,12 +14,11 @@ from goodfast.errors import BackendError
 from goodfast.good import graph
 from goodfast.good.schedule import ddim_table
 
-SAMPLER_TOLERANCE = 2e-3
+SAMPLER_TOLERANCE = 2e-3 if ON_GPU else 2e-6
 CHECKED_STUDENTS = 8
-ROUTES = {"reference": ("goodfast: reference path", "reference", "auto")}
+ROUTES = {"auto": ("goodfast: default", "auto", "auto")}
 if ON_GPU:
     ROUTES |= {
-        "auto": ("goodfast: default", "auto", "auto"),
         "kernel": ("goodfast: one launch", "fused", "kernel"),
         "graph": ("goodfast: graph runner", "fused", "graph"),
     }
@@ -64,6 +63,15 @@ def test_baseline(problem):
     model = copy.deepcopy(problem.good.denoiser).bfloat16()
     arguments = model, problem.state, problem.rows, *compiled(padded.condition, padded.step)
     problem.measure(graphed(lambda: padded.sample(*arguments)), BASELINE, TOLERANCE[torch.bfloat16])
+
+
+@pytest.mark.skipif(ON_GPU, reason="the GPU's samplers have one precision")
+def test_goodfast_in_the_baselines_precision(problem):
+    @torch.autocast("cpu", torch.bfloat16)
+    def run():
+        return problem.good.sample(problem.state, problem.mask)
+
+    problem.measure(run, "goodfast: under bf16 autocast", TOLERANCE[torch.bfloat16])
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -7,7 +7,7 @@ from goodfast.good.denoiser import Conditioning, Weights
 from goodfast.ops.cpu.dense import fused_linear, gelu
 from goodfast.ops.cpu.repeated_attention import RepeatedAttention, in_rectangles
 
-QUERIES_A_THREAD = 800  # that go through the steps together
+QUERIES_A_THREAD = 1600  # that go through the steps together
 NARROWEST_BFLOAT16_HEAD = 32  # a narrower head does not fill a vector register, and is faster in float32
 
 

@@ -21,7 +21,8 @@ from goodfast.ops.backend import BACKENDS
 from goodfast.ops.cpu import eager_cpu
 from goodfast.profiling import nvtx_range
 
-ROLLOUT_STEPS = 5
+ROLLOUT_STEPS = 5  # in training, the DDIM steps of the students who get more than one
+FEWEST_STUDENTS = 4  # on average, in each of training's costly passes
 
 
 class GoodOutput(NamedTuple):
@@ -78,7 +79,7 @@ class GOOD(nn.Module):
         joint: bool = False,
         noised_head: bool = False,
         fixed_noise: int = 0,
-        training_share: float = 0.125,
+        training_share: float = 1 / 16,
         check_leaks: bool = True,
     ) -> None:
         super().__init__()
@@ -259,6 +260,10 @@ class GOOD(nn.Module):
         with nvtx_range("head", state.device):
             return _mean([self.head(torch.cat([state, generated], 1)) for generated in samples])
 
+    def _share_of(self, students: int) -> float:
+        """`training_share`, or more for a batch so small that the denoiser would seldom be trained."""
+        return min(max(self.training_share, FEWEST_STUDENTS / students), 0.5)
+
     def _training_samples(self, state: Tensor, history: History, wanted: Tensor | None) -> Tensor:
         """What the head trains on, for each wanted token.
 
@@ -267,7 +272,7 @@ class GOOD(nn.Module):
         """
         device, students = state.device, len(history.first)
         starts = self.starts[torch.randint(len(self.starts), (students,), device=device)]
-        draw, part = torch.rand(students, device=device), self.training_share
+        draw, part = torch.rand(students, device=device), self._share_of(students)
         with_gradient, rolled_out = draw < part, draw >= 1 - part
         # A subset of fixed size may leave tokens out, so there every student takes the single step first.
         rest = ~(with_gradient | rolled_out) if eager_cpu(state) else torch.ones_like(with_gradient)
@@ -291,7 +296,7 @@ class GOOD(nn.Module):
 
     def _generation_loss(self, state: Tensor, history: History, target: Tensor, share: Tensor) -> Tensor:
         """Equation 26. Unless it is joint, training estimates it from a `training_share` of the students."""
-        part = self.training_share if self.training and not self.joint else 1.0
+        part = self._share_of(len(history.first)) if self.training and not self.joint else 1.0
         weight = history.window_sums(share)
         draw = torch.where(weight > 0, torch.rand_like(weight, dtype=torch.float32), 1)
         chosen = (draw < part) | (draw == draw.min())  # at least one, however small the batch

@@ -17,7 +17,10 @@ TOKENS = int(LENGTHS.sum())
 def training_pass(fixed_shapes, wanted=None):
     """What training gives the head for each token, and what one step and five steps would."""
     torch.manual_seed(0)
-    good, history = GOOD(8, heads=2, blocks=1, dropout=0), History.of_windows(LENGTHS, TOKENS + 5, 11)
+    good, history = (
+        GOOD(8, heads=2, blocks=1, dropout=0, training_share=0.125),
+        History.of_windows(LENGTHS, TOKENS + 5, 11),
+    )
     state, pick = (
         torch.randn(TOKENS + 5, 8).requires_grad_(),
         slice(TOKENS) if wanted is None else slice(None),
@@ -52,7 +55,10 @@ def test_tokens_that_overflow_a_fixed_subset_take_one_step(monkeypatch):
 
 
 def test_the_sampled_generation_loss_estimates_the_whole_one():
-    good, mask = GOOD(8, heads=2, blocks=1, dropout=0), torch.arange(11) < LENGTHS[:, None]
+    good, mask = (
+        GOOD(8, heads=2, blocks=1, dropout=0, training_share=0.125),
+        torch.arange(11) < LENGTHS[:, None],
+    )
     state, target = torch.randn(60, 11, 8), torch.randn(60, 11, 8) * torch.linspace(0.5, 2, 60)[:, None, None]
     with torch.no_grad():
         estimates = torch.stack([good(state, target, mask).generation_loss for _ in range(60)])

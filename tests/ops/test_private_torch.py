@@ -17,6 +17,8 @@ X, WEIGHT, BIAS = torch.randn(5, 8), torch.randn(3, 8), torch.randn(3)
 def test_onednns_linear_map_which_ops_cpu_dense_calls():
     got = torch.ops.mkldnn._linear_pointwise(X, WEIGHT, BIAS, "none", [], "")
     assert_close(got, F.linear(X, WEIGHT, BIAS))
+    with_gelu = torch.ops.mkldnn._linear_pointwise.default(X, WEIGHT, BIAS, "gelu", [], "tanh")
+    assert_close(with_gelu, F.gelu(got, approximate="tanh"))
 
 
 def test_the_product_with_gelu_which_ops_basic_calls():

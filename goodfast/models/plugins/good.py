@@ -34,7 +34,7 @@ class Good(Plugin):
         joint: bool = False,
         noised_head: bool = False,
         fixed_noise: int = 0,
-        training_share: float = 0.125,
+        training_share: float = 1 / 16,
         detach_target: bool = False,
         response_scale: float = 1.0,
         mlp_head: bool = False,

@@ -13,7 +13,7 @@ from goodfast.reference import dense as reference
 ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-FEWEST_ONEDNN_PRODUCTS = 2**21  # a call to oneDNN has a fixed cost, which a smaller product does not repay
+FEWEST_ONEDNN_PRODUCTS = 2**20  # a call to oneDNN has a fixed cost, which a smaller product does not repay
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
@@ -23,7 +23,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ONEDNN_IS_FASTER
         and not torch.is_grad_enabled()
         and x.dtype == weight.dtype == torch.float32
-        and x.numel() * len(weight) > FEWEST_ONEDNN_PRODUCTS
+        and x.numel() * weight.shape[0] > FEWEST_ONEDNN_PRODUCTS
         and not torch.is_autocast_enabled("cpu")
     ):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
@@ -35,9 +35,10 @@ def fused_linear(x: Tensor, weight: Tensor, bias: Tensor, then_gelu: bool = Fals
 
     oneDNN applies the GELU inside the product, which saves four passes over the result.
     """
-    x = x.to(weight.dtype)
-    products = x.numel() * len(weight) * (4 if then_gelu else 1)
-    if ONEDNN_IS_FASTER and (products > FEWEST_ONEDNN_PRODUCTS // 2 or x.dtype == torch.bfloat16):
+    if x.dtype != weight.dtype:
+        x = x.to(weight.dtype)
+    large = x.shape[0] * weight.numel() > FEWEST_ONEDNN_PRODUCTS
+    if ONEDNN_IS_FASTER and (large or then_gelu or x.dtype == torch.bfloat16):
         activation, form = ("gelu", "tanh") if then_gelu else ("none", "")
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], form)
     product = F.linear(x, weight, bias)

@@ -17,9 +17,8 @@ from goodfast.reference.attention import Own
 from goodfast.reference.spans import Spans
 
 MOST_STEPS = 256  # a student with more queries than this takes several columns
-MOST_PADDING = 40  # places in a rectangle; any more would cost more time than starting another rectangle
-QUERIES_A_BAND = 128
-FEWEST_STEPS_A_BAND = 25
+MOST_PADDING = 24  # places in a rectangle; any more would cost more time than starting another rectangle
+QUERIES_A_BAND, FEWEST_STEPS_A_BAND = 50, 20  # smaller bands would save less than their calls cost
 
 
 class Rectangle(NamedTuple):
