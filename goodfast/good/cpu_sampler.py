@@ -27,8 +27,9 @@ def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> Tensor:
             attend = RepeatedAttention(group, given.keys, given.values, given.own, dtype)
             modulation = _contiguous_vectors(given.modulation, attend.queries)
             start = x.index_select(0, attend.queries).float()
+            sampled = _every_step(w, modulation, attend, start, table)
             # A query that stands at several places gets the same result at each.
-            result.index_copy_(0, attend.queries, _every_step(w, modulation, attend, start, table))
+            result.index_copy_(0, attend.queries[: attend.filled], sampled[: attend.filled])
     return result
 
 

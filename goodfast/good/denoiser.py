@@ -44,8 +44,13 @@ class Conditioning(NamedTuple):
 
     def select(self, queries: Tensor | slice) -> "Conditioning":
         """The conditioning of these queries only. The history's keys and values stay whole."""
-        own = None if self.own is None else (self.own[0][queries], self.own[1][queries])
-        return Conditioning(self.modulation[queries], self.keys, self.values, self.spans[queries], own)
+
+        def rows(x: Tensor) -> Tensor:
+            # Indexing with a tensor would copy one number at a time.
+            return x[queries] if isinstance(queries, slice) else x.index_select(0, queries)
+
+        own = None if self.own is None else (rows(self.own[0]), rows(self.own[1]))
+        return Conditioning(rows(self.modulation), self.keys, self.values, self.spans[queries], own)
 
 
 def denoise(

@@ -32,7 +32,7 @@ class Rectangle(NamedTuple):
 def in_rectangles(spans: Spans, places: int) -> list[list[Rectangle]]:
     """Every query in some rectangle, and the rectangles in even groups of at most about `places`."""
     start, stop = spans.start.numpy().astype(np.int64), spans.stop.numpy()
-    first, count = runs_of_one_student(start, MOST_STEPS)
+    first, count = runs_of_one_student(start, stop, MOST_STEPS)
     longest_first = np.argsort(-count, kind="stable")
     group = (count[longest_first].cumsum() - 1) * -(-len(start) // places) // len(start)
     groups = []
@@ -72,19 +72,23 @@ class RepeatedAttention:
 
     Attributes:
         queries: the query at each place. Calls take and give their rows in this order.
+        filled: how many of the places are in use. The results at the rest are zeros.
     """
 
     def __init__(self, group: list[Rectangle], keys: Tensor, values: Tensor, own: Own, dtype: torch.dtype):
         """`keys` and `values` are [history rows, layers, heads, width]. The products run in `dtype`."""
-        self.queries = torch.from_numpy(np.concatenate([rectangle.queries.ravel() for rectangle in group]))
-        self._q, self._result = torch.empty(2, len(self.queries), keys.shape[2:].numel(), dtype=dtype)
+        queries = np.concatenate([rectangle.queries.ravel() for rectangle in group])
+        # oneDNN compiles a kernel for each new number of rows, so there are only 16 sizes to each doubling.
+        spare = -len(queries) % (1 << max(len(queries).bit_length() - 5, 0))
+        self.queries, self.filled = torch.from_numpy(np.pad(queries, (0, spare), "edge")), len(queries)
+        self._q, self._result = torch.zeros(2, len(self.queries), keys.shape[2:].numel(), dtype=dtype)
         if len(keys) == 0:
             keys = values = keys.new_zeros(1, *keys.shape[1:])
         sizes = [rectangle.queries.size for rectangle in group]
         self._bands = [
             band
             for rectangle, q, result in zip(
-                group, self._q.split(sizes), self._result.split(sizes), strict=True
+                group, *(t[: self.filled].split(sizes) for t in (self._q, self._result)), strict=True
             )
             for band in _bands(rectangle, q, result, keys, values, own)
         ]

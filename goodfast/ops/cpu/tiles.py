@@ -143,10 +143,13 @@ def _tiles_of_fixed_shape(spans: Spans, own: bool) -> tuple[list[Tiles], Tensor]
     return groups, torch.arange(len(spans), device=device)
 
 
-def runs_of_one_student(start: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
+def runs_of_one_student(start: np.ndarray, stop: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
     """Cut the queries into runs that share the `start` of their span. Gives each run's first and length."""
-    index = np.arange(len(start))
-    first_of_student = np.maximum.accumulate(np.where(np.diff(start, prepend=-1) != 0, index, 0))
+    index, step = np.arange(len(start)), np.diff(start, prepend=-1)
+    # Each padding token has an empty span of its own. Adjacent ones form one run, as they read nothing.
+    alone_and_empty = (stop <= start) & (step != 0) & np.append(step[1:] != 0, True)
+    more_padding = (step == 1) & alone_and_empty & np.append(False, alone_and_empty[:-1])
+    first_of_student = np.maximum.accumulate(np.where((step != 0) & ~more_padding, index, 0))
     first = np.flatnonzero((index - first_of_student) % longest == 0)
     return first, np.diff(first, append=len(start))
 
@@ -154,7 +157,7 @@ def runs_of_one_student(start: np.ndarray, longest: int) -> tuple[np.ndarray, np
 def _tiles_fitted_to_students(spans: Spans, own: bool) -> tuple[list[Tiles], Tensor]:
     """Each tile holds one student's queries and only the keys that they reach."""
     device, start, stop = spans.start.device, spans.start.cpu().numpy(), spans.stop.cpu().numpy()
-    first, count = runs_of_one_student(start, QUERIES_A_TILE)
+    first, count = runs_of_one_student(start, stop, QUERIES_A_TILE)
     place_in_tile = np.arange(len(start)) - np.repeat(first, count)
     end = np.maximum.reduceat(stop, first) if len(first) else first
     # Rounding sizes up lets many tiles share one batched product.
