@@ -48,13 +48,18 @@ class Steps:
         return self.question.shape[0]
 
     def __getitem__(self, tokens: Tensor | slice) -> "Steps":
-        if isinstance(tokens, slice):
-            return self.map(lambda column: column[tokens])
-        return self.map(lambda column: column.index_select(0, tokens))
+        """Some of the tokens. A column is gathered only when it is read, since most callers need few."""
+        picked = object.__new__(Steps)
+        vars(picked)["_picked_from"] = self, tokens
+        return picked
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Steps":
-        """These steps with `change` applied to each column."""
-        return Steps(*map(change, self.columns))
+    def __getattr__(self, name: str) -> Tensor:
+        if name not in STEP_COLUMNS:
+            raise AttributeError(name)
+        whole, tokens = vars(self)["_picked_from"]
+        column = getattr(whole, name)
+        vars(self)[name] = column[tokens] if isinstance(tokens, slice) else column.index_select(0, tokens)
+        return vars(self)[name]
 
     @staticmethod
     def join(parts: Sequence["Steps"]) -> "Steps":

@@ -98,20 +98,25 @@ class Dataset:
         Returns:
             The history, each token's row, and whether each token is scored.
         """
+        history, rows, answer = self._lay_out(windows, capacity, longest)
+        fresh = self._fresh[windows].index_select(0, history.window)
+        is_fresh = history.real & (history.answers.position >= fresh)
+        return history, rows, is_fresh & self._is_scored.index_select(0, answer)
+
+    def _lay_out(self, windows: Tensor, capacity: int, longest: int) -> tuple[History, Tensor, Tensor]:
+        """The history, and each token's row and answer."""
         history = History.of_windows(self._length[windows], capacity, longest)
-        window, position = windows.index_select(0, history.window), history.position
-        answer = self._first.index_select(0, window) + position
+        answer = self._first[windows].index_select(0, history.window) + history.position
         rows = self._row.index_select(0, answer).long()
-        is_fresh = history.real & (position >= self._fresh.index_select(0, window))
         if self._siblings is not None:
             history = history.with_bundles(self._siblings.index_select(0, rows))
-        return history, rows, is_fresh & self._is_scored.index_select(0, answer)
+        return history, rows, answer
 
     def assemble_exactly(self, windows: np.ndarray, grain: int = 1) -> tuple[History, Tensor, Tensor]:
         """`assemble`, at the least multiple of `grain` tokens that fits. It lists the scored tokens."""
         first, length = self.windows.first[windows], self.windows.length[windows]
         capacity = -(-max(int(length.sum()), 1) // grain) * grain
-        history, rows, _ = self.assemble(self.place(windows), capacity, max(int(length.max()), 1))
+        history, rows, _ = self._lay_out(self.place(windows), capacity, max(int(length.max()), 1))
         # The list is made on the host, since its length could not be read from a GPU without waiting.
         fresh = np.minimum(self.windows.fresh[windows], length)
         tokens = ranges(length.cumsum() - length + fresh, length - fresh)

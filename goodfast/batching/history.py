@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from goodfast.reference.spans import Spans
@@ -43,12 +44,13 @@ class History:
     def of_windows(lengths: Tensor, capacity: int, longest: int) -> "History":
         """Windows laid end to end, then padding up to `capacity`. Reads nothing on the host."""
         ends = lengths.cumsum(0)
-        token = torch.arange(capacity, device=lengths.device)
+        first, token = ends - lengths, torch.arange(capacity, dtype=torch.int32, device=lengths.device)
         real = token < ends[-1]
-        window = torch.where(real, torch.searchsorted(ends, token, right=True), 0)
-        first = ends - lengths
-        at = token.int()
-        spans = Spans(torch.where(real, first[window].int(), at), at, at, longest, aligned=True)
+        # A token's window is the number of windows that end at or before it. Padding is given window 0.
+        ended = lengths.new_zeros(capacity + 1).index_add_(0, ends, torch.ones_like(ends))
+        window = ended[:-1].cumsum(0).mul_(real)
+        start = torch.where(real, first.int().index_select(0, window), token)
+        spans = Spans(start, token, token, longest, aligned=True)
         return History(spans, capacity, real, window, first, longest)
 
     def with_bundles(self, siblings: Tensor) -> "History":
@@ -116,7 +118,7 @@ class History:
             return self
         n = self.answered
         spans = self.spans[:n] if self.unbundled is None else self.unbundled
-        return replace(self, spans=spans, real=self.real[:n], window=self.window[:n], unbundled=None)
+        return History(spans, n, self.real[:n], self.window[:n], self.first, self.depth, self.past, self.kept)
 
     def rows(self, key: Hashable, *own: Tensor) -> tuple[Tensor, ...]:
         """The history's rows of these per-token tensors. `key` names them from one pass to the next."""
@@ -141,8 +143,8 @@ class History:
 
     def previous(self, rows: Tensor) -> Tensor:
         """For each token, the last of the history's `rows` [rows, width] before it, or zeros."""
-        latest = rows.index_select(0, (self.spans.stop - 1).clamp(min=0))
-        return torch.where((self.spans.stop > self.spans.start)[:, None], latest, 0)
+        stop = self.spans.stop
+        return F.pad(rows, (0, 0, 1, 0)).index_select(0, stop * (stop > self.spans.start))
 
     def to_block(self, x: Tensor) -> Tensor:
         """Answered tokens [answered, ...] as [windows, depth, ...], with arbitrary values as padding."""
@@ -155,9 +157,10 @@ class History:
         """The inverse of `to_block`."""
         if self._is_one_window:
             return block[0]
-        n = self.answered
-        step = torch.arange(n, device=block.device) - self.first[self.window[:n]]
-        slot = self.window[:n] * self.depth + step * self.real[:n]
+        answers = self.answers
+        shift = torch.arange(len(self.first), device=block.device) * self.depth - self.first
+        slot = torch.arange(self.answered, device=block.device) + shift.index_select(0, answers.window)
+        slot *= answers.real
         return block.flatten(0, 1).index_select(0, slot)
 
     @property

@@ -117,7 +117,8 @@ class Model(nn.Module):
 
     def probability(self, batch: Batch) -> Tensor:
         """The chance of a right answer, for each wanted token."""
-        return torch.stack([member(batch).logits for member in self.members]).float().mean(0).sigmoid()
+        logits = [member(batch).logits.float() for member in self.members]
+        return (logits[0] if len(logits) == 1 else torch.stack(logits).mean(0)).sigmoid()
 
     def solve(self, batches: Iterable[Batch]) -> None:
         """Fit a model that is not neural."""
