@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +71,7 @@ class Student:
         """The answers in the order of the history. Hold the lock while using them."""
         if self._ordered is None:
             self._ordered = events.in_order(self._arrived)
-            self._place = reduce(Place.then, self._ordered, Place())
+            self._place = Place().after(self._ordered)[0]
         return self._ordered
 
     def __len__(self) -> int:
@@ -119,11 +118,10 @@ class Student:
                 return
             self._record_ids.add(event.record_id)
             self._arrived.append(event)
-            if not self._place.precedes(place := self._place.then(event)):
+            self._place, in_turn = self._place.after([event])
+            if not in_turn:
                 self._forget()
-                return
-            self._place = place
-            if self._ordered is not None:
+            elif self._ordered is not None:
                 self._ordered.append(event)
 
     def predict(

@@ -1,11 +1,16 @@
+import copy
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from goodfast import KnowledgeTracer, simulate
+from goodfast import student as student_module
 from goodfast.errors import ArgumentError, DataError, OutputError
 from goodfast.models.model import Model
 
@@ -106,6 +111,10 @@ def test_mistakes_get_clear_errors_and_change_nothing(tracer):
         "correct must be": lambda: student.observe("q1", 0.5),
         "one id": lambda: student.observe(["q1", "q2"], 1),
         "elapsed_ms": lambda: student.observe("q1", 1, elapsed_ms="long"),
+        "elapsed_ms must be a finite": lambda: student.observe("q1", 1, elapsed_ms=float("inf")),
+        "question id is empty": lambda: student.observe(" ", 1),
+        "record_id must be one id": lambda: student.observe("q1", 1, record_id=[1, 2]),
+        "feature 'hints'": lambda: student.observe("q1", 1, features={"hints": 2}),
         "one for each": lambda: student.predict(["q1", "q2"], ["ratios"]),
         "Did you mean 'ratios'": lambda: student.recommend(concept="ratio"),
         "from 0 to 1": lambda: student.recommend(target=70),
@@ -123,3 +132,109 @@ def test_with_no_questions_a_new_set_of_concepts_is_read_as_a_log_would_be():
     tracer = KnowledgeTracer(epochs=1, d_model=8, progress=False).fit(log)
     want = tracer.predict_proba(log[:1].assign(concept_id="ratios;graphs"))
     np.testing.assert_allclose(tracer.student().predict("ratios;graphs"), want, atol=1e-4)
+
+
+START = 1_700_000_000_000
+# A question, its mark, its minute if it has one, its record id, its bundle, and whether to predict after it.
+ARRIVAL = st.tuples(
+    st.integers(1, 6),
+    st.integers(0, 1),
+    st.none() | st.integers(0, 8),
+    st.integers(1, 25),
+    st.sampled_from([None, None, "a", "b"]),
+    st.booleans(),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=20, database=None)
+@given(st.lists(ARRIVAL, min_size=1, max_size=16), st.sampled_from(["", "event "]))
+def test_after_repeats_and_late_answers_a_prediction_is_that_of_the_log(tracer, arrivals, prefix):
+    student, rows = tracer.student(), []
+    for question, correct, minute, record, bundle, ask in arrivals:
+        row = {"timestamp": None if minute is None else START + 60_001 * minute}
+        row |= {"record_id": f"{prefix}{record}", "bundle_id": bundle}
+        student.observe(f"q{question}", correct, **row)
+        rows.append(row | {"question_id": f"q{question}", "correct": correct})
+        if ask:
+            student.predict("q1")
+    table = pd.DataFrame(rows).drop_duplicates("record_id")
+    assert len(student) == len(table)
+    now = START + 10**7
+    table = pd.concat([table, pd.DataFrame({"question_id": ["q1"], "timestamp": now})]).assign(user_id="s")
+    want = tracer.predict_proba(table.astype({"timestamp": float}), merge=False)[-1]
+    for each in (student, tracer.load_student(json.loads(json.dumps(student.state())))):
+        assert each.predict("q1", timestamp=now)[0] == pytest.approx(want, abs=1e-4)
+
+
+def test_a_record_id_of_the_history_is_not_counted_again(tracer):
+    student = tracer.student(rows_of("s1")[:5].assign(record_id=range(5)))
+    student.observe("q1", 1, record_id=4.0)
+    assert len(student) == 5
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """How many answers each call has put through the model."""
+    counts, advance = [], student_module.advance
+
+    def counting(fitted, requests, *cache):
+        counts.append(len(requests[0][1]))
+        return advance(fitted, requests, *cache)
+
+    monkeypatch.setattr(student_module, "advance", counting)
+    return counts
+
+
+def test_a_saved_student_is_replayed_only_under_another_model_or_after_an_edit(tracer, replayed):
+    other = KnowledgeTracer("pfa", timestamps=tracer.timestamps, progress=False).fit(LOG[:900])
+    rows = rows_of("s1")
+    saved = json.loads(json.dumps(tracer.student(rows).state()))
+    edited = saved | {"answers": saved["answers"][:-1]}
+    for model, state, kept, replays in (
+        (tracer, saved, rows, 0),
+        (other, saved, rows, 1),
+        (tracer, edited, rows[:-1], 1),
+    ):
+        got = model.load_student(state).predict(QUESTIONS)
+        assert replayed[-1] == replays * len(kept)
+        np.testing.assert_allclose(got, model.student(kept).predict(QUESTIONS), atol=1e-5)
+
+
+FORMAT_1 = {
+    "format": "goodfast student 1",
+    "answers": [["q1", [], 1, 1.7e12, 9000.0], ["new", ["graphs", "ratios"], 0, None, None]],
+}
+
+
+def test_a_student_of_format_1_opens(tracer):
+    student = tracer.student()
+    student.observe("q1", 1, timestamp=1.7e12, elapsed_ms=9000), student.observe("new", 0, "ratios;graphs")
+    assert tracer.load_student(FORMAT_1).state() == student.state()
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (["q1", [], 5, None, None], "correct must be 0 or 1"),
+        (["q1", [], 1, None, float("inf")], "must be finite"),
+        (["q1", [], 1, "noon", None], "time must be a number"),
+        (["q1", "ratios", 1, None, None], "concepts must be a list"),
+        ([["q1"], [], 1, None, None], "question must be text"),
+        (["q1", [], 1], "list of 5 values"),
+    ],
+)
+def test_a_saved_answer_that_makes_no_sense_is_refused(tracer, answer, cause):
+    with pytest.raises(DataError, match=cause):
+        tracer.load_student(FORMAT_1 | {"answers": [answer]})
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s))])
+def test_a_copy_goes_on_by_itself_without_replay(tracer, duplicate, replayed):
+    student = tracer.student(rows_of("s1"))
+    before, twin = student.predict(QUESTIONS), duplicate(student)
+    np.testing.assert_allclose(twin.predict(QUESTIONS), before, atol=1e-6)
+    assert replayed[-1] == 0
+    twin.observe("q1", 0)
+    after = tracer.predict_class([student, twin], QUESTIONS)
+    np.testing.assert_allclose(after[0], before, atol=1e-6)
+    assert len(twin) == len(student) + 1 and abs(after[1] - before).max() > 1e-3

@@ -1,6 +1,6 @@
 """What a model is given: packed tokens, and how they relate to the answers before them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np

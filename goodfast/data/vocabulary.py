@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +35,8 @@ class Ids:
 
     def codes(self, names: Sequence[Hashable]) -> np.ndarray:
         """The int32 code of each name, or 0 for one that is not here."""
-        base, added = self._base, self._added
-        return np.array([base.get(name) or added.get(name, 0) for name in names], np.int32)
+        codes = map(self._base.get, names, map(self._added.get, names, repeat(0)))
+        return np.fromiter(codes, np.int32, len(names))
 
     def lasting_keys(self, codes: np.ndarray) -> np.ndarray:
         """A number below 2**49 for each code, which is the same however this copy has grown.
@@ -53,8 +54,7 @@ class Ids:
 
     def missing(self, names: Iterable[Any]) -> list[Any]:
         """Those of `names` that have no code, sorted. An empty name stands for none, and needs no code."""
-        base, added = self._base, self._added
-        return sorted({name for name in names if name and name not in base and name not in added})
+        return sorted(filter(None, set(names).difference(self._base).difference(self._added)))
 
     def plus(self, new: list[Any]) -> "Ids":
         """A copy in which the `new` names have the next codes."""

@@ -1,8 +1,8 @@
 """Live answers and questions as plain records, under the user's own names; and their order."""
 
 import math
-import operator
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ def event(
     """One answer, read as the log of this `schema` was read. The rest are `Student.observe`'s arguments."""
     if _is_many(question):
         raise ArgumentError("question must be one id. Observe answers one at a time.")
-    if not (isinstance(correct, Real | np.bool_) and correct in (0, 1)):
+    if not (isinstance(correct, (int, np.bool_, Real)) and correct in (0, 1)):
         raise ArgumentError(f"correct must be 0, 1, False or True, not {correct!r}.")
     try:
         elapsed = math.nan if elapsed_ms is None or elapsed_ms is pd.NA else float(elapsed_ms)
@@ -103,7 +103,7 @@ def candidates(
 
 
 def _is_many(value: Any) -> bool:
-    return not isinstance(value, str | bytes | int) and isinstance(value, Iterable)
+    return not isinstance(value, (str, bytes, int)) and isinstance(value, Iterable)
 
 
 def _finite(name: str, value: float) -> float:
@@ -184,28 +184,39 @@ class Place(NamedTuple):
     highest_record: int = -1
     numbered: bool = True  # whether every record id so far is a whole number
 
-    def then(self, event: Event) -> "Place":
-        """The place of `event`, which arrived next."""
-        time = self.latest_time if math.isnan(event.timestamp) else event.timestamp
-        record = self.highest_record if event.record_id is None else record_number(event.record_id)
-        if record is None or not self.numbered:
-            return Place(time, -1, max(time, self.latest_time), -1, False)
-        return Place(time, record, max(time, self.latest_time), max(record, self.highest_record))
-
-    def precedes(self, other: "Place") -> bool:
-        """Whether the answer at `other`, which arrived next, leaves all earlier ones in their order."""
-        return self[:2] <= other[:2] and (other.numbered or self.highest_record < 0)
+    def after(self, events: Iterable[Event]) -> tuple["Place", bool]:
+        """The place of the last of `events`, which arrived next; and whether none of them is out of order."""
+        time, record, latest_time, highest_record, numbered = self
+        in_turn = True
+        for event in events:
+            previous = time, record
+            time, record = event.timestamp, highest_record
+            if time >= latest_time:
+                latest_time = time
+            elif math.isnan(time):
+                time = latest_time
+            if event.record_id is not None and numbered:
+                if (number := record_number(event.record_id)) is None:
+                    # Record ids no longer order the answers, which may undo an earlier choice.
+                    in_turn &= highest_record < 0
+                    record, highest_record, numbered = -1, -1, False
+                else:
+                    record, highest_record = number, max(number, highest_record)
+            in_turn &= previous <= (time, record)
+        return Place(time, record, latest_time, highest_record, numbered), in_turn
 
 
 def in_order(events: Iterable[Event]) -> list[Event]:
     """A student's history, from their answers in order of arrival. A repeated record id counts once."""
-    kept, places, place, known = [], [], Place(), set()
-    for each in events:
-        if each.record_id is None or each.record_id not in known:
-            known.add(each.record_id)
-            kept.append(each)
-            places.append(place := place.then(each))
-    keys = [each[: 2 if place.numbered else 1] for each in places]
+    first: dict[str | int, Event] = {}
+    for number, each in enumerate(events):
+        first.setdefault(number if each.record_id is None else each.record_id, each)
+    kept = list(first.values())
+    last, in_turn = Place().after(kept)
+    if in_turn:
+        return kept
+    places = accumulate(kept, lambda place, each: place.after([each])[0], initial=Place())
+    keys = [(place.time, place.record if last.numbered else 0) for place in places][1:]
     return [kept[i] for i in sorted(range(len(kept)), key=keys.__getitem__)]
 
 

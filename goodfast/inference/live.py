@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.answers import Answers, Past
 from goodfast.data.log import UNANSWERED
 from goodfast.errors import ArgumentError
-from goodfast.inference.events import Candidates, Event, Place
+from goodfast.inference.events import Candidates, Event
 from goodfast.inference.predict import TOKENS_AT_ONCE
 from goodfast.inference.state import StudentState, fingerprint
 from goodfast.models.model import Model
@@ -96,28 +95,23 @@ def _advance_around_open_bundles(
     fitted: Fitted, requests: list[Request], cache: EncodedWindow | None
 ) -> tuple[list[StudentState], list[np.ndarray]]:
     """A bundle that may still grow stays out of the statistics, and is taken in afresh for each question."""
+    if not any(r.state.open_bundle or (r.events and r.events[-1].bundle_id is not None) for r in requests):
+        return _advance(fitted, requests, cache)
     settled, bundles = [], []
-    for state, events, asked in requests:
+    for state, events, _ in requests:
         events = [*state.open_bundle, *events]
         cut = len(events)
         while cut and events[-1].bundle_id is not None and events[cut - 1].bundle_id == events[-1].bundle_id:
             cut -= 1
-        settled.append(Request(state, events[:cut], asked))
+        settled.append(Request(state, events[:cut], NOTHING))
         bundles.append(tuple(events[cut:]))
-
-    if not any(bundles):
-        states, chances = _advance(fitted, settled, cache)
-    else:
-        states, _ = _advance(fitted, [request._replace(asked=NOTHING) for request in settled], None)
-        asked_after = [
-            _after_bundle(*each, r.asked) for *each, r in zip(states, bundles, requests, strict=True)
-        ]
-        _, chances = _advance(fitted, asked_after, None)
+    states, _ = _advance(fitted, settled, None)
+    each = list(zip(states, bundles, requests, strict=True))
+    _, chances = _advance(fitted, [_after_bundle(state, bundle, r.asked) for state, bundle, r in each], None)
+    places = [r.state.place.after(r.events)[0] for r in requests]
     return [
-        replace(state, open_bundle=bundle, place=reduce(Place.then, request.events, state.place))
-        if request.events
-        else request.state
-        for state, bundle, request in zip(states, bundles, requests, strict=True)
+        replace(state, open_bundle=bundle, place=place)
+        for (state, bundle, _), place in zip(each, places, strict=True)
     ], chances
 
 
@@ -145,7 +139,9 @@ def _advance(
             length = count - window_start(count, model.plan.sizes.window) if model.plan.backbone.neural else 0
             new = tokens.rows(row + max(len(events) - length, 0), row := row + len(events))
             window = join_tokens([state.window[len(state.window) + len(new) - length :], new])
-            state = StudentState(state.fingerprint, count, statistics, window, (), state.place)
+            state = StudentState(
+                state.fingerprint, count, statistics, window, (), state.place.after(events)[0]
+            )
         states.append(state)
         queries.append(tokens.rows(row, row := row + len(asked.questions)))
     return states, _predict(model, tokens, states, queries, cache)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
 
 import numpy as np
 import safetensors.numpy
@@ -58,8 +57,7 @@ class StudentState:
 
         If not, build a new state from `in_order` of all the student's answers. Repeats are not detected.
         """
-        places = accumulate(events, Place.then, initial=self.place)
-        return all(earlier.precedes(later) for earlier, later in pairwise(places))
+        return self.place.after(events)[1]
 
     def to_bytes(self) -> bytes:
         """The state in the safetensors format, which `from_bytes` reads."""
