@@ -52,18 +52,18 @@ class Student:
 
     def _start(self, answers: list[Event], state: StudentState | None) -> None:
         self._arrived, self._record_ids = answers, {answer.record_id for answer in answers}
+        self._place = Place().after(answers)[0].at_the_end()  # an answer before this is late
         self._forget()
         if state is not None and (state.fingerprint, state.count) == (
             fingerprint(self._fitted),
             len(answers),
         ):
-            self._state, self._place = state, state.place
+            self._state = state
 
     def _forget(self) -> None:
         """Drop all that was derived from the answers. It is rebuilt when it is next needed."""
         self._ordered: list[Event] | None = None
         self._state: StudentState | None = None
-        self._place = Place()  # of the last answer, once there is a state or `_ordered` is known
         self._encoded, self._progress = EncodedWindow(), Progress()
 
     @property
@@ -71,7 +71,6 @@ class Student:
         """The answers in the order of the history. Hold the lock while using them."""
         if self._ordered is None:
             self._ordered = events.in_order(self._arrived)
-            self._place = Place().after(self._ordered)[0]
         return self._ordered
 
     def __len__(self) -> int:
@@ -107,7 +106,8 @@ class Student:
             concepts: a cell or a list. Without it, the question has the concepts that it had in training.
             timestamp: an answer that arrives late takes its place by this time.
             elapsed_ms: the milliseconds spent on the answer.
-            record_id: an answer whose id has been observed before is ignored.
+            record_id: an answer whose id has been observed before is ignored. So is an exact copy of
+                an earlier answer that has no id, if their timestamp is precise to the second.
             bundle_id: adjacent answers with one id were given together, and do not see each other.
             features: the values of the model's extra features, by name.
         """
@@ -116,11 +116,15 @@ class Student:
         with self._lock:
             if event.record_id is not None and event.record_id in self._record_ids:
                 return
+            may_repeat = event.timestamp <= self._place.latest_time
+            if may_repeat and events.is_copy(event, self._arrived, self._fitted.schema):
+                return
             self._record_ids.add(event.record_id)
             self._arrived.append(event)
             self._place, in_turn = self._place.after([event])
             if not in_turn:
                 self._forget()
+                self._place = self._place.at_the_end()
             elif self._ordered is not None:
                 self._ordered.append(event)
 

@@ -172,6 +172,19 @@ def test_a_record_id_of_the_history_is_not_counted_again(tracer):
     assert len(student) == 5
 
 
+@pytest.mark.parametrize(("milliseconds", "counted"), [(20_123, 1), (0, 2)])
+def test_an_answer_delivered_twice_with_no_id_counts_as_it_does_in_a_log(tracer, milliseconds, counted):
+    history = rows_of("s1")[:9]
+    minute = history.timestamp.max() // 86_400_000 * 86_400_000 + 2 * 86_400_000
+    twice = history[-1:].assign(timestamp=minute + milliseconds).iloc[[0, 0]]
+    student = observe(tracer.student(history), twice)
+    assert len(student) == 9 + counted
+    if counted == 1:
+        np.testing.assert_allclose(
+            student.predict("q1"), tracer.student(pd.concat([history, twice])).predict("q1")
+        )
+
+
 @pytest.fixture
 def replayed(monkeypatch):
     """How many answers each call has put through the model."""

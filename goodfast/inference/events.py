@@ -1,6 +1,7 @@
 """Live answers and questions as plain records, under the user's own names; and their order."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from numbers import Real
@@ -13,7 +14,9 @@ from goodfast.data.log import Log
 from goodfast.data.schema import Schema
 from goodfast.data.vocabulary import ConceptSet, Vocabulary, set_names
 from goodfast.errors import ArgumentError, unknown
+from goodfast.io.repeats import SAME_SECOND
 from goodfast.io.single_values import id_text, parse_concepts, parse_feature, parse_timestamp, record_number
+from goodfast.io.timestamps import MINUTE
 
 LARGEST_NUMBER = 1e30  # for a time or a duration; float32 has room for the difference of two such
 NO_QUESTION = "The question id is empty, and no concepts are given in its place."
@@ -204,6 +207,22 @@ class Place(NamedTuple):
                     record, highest_record = number, max(number, highest_record)
             in_turn &= previous <= (time, record)
         return Place(time, record, latest_time, highest_record, numbered), in_turn
+
+    def at_the_end(self) -> "Place":
+        """A place that no answer so far comes after, even if the last to arrive was late."""
+        return self._replace(time=self.latest_time, record=self.highest_record)
+
+
+def is_copy(event: Event, earlier: Iterable[Event], schema: Schema) -> bool:
+    """Whether an answer with no record id repeats an earlier one exactly, down to a precise timestamp.
+
+    `read_log` merges such rows, unless the training log of this `schema` showed them to be separate answers.
+    """
+    separate = schema.merge is False or schema.verdicts.get(SAME_SECOND.name, "copies") != "copies"
+    if separate or event.record_id is not None or not event.timestamp % MINUTE > 0:
+        return False
+    # An unknown duration is NaN, which equals nothing, so the texts are compared.
+    return any(other.timestamp == event.timestamp and repr(other) == repr(event) for other in earlier)
 
 
 def in_order(events: Iterable[Event]) -> list[Event]:
