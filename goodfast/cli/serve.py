@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import goodfast
-from goodfast.cli.app import Given, app, logger, noted, opened
+from goodfast.cli.app import Given, app, logger
 from goodfast.cli.options import LOADING, READING, LogPath, ModelPath, with_options
 
 _STORE_HELP = "A SQLite file, or a postgresql:// URL."
@@ -53,13 +53,16 @@ def import_answers(
     reading: Given,
 ) -> None:
     """Add a log's answers to a store: all of them, or none."""
+    from goodfast.io.summary import log_reading_notes
     from goodfast.serve.store import Store
     from goodfast.serve.transfer import import_log
 
-    reading = reading | {"keep_ids": True}
-    answers = (
-        noted(goodfast.read_log(log, **reading)) if model is None else opened(model, log, {}, reading)[1]
-    )
+    read = goodfast.read_log if model is None else goodfast.KnowledgeTracer.load(model, device="cpu").read
+    answers = read(log, keep_ids=True, **reading)
+    if answers.format == "export" and answers.ignored_columns and "features" not in reading:
+        # Another store's further columns are all features, and moving the store must not lose them.
+        answers = read(log, keep_ids=True, features=answers.ignored_columns, **reading)
+    log_reading_notes(answers)
     with closing(Store(store)) as students:
         stored, repeated = import_log(students, answers, append)
     left_out = f" Left out {repeated:,} whose record_id was stored already." if repeated else ""
