@@ -46,6 +46,9 @@ def compare(
         out: A folder that keeps finished runs, so that a second call makes only the missing ones.
         jobs: How many runs train at once, each in its own process.
         reading: `read_log`'s options, for every model.
+
+    Returns:
+        The `Comparison`, with its `table` and `predictions`.
     """
     split = ByStudent() if split is None else split
     if not isinstance(split, Split):

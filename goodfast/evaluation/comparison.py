@@ -128,10 +128,12 @@ class Comparison:
         return f"{markdown_table(self.rows(), len(self._keys))}\n\n{markdown_text(self.method)}\n"
 
     def to_latex(self) -> str:
-        """A LaTeX `table`, with the method as its caption. It needs the booktabs package."""
+        """A LaTeX `table`, with the method as its caption. It needs booktabs and graphicx."""
         caption = rf"\caption{{{latex_text(self.method)}}}"
         body = latex_table(self.rows(), len(self._keys))
-        return "\n".join([r"\begin{table}", r"\centering\footnotesize", caption, body, r"\end{table}", ""])
+        # The table shrinks if it is wider than the line, and is never enlarged.
+        fitted = [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", body + "}"]
+        return "\n".join([r"\begin{table}", r"\centering", caption, *fitted, r"\end{table}", ""])
 
     def plot(self) -> "Figure":
         """A matplotlib figure with a row for each log: each model's AUC, and its gain, with intervals."""
@@ -140,7 +142,7 @@ class Comparison:
         table = self.table.reset_index()
         models = list(next(iter(self._scores.values())))
         figure, axes = panels(2 * len(self._scores), (5.0, 1.3 + 0.3 * len(models)), across=2)
-        (baseline, *names), text_options = literal([self.baseline, *models])
+        names, text_options = literal(models)
         for i, log in enumerate(self._scores):
             rows, (left, right) = table[i * len(models) : (i + 1) * len(models)], axes[2 * i : 2 * i + 2]
             for ax, column in ((left, "auc"), (right, "gain")):
@@ -152,8 +154,10 @@ class Comparison:
                 ax.grid(axis="x", color=RULE)
             title(left, log)
             left.set_xlabel("AUC, with its 95% interval")
-            right.set_xlabel(f"Gain in AUC over {baseline}", **text_options)
-            right.axvline(0, color=GREY)
+            right.set_xlabel("Gain in AUC over the model in grey")
+            right.tick_params(labelleft=False)
+            right.axvline(0, color=GREY, linewidth=0.8)
+            right.plot(0, models.index(self.baseline), "o", color=GREY)
         return figure
 
     def save(self, folder: str | os.PathLike) -> None:

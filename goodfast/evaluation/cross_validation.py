@@ -25,10 +25,21 @@ def cross_validate(
     jobs: int = 1,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Train a new model with the parameters of `tracer` on each fold, and return the means of the metrics.
+    """Train a new model on each fold of students, and score it on the students left out.
 
-    The tracer's seed decides the folds too. `fold` runs only that fold, counting from 0. `jobs` folds run
-    at once, each in its own process. For other splits, several seeds or several models, use `compare`.
+    For other splits, several seeds or several models, use `compare`.
+
+    Args:
+        tracer: Gives the parameters of the new models. Its seed decides the folds too.
+        log: A path or a DataFrame.
+        protocol: Which answers are used and scored: "full", "paper" or "pykt".
+        folds: How many folds the students are split into.
+        fold: Run only this fold or these folds, counting from 0.
+        jobs: How many folds train at once, each in its own process.
+        reading: `read_log`'s options.
+
+    Returns:
+        The mean of each metric over folds, the AUC's interval, and each fold's figures in `folds`.
     """
     tracer.check()
     require_whole_number("jobs", jobs, 1)

@@ -54,10 +54,26 @@ def reproduce(
     progress: bool = True,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Write results.md, results.json and a plot for each part in `out`, and return what the JSON holds.
+    """Run the papers' experiments, and write results.md, results.json and a plot for each part.
 
-    `logs` is a log, a list of logs, or a dict from names to logs. `backbones` replace each part's own,
-    and `protocol` each paper's. Runs that `out` already holds are not made again.
+    Args:
+        logs: A log, a list of logs, or a dict from names to logs.
+        out: The folder for the results. Runs that it already holds are not made again.
+        parts: The experiments to run, such as "table2". The default is all of them.
+        backbones: Models to use in place of each part's own.
+        folds: How many folds the students are split into.
+        fold: Run only this fold or these folds, counting from 0.
+        protocol: "full", "paper" or "pykt", in place of each paper's own.
+        epochs: The most epochs that a model trains for.
+        seed: Decides the folds and the training.
+        device: Where the models train, as for `KnowledgeTracer`.
+        jobs: How many runs train at once, each in its own process.
+        sampling_steps: GOOD's DDIM steps on the test students.
+        progress: Whether to show a progress bar.
+        reading: `read_log`'s options.
+
+    Returns:
+        What results.json holds.
     """
     split, shared = ByStudent(folds, seed), Settings(None, None, epochs, seed, device, sampling_steps)
     require_whole_number("jobs", jobs, 1)

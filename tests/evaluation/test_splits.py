@@ -7,6 +7,7 @@ import pytest
 import goodfast
 from goodfast.errors import ArgumentError, DataError
 from goodfast.evaluation import runs
+from goodfast.inference.evaluate import score
 from goodfast.splits import ByStudent, ByTime, Given, NewQuestions
 
 LOG = goodfast.simulate(20, 12, 15, 3)
@@ -85,6 +86,15 @@ def test_new_questions_are_never_trained_on(fits):
     new = set(predictions["question_id"])
     assert len(new) == 3 and set(fits[0][0]["question_id"]) == set(LOG["question_id"]) - new
     assert len(predictions) == LOG["question_id"].isin(new).sum()
+
+
+def test_the_interval_on_new_questions_allows_for_which_questions_were_drawn():
+    log = goodfast.simulate(300, 20, 25, 3)
+    result = goodfast.compare("pfa", log, split=NewQuestions(0.2), seeds=1)
+    answers, row = result.predictions, result.table.loc["pfa"]
+    columns = (answers[name].to_numpy(copy=True) for name in ("probability", "correct"))
+    by_student = score(*columns, answers["user_id"].factorize()[0])
+    assert row["auc_low"] < by_student["auc_low"] - 0.01 and by_student["auc_high"] + 0.01 < row["auc_high"]
 
 
 def test_given_folds_are_tested_in_turn(fits):
