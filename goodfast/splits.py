@@ -59,6 +59,7 @@ class ByStudent(Split):
         require_whole_number("seed", self.seed, 0)
 
     def divide(self, log: Log) -> list[Fold]:
+        """One fold for each group of students."""
         # The validation share is of all students, so that five folds give 70/10/20.
         scale = self.folds / (self.folds - 1)
         tests = (tested_in_fold(log, self.folds, fold, self.seed) for fold in range(self.folds))
@@ -78,6 +79,7 @@ class ByTime(Split):
     since: Any
 
     def divide(self, log: Log) -> list[Fold]:
+        """The one fold, whose test answers are those from `since` on."""
         if log.timestamp is None or np.isnan(log.timestamp).all():
             raise DataError("A split by time needs timestamps, and this log has none.")
         since = parse_timestamp(self.since, log.schema)
@@ -109,6 +111,7 @@ class NewQuestions(Split):
         require_whole_number("seed", self.seed, 0)
 
     def divide(self, log: Log) -> list[Fold]:
+        """The one fold, whose test answers are those to the new questions."""
         questions = np.random.default_rng(self.seed).permutation(np.unique(log.question))
         if len(questions) < 2:
             raise DataError(f"A split by question needs 2 questions, and the log has {len(questions)}.")
@@ -145,7 +148,7 @@ class Given(Split):
             raise ArgumentError("Given needs a column of folds, a test log, or both.")
 
     def divide(self, log: Log) -> list[Fold]:
-        """As for any split. With a `test` log, no answer of this one is tested."""
+        """The folds that the column names. With a `test` log, they test no answer of this log."""
         nothing = np.zeros(len(log), bool)
         if self.column is None:
             return [Fold(~nothing, nothing)]

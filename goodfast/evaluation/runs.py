@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from copy import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -22,7 +22,7 @@ import torch
 
 import goodfast
 from goodfast.checkpoint.fitted import Fitted
-from goodfast.checkpoint.packing import saved_settings
+from goodfast.checkpoint.packing import MACHINE_SETTINGS
 from goodfast.data.log import Log
 from goodfast.data.sizes import Sizes
 from goodfast.errors import OutputError
@@ -69,10 +69,12 @@ class Run:
     def key(self) -> str:
         """A hash of all that decides the outcome. It spells out defaults, in case one changes."""
         plan, fold = self.settings.blueprint(Sizes(1, 1, 1, self.settings.window)), self.fold
+        names = (field.name for field in fields(Settings) if field.name not in MACHINE_SETTINGS)
+        given = {name: _by_contents(getattr(self.settings, name)) for name in names}
         options = {"backbone_options": plan.backbone_options, "plugin_options": plan.plugin_options}
         parts = [
             goodfast.__version__,
-            saved_settings(self.settings) | options | {"plugin": plan.plugin_name},
+            given | options | {"backbone": plan.backbone_name, "plugin": plan.plugin_name},
             asdict(self.settings.recipe()),
             # Two of a user's classes can share their name and their code, if one function makes both.
             None if registry.is_ours(plan.backbone) else [self.name, _code_hash(plan.backbone)],
@@ -134,12 +136,20 @@ def runs_over_folds(
     ]
 
 
+def _by_contents(value: Any) -> Any:
+    """A hash of the file that `value` names, such as a table of questions. Any other value stays as it is."""
+    if not isinstance(value, str | os.PathLike):
+        return value
+    file = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own method raises on a separator like "~~")
+    return sha256(file.read_bytes()).hexdigest() if file.is_file() else value
+
+
 def _code_hash(backbone: type) -> str:
     """A hash of the file that defines a user's backbone, so that editing the model trains it again."""
     kind = getattr(backbone, "module_type", backbone)
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     if file is not None and Path(file).is_file():
-        return sha256(Path(file).read_bytes()).hexdigest()
+        return _by_contents(file)
     # A notebook's class has no file, so its compiled methods stand for it.
     codes = [method.__code__ for method in vars(kind).values() if inspect.isfunction(method)]
     parts = [(c.co_code, c.co_names, [v for v in c.co_consts if not inspect.iscode(v)]) for c in codes]

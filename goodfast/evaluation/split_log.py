@@ -82,7 +82,8 @@ class SplitLog:
 
         divided = self.first.train
         if column is not None and column not in divided.extra:
-            divided = read_log(source, **options | {"features": [column]}).select(self._kept[0])
+            others = {name: value for name, value in options.items() if name != "features"}
+            divided = read_log(source, features=[column], **others).select(self._kept[0])
         scored = scored_by(self.first.test, protocol)
         folds = split.divide(divided)
         if test_source is not None and folds[0].test.any():
