@@ -66,6 +66,7 @@ class ByStudent(Split):
         return [Fold(~test, test, validation_scale=scale) for test in tests]
 
     def describe(self) -> str:
+        """What is tested, for a table's caption."""
         return f"new students (split seed {self.seed})"
 
 
@@ -94,6 +95,7 @@ class ByTime(Split):
         return [Fold(before & ~_from_first(test, log), test)]
 
     def describe(self) -> str:
+        """What is tested, for a table's caption."""
         return f"the answers since {self.since}"
 
 
@@ -120,6 +122,7 @@ class NewQuestions(Split):
         return [Fold(~test, test)]
 
     def describe(self) -> str:
+        """What is tested, for a table's caption."""
         return f"new questions ({self.share:.0%} of all, split seed {self.seed})"
 
 
@@ -185,4 +188,5 @@ class Given(Split):
         return _TEST
 
     def describe(self) -> str:
+        """What is tested, for a table's caption."""
         return "the log's own folds" if self.test is None else "a given test log"

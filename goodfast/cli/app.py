@@ -37,6 +37,7 @@ def goodfast_command(
 
 
 def noted(log: "Log") -> "Log":
+    """Tell the user which of the log's rows were merged or skipped, and return the log."""
     from goodfast.io.summary import log_reading_notes
 
     return log_reading_notes(log, describe=False)

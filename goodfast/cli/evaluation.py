@@ -49,6 +49,9 @@ class FailIf(StrEnum):
     NOT_BETTER = "not-better"
 
 
+FAILING_VERDICTS = {FailIf.WORSE: ["worse"], FailIf.NOT_BETTER: ["worse", "undecided"]}
+
+
 @app.command()
 @with_options(running=LOADING, reading=READING)
 def evaluate(
@@ -92,11 +95,7 @@ def evaluate(
             "trained on; --all scores them too."
         )
     show(result, as_json)
-    if (
-        fail_if
-        and result["verdict"] != "better"
-        and (fail_if == "not-better" or result["verdict"] == "worse")
-    ):
+    if fail_if and result["verdict"] in FAILING_VERDICTS[fail_if]:
         raise typer.Exit(FAILED_COMPARISON)
 
 

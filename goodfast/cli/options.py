@@ -95,7 +95,10 @@ def parse_pairs(flag: str, pairs: list[str]) -> dict[str, Any]:
 
 
 def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each entry of each group. It gets a dict a group, of those that were set."""
+    """Give a command a flag for each entry of each group.
+
+    For each group, the command is passed a dict of the flags that the user set.
+    """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)

@@ -1,15 +1,8 @@
 """Commands that need no data."""
 
-from typing import TYPE_CHECKING
-
 from goodfast.cli.app import app
-from goodfast.cli.options import (
-    Json,
-)
+from goodfast.cli.options import Json
 from goodfast.cli.show import show, show_records, show_rows
-
-if TYPE_CHECKING:
-    pass
 
 
 @app.command()

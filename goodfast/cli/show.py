@@ -21,6 +21,7 @@ def _text(value: Any) -> str:
 
 
 def show_rows(rows: Iterable[Iterable[Any]]) -> None:
+    """Print the rows with their columns aligned."""
     cells = [[printable(_text(value)) for value in json_ready(list(row))] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -28,11 +29,12 @@ def show_rows(rows: Iterable[Iterable[Any]]) -> None:
 
 
 def show_records(records: list[dict[str, Any]]) -> None:
+    """Print dicts that have the same keys as a table, with those keys as its headings."""
     show_rows([records[0].keys(), *(record.values() for record in records)])
 
 
 def show(result: dict[str, Any], as_json: bool) -> None:
-    """Lists of records come first, as tables."""
+    """Print a command's result. For people, its lists of records come first, as tables."""
     if as_json:
         print(json.dumps(json_ready(result)))
         return

@@ -13,6 +13,9 @@ from goodfast.errors import ArgumentError
 from goodfast.report.findings import Findings, StudentMastery
 from goodfast.report.style import BLUE, GREY, MASTERY_COLOURS, MASTERY_EDGES, ORANGE, literal, panels, title
 
+# The page leaves out the plots of calibration and accuracy for fewer scored answers: they would be noise.
+FEWEST_TO_PLOT = 50
+
 
 def training_curves(findings: Findings) -> Figure:
     """The loss and the validation AUC after each epoch. A model that is fitted in one go has none."""

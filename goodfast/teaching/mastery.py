@@ -26,6 +26,9 @@ DAY_MS = 86_400_000.0
 MASTERED, STRUGGLING, FEWEST_TO_JUDGE = 0.8, 0.5, 3
 STATUSES = ("not attempted", "struggling", "learning", "mastered")
 NORMAL_QUANTILE = 1.645  # `low` and `high` bound a 90% interval
+# A student can learn a concept from one answer to the next, so old answers say little of today. However many
+# there are, the interval takes them to be worth at most this many.
+MOST_EVIDENCE = 10
 
 
 def _table(*rows: Any) -> np.ndarray:
@@ -141,15 +144,15 @@ def mastery_columns(
     """The columns of a mastery table, faded to `timestamp_ms` unless that is NaN."""
     forgotten = forgotten_by(timestamp_ms, last_seen, fade_rate)
     mastery = expit(faded(level, forgotten))
-    # Wilson's interval. Old answers count for less and less, so the effective number of answers levels off.
-    count = 1 + (1 - forgotten) * 20 * answers / (answers + 20)
+    # Wilson's interval. With no answers it runs from 0 to 1.
+    count = (1 - forgotten) * MOST_EVIDENCE * answers / (answers + MOST_EVIDENCE)
     square = NORMAL_QUANTILE**2
     centre = (count * mastery + square / 2) / (count + square)
     half = NORMAL_QUANTILE * np.sqrt(count * mastery * (1 - mastery) + square / 4) / (count + square)
     return {
         "mastery": mastery,
-        "low": centre - half,
-        "high": centre + half,
+        "low": (centre - half).clip(min=0),
+        "high": (centre + half).clip(max=1),
         "answers": answers.astype(np.int64),
         "last_seen": pd.DatetimeIndex(last_seen.round().astype("datetime64[ms]"), tz="UTC"),
         "status": pd.Categorical.from_codes(status_codes(mastery, answers), pd.Index(STATUSES)),
