@@ -8,7 +8,9 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/compare.md", "docs/reference.md", "docs/students.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/compare.md", "docs/reference.md", "docs/students.md", "docs/teaching.md"]
+)
 def test_the_python_in_a_page_runs(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks
