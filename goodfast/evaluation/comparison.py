@@ -133,7 +133,9 @@ class Comparison:
         body = latex_table(self.rows(), len(self._keys))
         # The table shrinks if it is wider than the line, and is never enlarged.
         fitted = [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", body + "}"]
-        return "\n".join([r"\begin{table}", r"\centering", caption, *fitted, r"\end{table}", ""])
+        return "\n".join(
+            [r"\begin{table}", r"\centering", caption, r"\smallskip", *fitted, r"\end{table}", ""]
+        )
 
     def plot(self) -> "Figure":
         """A matplotlib figure with a row for each log: each model's AUC, and its gain, with intervals."""
@@ -147,6 +149,8 @@ class Comparison:
             rows, (left, right) = table[i * len(models) : (i + 1) * len(models)], axes[2 * i : 2 * i + 2]
             for ax, column in ((left, "auc"), (right, "gain")):
                 ax.hlines(range(len(rows)), rows[f"{column}_low"], rows[f"{column}_high"], color=BLUE)
+                for unbounded in np.flatnonzero(np.isinf(rows[f"{column}_low"])):
+                    ax.axhline(unbounded, color=BLUE, linestyle=":")
                 ax.plot(rows[column], range(len(rows)), "o", color=BLUE)
                 ax.set_yticks(range(len(rows)), names, **text_options)
                 ax.set_ylim(len(rows) - 0.5, -0.5)
