@@ -4,6 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
+import typer
+
+import goodfast
+from goodfast import errors
+from goodfast.cli import app
+from goodfast.tracer import Tracer
 
 ROOT = Path(__file__).parent.parent
 
@@ -16,6 +22,14 @@ def test_the_python_in_a_page_runs(page, tmp_path, monkeypatch):
     assert blocks
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks), page, "exec"), {})
+
+
+def test_the_reference_names_every_command_and_public_name():
+    members = [name for name in vars(Tracer) if not name.startswith("_") and name != "fitted"]
+    failures = [name for name in vars(errors) if name.endswith("Error")]
+    names = [*typer.main.get_command(app).commands, *goodfast.__all__, *members, *Tracer().get_params()]
+    quoted = re.findall(r"`(?:KnowledgeTracer\.)?(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
+    assert [name for name in (*names, *failures) if name not in quoted] == []
 
 
 def test_every_link_leads_to_a_file_and_heading():

@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 
-from goodfast.cli import evaluation, logs, serve, setup, teaching, training  # noqa: F401 (each adds its commands)
+# Each module adds its commands as it is imported, and `--help` lists them in this order.
+from goodfast.cli import logs, training, evaluation, teaching, serve, setup  # noqa: F401  # isort: skip
 from goodfast.cli.app import app
 from goodfast.errors import GoodfastError, explaining_memory
 from goodfast.terminal import printable_lines

@@ -76,7 +76,7 @@ def evaluate(
     running: Given,
     reading: Given,
 ) -> None:
-    """Score a model on the answers that it was not trained on, alone or against another."""
+    """Score a model, alone or against another. Answers that it was trained on are left out."""
     from goodfast.inference.evaluate import evaluate
     from goodfast.tracer import Tracer
 
@@ -141,7 +141,7 @@ def compare(
     splitting: Given,
     reading: Given,
 ) -> None:
-    """Train several models on the same folds, and test each against the first."""
+    """Compare models on the same folds. Each is tested against the first."""
     from goodfast.io.write import check_output, write_table
     from goodfast.training.distributed import torchrun_group
 

@@ -10,7 +10,7 @@ from goodfast.terminal import printable
 @app.command()
 @with_options(reading=READING)
 def inspect(log: LogPath, as_json: Json = False, *, reading: Given) -> None:
-    """Say what a log holds, how its columns were read, and which rows were merged or skipped."""
+    """Say what a log holds, and how it is read. That includes the rows that are merged or skipped."""
     from goodfast.io.summary import describe_reading, reading_details, reading_notes, summarise
 
     answers = goodfast.read_log(log, **reading)

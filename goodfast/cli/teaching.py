@@ -36,7 +36,7 @@ def recommend(
     running: Given,
     reading: Given,
 ) -> None:
-    """List the questions that a student should practise next, and why."""
+    """List what a student should practise next, and why."""
     tracer, answers = opened(model, log, running, reading)
     live = tracer.student(answers.of_student(student))
     table = live.recommend(
@@ -59,7 +59,7 @@ def mastery(
     running: Given,
     reading: Given,
 ) -> None:
-    """Write each student's mastery of each concept that they have attempted."""
+    """Write each student's mastery of each concept. A concept that is not attempted gets no row."""
     from goodfast.io.write import check_output, write_table
 
     check_output(out, [model, log])
@@ -80,7 +80,7 @@ def questions(
     running: Given,
     reading: Given,
 ) -> None:
-    """Show each question's difficulty and discrimination, and find those with a suspect answer key."""
+    """Find hard questions and suspect answer keys. Each question gets a difficulty and a discrimination."""
     from goodfast.io.write import check_output, write_table
 
     if out is not None:
@@ -114,7 +114,7 @@ def report(
     running: Given,
     reading: Given,
 ) -> None:
-    """Write one self-contained HTML page about a class, for its teacher."""
+    """Write an HTML page about a class, for its teacher."""
     from goodfast.io.write import check_output
     from goodfast.report.page import write_report
 

@@ -91,7 +91,7 @@ def forget(
     students: Annotated[list[str], typer.Argument(metavar="ID...", help="The students' ids.")],
     as_json: Json = False,
 ) -> None:
-    """Remove students from a model's training record, in place. Its predictions stay the same."""
+    """Remove students from a model's training record. Its folder changes, and its predictions do not."""
     from goodfast.checkpoint.forget import forget_students
 
     removed = forget_students(model, students)
