@@ -15,6 +15,10 @@ class DataError(GoodfastError, ValueError):
     """A log cannot be read, or cannot be trained on."""
 
 
+class MissingColumnError(DataError):
+    """A column that was asked for by name is not in the table."""
+
+
 class ArgumentError(GoodfastError, ValueError):
     """An option or argument has a value that cannot work."""
 

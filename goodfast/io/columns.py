@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
 from goodfast.data.schema import key
-from goodfast.errors import DataError
+from goodfast.errors import DataError, MissingColumnError
 from goodfast.io.options import flag
 
 
@@ -84,7 +84,7 @@ def find(names: Sequence[str], wanted: str) -> int:
     if not found:
         nearest = get_close_matches(wanted, names, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise DataError(f"There is no column {wanted!r}.{hint} {listing(names)}")
+        raise MissingColumnError(f"There is no column {wanted!r}.{hint} {listing(names)}")
     if len(found) > 1:
         raise DataError(f"{len(found)} columns are called {wanted!r}. Rename or remove all but one.")
     return found[0]
