@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.utils.validation import check_is_fitted
 
 from goodfast import KnowledgeTracer, simulate
-from goodfast.errors import ArgumentError, NotFittedError
+from goodfast.errors import ArgumentError, MissingColumnError, NotFittedError
 
 LOG = simulate(30, 10)
 
@@ -45,3 +45,8 @@ def test_a_grid_search_over_groups_of_students_scores_each_option():
     scores = search.cv_results_["split0_test_score"]
     assert scores[0] != scores[1] == by_hand.evaluate(LOG.iloc[test])["auc"]
     assert len(search.predict_proba(LOG)) == len(LOG)
+
+
+def test_a_named_column_that_is_absent_has_its_own_error():
+    with pytest.raises(MissingColumnError, match="pupil"):
+        KnowledgeTracer(columns={"user_id": "pupil"}).fit(LOG)

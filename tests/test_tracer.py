@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from goodfast import KnowledgeTracer, cross_validate, read_log, simulate
-from goodfast.errors import ArgumentError, DataError, MissingColumnError, OutOfMemoryError
+from goodfast.errors import ArgumentError, DataError, OutOfMemoryError
 
 LOG = simulate(120, 24)
 QUICK = {"epochs": 2, "members": 1, "d_model": 16, "progress": False}
@@ -201,8 +201,3 @@ def test_a_validation_log_is_stopped_on_and_never_trained_on(later):
     assert result["auc"] == pytest.approx(tracer.fitted.validation_auc, abs=1e-4)
     with pytest.raises(DataError, match="validation log"):
         tracer.fit(LOG, validation=LOG[later])
-
-
-def test_a_named_column_that_is_absent_has_its_own_error():
-    with pytest.raises(MissingColumnError, match="pupil"):
-        KnowledgeTracer(columns={"user_id": "pupil"}).fit(LOG)
