@@ -73,16 +73,25 @@ def gelu_slope(x):
 
 
 @triton.jit
-def quick_gelu(x):
-    """GELU from the card's tanh instruction, which is as exact as float16."""
+def gelu_of_double(half):
+    """GELU(2 · half), from the card's tanh instruction, which is as exact as float16.
+
+    A caller can fold the halving into its weights, which saves a multiplication for every entry.
+    """
+    u = half * (2 * GELU_LINEAR + 8 * GELU_CUBIC * (half * half))
     if INTERPRETED:
-        result = x * gelu_gate(x)
+        tanh = 2 / (1 + tl.exp(-2 * u)) - 1
     else:
-        u = x * (GELU_LINEAR + GELU_CUBIC * x * x)
         tanh = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [u], tl.float32, True, 1)
-        half = 0.5 * x
-        result = half + half * tanh
-    return result
+    return half + half * tanh
+
+
+@triton.jit
+def round_to_bfloat16(x):
+    """The nearest bfloat16 to each float32."""
+    if INTERPRETED:  # it truncates, so half of the last place is added first
+        x = tl.where(tl.abs(x) < INF, (x.to(tl.int32, bitcast=True) + 0x8000).to(tl.float32, bitcast=True), x)
+    return x.to(tl.bfloat16)
 
 
 @triton.jit

@@ -1,164 +1,190 @@
-"""The reverse loop in one kernel. Queries never see each other, so a tile of them needs no other program."""
+"""The reverse loop in one kernel. Queries never see each other, so a tile of them needs no other tile."""
 
 import triton
 import triton.language as tl
 
 from goodfast.kernels.launch import entry
-from goodfast.kernels.pieces import INF, dot, load_rows, normalise, quick_gelu
-from goodfast.kernels.spans import LOWEST, load_spans, plan_walk, sees, softmax_step, walk_top
+from goodfast.kernels.pieces import dot, gelu_of_double, load_rows, locate, normalise, store_rows
+from goodfast.kernels.sampler_attention import attend_shifted, attend_unshifted, by_head
+from goodfast.kernels.sampler_layout import FINISHED_SLICES, NEXT_TICKET, OVERFLOWED
+from goodfast.kernels.sampler_tiles import join_columns, load_fragments, offsets, split_columns
+from goodfast.kernels.spans import load_spans, plan_walk
 
 
 @triton.jit
-def grid_of(ROWS: tl.constexpr, COLUMNS: tl.constexpr, STRIDE: tl.constexpr):
-    return tl.arange(0, ROWS)[:, None] * STRIDE + tl.arange(0, COLUMNS)[None, :]
-
-
-@triton.jit
-def read_units(z, weights, first, COUNT: tl.constexpr):
-    """The value of COUNT units, from a half-precision stream z."""
-    READ, _, BIASES = weights
-    matrix = tl.load(READ + first * z.shape[1] + grid_of(COUNT, z.shape[1], z.shape[1]))
-    return (
-        dot(z, tl.trans(matrix), None, matrix.dtype) + tl.load(BIASES + first + tl.arange(0, COUNT))[None, :]
+def load_reading(weights, first, D: tl.constexpr, COUNT: tl.constexpr, ALL_UNITS: tl.constexpr):
+    """The matrix [D, COUNT] and the biases with which COUNT units read the stream."""
+    READING, _, BIASES = weights
+    return tl.load(READING + first + offsets(D, COUNT, ALL_UNITS)), tl.load(
+        BIASES + first + tl.arange(0, COUNT)
     )
 
 
 @triton.jit
-def write_units(y, units, weights, first):
-    """The stream y, after these units have added to it."""
-    matrix = tl.load(weights[1] + first * y.shape[1] + grid_of(units.shape[1], y.shape[1], y.shape[1]))
-    return dot(units, matrix, y, matrix.dtype)
+def read_units(z, reading):
+    """The units' values, from the stream z and the result of `load_reading`."""
+    matrix, bias = reading
+    return dot(z, matrix, tl.broadcast_to(bias[None, :], z.shape[0], matrix.shape[1]), matrix.dtype)
 
 
 @triton.jit
-def modulate(y, MODULATION, STRIDE: tl.constexpr, WIDTH: tl.constexpr):
-    gamma = MODULATION + grid_of(y.shape[0], y.shape[1], STRIDE)
+def load_writing(weights, first, D: tl.constexpr, COUNT: tl.constexpr):
+    """The matrix [COUNT, D] with which COUNT units add to the stream."""
+    return tl.load(weights[1] + first * D + offsets(COUNT, D, D))
+
+
+@triton.jit
+def write_units(y, units, writing):
+    """The stream y, after these units have added to it through the result of `load_writing`."""
+    return dot(units, writing, y, writing.dtype)
+
+
+@triton.jit
+def load_modulation(MODULATION, layer, QUERIES: tl.constexpr, D: tl.constexpr, ROW: tl.constexpr):
+    """γ and β of one layer. Each block has two layers."""
+    gamma = load_fragments(MODULATION, 2 * layer * D, QUERIES, D, ROW)
+    return gamma, load_fragments(MODULATION, (2 * layer + 1) * D, QUERIES, D, ROW)
+
+
+@triton.jit
+def modulate(y, modulation, WIDTH: tl.constexpr):
+    """AdaLN of the stream, in the operands' dtype."""
+    gamma, beta = modulation
     normal, _ = normalise(y, WIDTH)
-    z = normal * tl.load(gamma).to(tl.float32) + tl.load(gamma + y.shape[1]).to(tl.float32)
-    return z.to(MODULATION.dtype.element_ty)
+    if gamma.dtype.is_fp16():  # one instruction then serves two entries
+        z = tl.fma(normal.to(tl.float16), gamma, beta)
+    else:
+        z = (normal * gamma.to(tl.float32) + beta.to(tl.float32)).to(gamma.dtype)
+    return z
 
 
 @triton.jit
-def head_grid(ROWS: tl.constexpr, GROUP: tl.constexpr, HEAD: tl.constexpr, STRIDE: tl.constexpr):
-    """Offsets [GROUP, ROWS, HEAD], without the first axis for a single head."""
-    offsets = grid_of(ROWS, HEAD, STRIDE)
-    if GROUP > 1:
-        offsets = tl.arange(0, GROUP)[:, None, None] * HEAD + offsets[None, :, :]
-    return offsets
+def is_broken(x):
+    """Which rows hold a NaN or an infinity."""
+    return tl.sum(x * 0.0, 1) != 0
 
 
 @triton.jit
-def attend(
-    q, KV, OWN, offset, start, stop, length, route,
-    GROUP: tl.constexpr, KEYS: tl.constexpr, STRIDE: tl.constexpr, VALUES: tl.constexpr,
+def claim_work(counters, order, tiles):
+    """The next tile to work on and the number of its slices that came before, once those have finished.
+
+    Work is handed out in the order in which programs really start. So whatever a program waits for is
+    already running, and the wait always ends.
+    """
+    ticket = tl.atomic_add(counters + NEXT_TICKET, 1, sem="relaxed")
+    tile, earlier_slices = tl.load(order + ticket % tiles), ticket // tiles
+    while tl.atomic_add(counters + FINISHED_SLICES + tile, 0, sem="acquire") < earlier_slices:
+        pass
+    tl.debug_barrier()
+    return tile, earlier_slices
+
+
+@triton.jit
+def add_attention(
+    y, z, reading, weights, first, KV, OWN, column, walk,
+    HEAD: tl.constexpr, KEYS: tl.constexpr, ROW: tl.constexpr, VALUES: tl.constexpr, RESCUE: tl.constexpr,
 ):  # fmt: skip
-    """q is [queries, GROUP · head width]. Its keys lie `offset` into a row, and its values VALUES further."""
-    QUERIES: tl.constexpr = q.shape[0]
-    HEAD: tl.constexpr = q.shape[1] // GROUP
-    DTYPE: tl.constexpr = KV.dtype.element_ty
-    q = q.to(DTYPE)
-    if GROUP > 1:
-        q = tl.trans(tl.reshape(q, QUERIES, GROUP, HEAD), 1, 0, 2)
-        best = tl.full([GROUP, QUERIES], LOWEST, tl.float32)
+    """The stream y, after one group of heads has read z, attended, and added its result."""
+    q = read_units(z, reading)
+    PARTS: tl.constexpr = len(by_head(q, HEAD))
+    COUNT: tl.constexpr = q.shape[1] // PARTS
+    writing = ()
+    for n in tl.static_range(PARTS):  # these arrive while the keys are walked
+        writing += (load_writing(weights, first + n * COUNT, y.shape[1], COUNT),)
+    if RESCUE:
+        seen = attend_shifted(q, KV, OWN, column, walk, KEYS, ROW, VALUES)
     else:
-        best = tl.full([QUERIES], LOWEST, tl.float32)
-    LAST: tl.constexpr = len(q.shape) - 1
-    if OWN is None:
-        total = tl.full(best.shape, 0.0, tl.float32)
-        mixed = tl.full(q.shape, 0.0, tl.float32)
-    else:
-        own = OWN + offset + head_grid(QUERIES, GROUP, HEAD, STRIDE)
-        best = tl.sum(q.to(tl.float32) * tl.load(own).to(tl.float32), LAST)
-        total = 1 + best * 0.0  # NaN if the score is
-        mixed = tl.load(own + VALUES).to(tl.float32)
-
-    tile = head_grid(KEYS, GROUP, HEAD, STRIDE)
-    for walked in range(0, length, KEYS):
-        first = walk_top(route, walked) - KEYS
-        keys = KV + (offset + first.to(tl.int64) * STRIDE) + tile
-        k, v = tl.load(keys), tl.load(keys + VALUES)
-        scores = dot(q, tl.trans(k, 0, 2, 1) if GROUP > 1 else tl.trans(k), None, DTYPE)
-        scores = tl.where(sees(start, stop, first + tl.arange(0, KEYS)), scores, -INF)
-        weights, fade, best, total = softmax_step(scores, best, total)
-        mixed = dot(weights, v, mixed * fade, DTYPE)
-    seen = (mixed * tl.expand_dims(1 / total, LAST)).to(DTYPE)
-    if GROUP > 1:
-        seen = tl.reshape(tl.trans(seen, 1, 0, 2), QUERIES, GROUP * HEAD)
-    return seen
-
-
-@triton.jit
-def is_broken(STATE, QUERIES: tl.constexpr, D: tl.constexpr):
-    """Which rows of the state hold a NaN or an infinity."""
-    return tl.sum(tl.load(STATE + grid_of(QUERIES, D, D)) * 0.0, 1) != 0
+        seen = attend_unshifted(q, KV, OWN, column, walk, HEAD, KEYS, ROW, VALUES)
+    for n in tl.static_range(PARTS):
+        y = write_units(y, seen[n], writing[n])
+    return y
 
 
 @entry
 def sample_kernel(
-    STATE, X, x_stride, MATRICES, BIASES, MODULATION, KV, OWN, overflowed, table, order, starts, stops,
-    queries, history, steps,
+    OUT, X, x_stride, MATRICES, BIASES, MODULATION, KV, OWN, counters, order, table, starts, stops,
+    queries, history, steps, slice_steps,
     WIDTH: tl.constexpr, D: tl.constexpr, HEAD: tl.constexpr, BLOCKS: tl.constexpr,
     ATTENTION: tl.constexpr, MLP: tl.constexpr, GROUP: tl.constexpr, SPARE: tl.constexpr,
     QUERIES: tl.constexpr, KEYS: tl.constexpr, UNITS: tl.constexpr, RESCUE: tl.constexpr,
 ):  # fmt: skip
-    """Leaves the last x̂⁰ in STATE, and zeros for padding. With RESCUE, it redoes only the broken rows."""
+    """Take one tile of queries through `slice_steps` steps. The last slice leaves x̂⁰ in OUT, 0 for padding.
+
+    `sampler_layout` explains the sizes and `counters`. With RESCUE, only broken rows of OUT are redone.
+    Loads are written well before their use, since a tile mostly waits for memory.
+    """
     ALL_UNITS: tl.constexpr = D + BLOCKS * (ATTENTION + MLP)
     KV_ROW: tl.constexpr = BLOCKS * 2 * ATTENTION
-    PIECE: tl.constexpr = D if D < UNITS else UNITS
+    MODULATION_ROW: tl.constexpr = BLOCKS * 4 * D
+    PIECE: tl.constexpr = D if D <= 64 else 8192 // D  # the columns of x whose weights are loaded together
     weights = MATRICES, MATRICES + ALL_UNITS * D, BIASES
     stream_biases = BIASES + ALL_UNITS
     column = tl.arange(0, D)
 
-    first_query = (tl.program_id(0) if order is None else tl.load(order + tl.program_id(0))).to(
-        tl.int64
-    ) * QUERIES
+    if RESCUE:
+        tile, earlier_slices = tl.program_id(0), 0
+    else:
+        tile, earlier_slices = claim_work(counters, order, tl.cdiv(queries, QUERIES))
+    first_query = tile.to(tl.int64) * QUERIES
     query = first_query + tl.arange(0, QUERIES)
-    state = STATE + first_query * D
-    modulation = MODULATION + first_query * (BLOCKS * 4 * D)
+    modulation = MODULATION + first_query * MODULATION_ROW
     start, stop = load_spans(starts, stops, query, query < queries, history)
     active = stop > start if OWN is None else query < queries
     if RESCUE:
-        active &= is_broken(state, QUERIES, D)
-        tl.debug_barrier()
+        active &= is_broken(load_rows(OUT, WIDTH, query, active, column, WIDTH))
     x = load_rows(X, x_stride, query, active, column, WIDTH)
-    tl.store(state + grid_of(QUERIES, D, D), x, active[:, None] if RESCUE else None)
+    if earlier_slices > 0:  # another processor wrote this x, so it is read past this one's cache
+        parked, is_parked = locate(OUT, WIDTH, query, active, column, WIDTH)
+        x = tl.load(parked, is_parked, 0.0, cache_modifier=".cg")
     length, _, route = plan_walk(start, tl.where(active, stop, start), KEYS)
+    walk = start, stop, length, route
 
-    # x waits in memory during a step, and nothing is hoisted out of the loops: registers are the limit.
-    for step in tl.range(steps * tl.max(active.to(tl.int32), 0), disable_licm=True):
+    # Registers are the limit, so the compiler is told to hoist nothing out of these loops.
+    end_step = tl.minimum((earlier_slices + 1) * slice_steps, steps) * tl.max(active.to(tl.int32), 0)
+    for step in tl.range(earlier_slices * slice_steps, end_step, disable_licm=True):
+        if PIECE < D:  # without a barrier, both projections would stay in shared memory, and not fit
+            tl.debug_barrier()
         row = table + step * (WIDTH + 2)
         time = tl.load(row + column, column < WIDTH, 0.0) + tl.load(stream_biases + column)
         y = tl.broadcast_to(time[None, :], QUERIES, D)
-        tl.debug_barrier()  # other threads stored this x
-        for unit in tl.range(0, D, PIECE, num_stages=1):
-            y = write_units(y, quick_gelu(tl.load(state + unit + grid_of(QUERIES, PIECE, D))), weights, unit)
+        pieces = split_columns(gelu_of_double(0.5 * x), D // PIECE)
+        for n in tl.static_range(D // PIECE):
+            y = write_units(y, pieces[n], load_writing(weights, n * PIECE, D, PIECE))
 
         for block in tl.range(BLOCKS, disable_licm=True):
             first = D + block * (ATTENTION + MLP)
-            z = modulate(y, modulation + block * 4 * D, BLOCKS * 4 * D, WIDTH)
-            y += tl.load(stream_biases + (2 * block + 1) * D + column)[None, :]
+            gamma_beta = load_modulation(modulation, 2 * block, QUERIES, D, MODULATION_ROW)
+            if ATTENTION == GROUP * HEAD:
+                reading = load_reading(weights, first, D, ATTENTION, ALL_UNITS)
+            z = modulate(y, gamma_beta, WIDTH)
             for unit in range(0, ATTENTION, GROUP * HEAD):
-                seen = attend(
-                    read_units(z, weights, first + unit, GROUP * HEAD),
+                if ATTENTION > GROUP * HEAD:
+                    reading = load_reading(weights, first + unit, D, GROUP * HEAD, ALL_UNITS)
+                y = add_attention(
+                    y, z, reading, weights, first + unit,
                     KV + SPARE * KV_ROW, None if OWN is None else OWN + first_query * KV_ROW,
-                    block * 2 * ATTENTION + unit, start, stop, length, route, GROUP, KEYS, KV_ROW, ATTENTION,
+                    block * 2 * ATTENTION + unit, walk, HEAD, KEYS, KV_ROW, ATTENTION, RESCUE,
                 )  # fmt: skip
-                y = write_units(y, seen, weights, first + unit)
 
-            z = modulate(y, modulation + (block * 4 + 2) * D, BLOCKS * 4 * D, WIDTH)
-            y += tl.load(stream_biases + (2 * block + 2) * D + column)[None, :]
+            gamma_beta = load_modulation(modulation, 2 * block + 1, QUERIES, D, MODULATION_ROW)
+            mlp_bias = tl.load(stream_biases + (2 * block + 2) * D + column)
+            y += tl.load(stream_biases + (2 * block + 1) * D + column)[None, :]
+            z = modulate(y, gamma_beta, WIDTH)
+            y += mlp_bias[None, :]
             for unit in range(0, MLP, UNITS):
-                inner = quick_gelu(read_units(z, weights, first + ATTENTION + unit, UNITS))
-                y = write_units(y, inner, weights, first + ATTENTION + unit)
+                halved = read_units(z, load_reading(weights, first + ATTENTION + unit, D, UNITS, ALL_UNITS))
+                writing = load_writing(weights, first + ATTENTION + unit, D, UNITS)
+                y = write_units(y, gelu_of_double(halved), writing)
 
-        z = quick_gelu(y).to(MATRICES.dtype.element_ty)
-        keep, take = tl.load(row + WIDTH), tl.load(row + WIDTH + 1)
-        for unit in tl.range(0, D, PIECE, num_stages=1):
-            piece = state + unit + grid_of(QUERIES, PIECE, D)
-            tl.store(
-                piece, keep * tl.load(piece) + take * read_units(z, weights, unit, PIECE), active[:, None]
-            )
+        z = gelu_of_double(0.5 * y).to(MATRICES.dtype.element_ty)
+        clean = ()
+        for n in tl.static_range(D // PIECE):
+            clean += (read_units(z, load_reading(weights, n * PIECE, D, PIECE, ALL_UNITS)),)
+        x = tl.load(row + WIDTH) * x + tl.load(row + WIDTH + 1) * join_columns(clean)
 
+    x = tl.where(active[:, None], x, 0.0)
+    store_rows(OUT, WIDTH, query, active if RESCUE else query < queries, column, WIDTH, x)
     if not RESCUE:
-        tl.debug_barrier()
-        tl.store(overflowed, 1, tl.max(is_broken(state, QUERIES, D).to(tl.int32), 0) != 0)
+        tl.store(counters + OVERFLOWED, 1, tl.max(is_broken(x).to(tl.int32), 0) != 0)
+        tl.debug_barrier()  # every thread has stored its part of x
+        tl.atomic_add(counters + FINISHED_SLICES + tile, 1, sem="release")

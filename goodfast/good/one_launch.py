@@ -1,6 +1,6 @@
 """The whole reverse loop as one kernel launch."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from goodfast.errors import BackendError
 from goodfast.good.denoiser import Conditioning, Denoiser, Weights, ddim_step
 from goodfast.good.schedule import ddim_table
 from goodfast.ops.backend import accepts, why_not_fused, why_not_kernel
-from goodfast.ops.check_problem import FAILED, TOLERANCE, CheckProblem, require_close
+from goodfast.ops.check_problem import FAILED, TOLERANCE, CheckProblem, Mismatch, require_close
 
 if TYPE_CHECKING:
     from goodfast.kernels.sampler_layout import Layout, Tiling
@@ -69,8 +69,7 @@ def _tensors(given: Conditioning) -> tuple[Tensor | None, ...]:
 
 
 def check_sampler(problem: CheckProblem, layout: "Layout", tiling: "Tiling") -> None:
-    from goodfast.kernels import sampler
-
+    """Compare the kernel with the reference on `problem`. Raises Mismatch if they differ."""
     d, queries, history = layout.width, problem.queries, problem.history
     drawn = problem.draw(d, d, *[layout.blocks] * 8, d, d, queries, history, history, queries, queries)
     count = len(Weights._fields)
@@ -79,11 +78,7 @@ def check_sampler(problem: CheckProblem, layout: "Layout", tiling: "Tiling") -> 
     x[:CHECK_OVERFLOWS] = x[:CHECK_OVERFLOWS].abs() * 1e6
     table = ddim_table(CHECK_STEPS, d, torch.device("cpu"), torch.float64)
 
-    spans, device = problem.spans(problem.device), problem.device
-    inputs = [w.to(device) for w in weights], [t if t is None else t.to(device) for t in tensors]
-    got = sampler.sample(
-        layout, tiling, *inputs, spans.start, spans.stop, x.to(device), table.to(device)
-    ).cpu()
+    got = _sample_copies(problem, layout, tiling, weights, tensors, x, table)
 
     modulation, keys, values, *own = (t.double() for t in tensors if t is not None)
     given = Conditioning(modulation, keys, values, problem.spans(), (own[0], own[1]) if own else None)
@@ -95,3 +90,35 @@ def check_sampler(problem: CheckProblem, layout: "Layout", tiling: "Tiling") -> 
     n = CHECK_OVERFLOWS
     require_close("the sample", got[n:], want[n:], TOLERANCE[torch.float16])
     require_close("a sample that overflows float16", got[:n], want[:n], TOLERANCE[torch.bfloat16])
+
+
+def _sample_copies(
+    problem: CheckProblem,
+    layout: "Layout",
+    tiling: "Tiling",
+    weights: list[Tensor],
+    tensors: list[Any],
+    x: Tensor,
+    table: Tensor,
+) -> Tensor:
+    """Run more copies of the problem than the card holds at once, and return their common result.
+
+    A race may show only on a full card, and only there do programs hand their tiles on to one another.
+    Each copy fills whole tiles, so all of them do the same arithmetic and must agree to the last bit.
+    """
+    from goodfast.kernels import sampler
+    from goodfast.kernels.sampler_layout import programs_at_once
+
+    device, tiles = problem.device, -(-problem.queries // tiling.queries)
+    copies = programs_at_once(tiling, device) // tiles + 1
+    query = (torch.arange(tiles * tiling.queries, device=device) % problem.queries).repeat(copies)
+    modulation, keys, values, *own = (t if t is None else t.to(device) for t in tensors)
+    conditioning = modulation[query], keys, values, *(t if t is None else t[query] for t in own)
+    spans, weights = problem.spans(device)[query], [w.to(device) for w in weights]
+    results = sampler.sample(
+        layout, tiling, weights, conditioning, spans.start, spans.stop, x.to(device)[query], table.to(device)
+    )
+    bits = results.view(torch.int32).unflatten(0, (copies, -1))
+    if not (bits == bits[0]).all():
+        raise Mismatch("copies of one problem gave different results")
+    return results[: problem.queries].cpu()

@@ -56,7 +56,7 @@ def each_tiling(request, monkeypatch):
 @pytest.mark.usefixtures("each_tiling")
 @pytest.mark.parametrize(
     ("d", "heads", "blocks", "own", "dtype"),
-    [(64, 4, 2, False, F32), (20, 5, 1, True, F32), (100, 2, 1, True, BF16)],
+    [(64, 4, 2, False, F32), (20, 5, 1, True, F32), (50, 2, 1, True, BF16)],
 )
 def test_matches_the_reference(d, heads, blocks, own, dtype, device):
     inputs = problem(device, awkward_ranges(not own), d, heads, blocks, own, dtype)
@@ -81,10 +81,54 @@ def test_tiles_run_out_of_order_and_padding_costs_nothing(device, monkeypatch):
     ranges = [(0, 0, 0)] * 64 + [(0, t + 1, t) for t in range(70)] + [(0, 0, 0)] * 70
     inputs, attentions = problem(device, ranges, heads=1), []
     if toolchain.INTERPRETED:
-        attend = sampler_loop.attend
-        monkeypatch.setattr(sampler_loop, "attend", lambda *args: attentions.append(1) or attend(*args))
+        attend = sampler_loop.add_attention
+        monkeypatch.setattr(
+            sampler_loop, "add_attention", lambda *args: attentions.append(1) or attend(*args)
+        )
     assert relative_error(fused(*inputs, steps=1), exact(*inputs, steps=1)) < 2e-3
     assert len(attentions) == 2 * toolchain.INTERPRETED  # of four tiles, and none in the second pass
+
+
+def test_handing_a_tile_on_between_steps_changes_no_bit(device, monkeypatch):
+    monkeypatch.setattr(sampler_layout, "SMALL_TILES_A_PROCESSOR", 0)
+    w, given, x = problem(device, [(0, t % 9 + 1, t % 9) for t in range(70)], heads=1)
+    x[0] *= 1e6  # this query overflows in the first slice
+    results = []
+    for slice_steps in (3, 2):
+        monkeypatch.setattr("goodfast.kernels.sampler.choose_slice", lambda *_, steps=slice_steps: steps)
+        results.append(fused(w, given, x, 3))
+    assert torch.equal(*results)
+    assert relative_error(results[1][1:], exact(w, given, x, 3)[1:]) < 2e-3
+
+
+def test_only_a_call_that_overfills_the_card_is_cut_into_slices(device):
+    tiling = sampler_layout.Tiling(64, 16, 64)
+    full = 64 * sampler_layout.programs_at_once(tiling, device)
+    assert [sampler_layout.choose_slice(tiling, n * full, 50, device) for n in (1, 2, 20)] == [50, 5, 50]
+
+
+@pytest.mark.parametrize("score", [-200, 200])
+def test_scores_that_the_unshifted_softmax_cannot_hold_are_redone(score, device):
+    w, given, x = problem(device, TWO_STUDENTS, heads=1)
+    w.query_weight.zero_()
+    w.query_bias.fill_(1)
+    before = fused(w, given, x)
+    given.keys[:5] = score / 4  # a score is the sum of 16 of these, divided by 4
+    after = fused(w, given, x)
+    assert relative_error(after[:5], exact(w, given, x)[:5]) < 3e-2
+    assert torch.equal(after[5:], before[5:])
+
+
+def test_the_self_check_refuses_copies_that_differ_in_one_bit(device, monkeypatch, no_verdicts):
+    def racy(*arguments):
+        result = torch.ones_like(arguments[-2])
+        result[-1, 0] += 2**-23
+        return result
+
+    monkeypatch.setattr(sampler_layout, "SMALL_TILES_A_PROCESSOR", 0)
+    monkeypatch.setattr("goodfast.kernels.sampler.sample", racy)
+    with pytest.warns(RuntimeWarning):
+        assert "copies of one problem" in one_launch.why_not(*problem(device, TWO_STUDENTS)[:2])
 
 
 def test_follows_a_change_of_weights(device):
@@ -114,8 +158,9 @@ def test_a_nan_stays_with_its_student(device):
     assert torch.equal(after[:2], before[:2]) and torch.equal(after[5:], before[5:])
 
 
+@pytest.mark.usefixtures("each_tiling", "no_verdicts")
 def test_why_not(device):
-    w, given, _ = problem(device, TWO_STUDENTS)
+    w, given, _ = problem(device, TWO_STUDENTS, heads=1)
     assert one_launch.why_not(w, given) is None
     assert "float64" in one_launch.why_not(Weights(*(t.double() for t in w)), given)
     assert "widths up to 256" in one_launch.why_not(*problem(device, TWO_STUDENTS, d=260, heads=4)[:2])
