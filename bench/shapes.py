@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-import pandas as pd
 import torch
 
+from bench import main_log
 from bench.hardware import DEVICE, ON_GPU
 
 STEPS = 50 if ON_GPU else 10
@@ -18,19 +18,20 @@ class Shape(NamedTuple):
     real_lengths: bool = False
 
     def __str__(self):
-        lengths = f"ASSIST09 students (last {self.length})" if self.real_lengths else f"× {self.length}"
+        lengths = (
+            f"{main_log.NAME} students (last {self.length})" if self.real_lengths else f"× {self.length}"
+        )
         return f"{self.students} {lengths}, d = {self.width}"
 
     @property
     def id(self):
         return f"{self.students}x{'real' if self.real_lengths else self.length}-d{self.width}"
 
-    def mask(self, request):
-        """[students, length], padded on the right. Real lengths skip the benchmark without the data."""
+    def mask(self):
+        """[students, length], padded on the right."""
         lengths = torch.full((self.students,), self.length)
         if self.real_lengths:
-            log = request.getfixturevalue("real_data") / "logs" / "assist2009.csv.gz"
-            counts = pd.read_csv(log, usecols=["user_id"]).groupby("user_id").size()
+            counts = main_log.main_log().groupby("user_id").size()
             lengths = torch.tensor(counts.sample(self.students, random_state=0).to_numpy())
         return (torch.arange(self.length) < lengths[:, None]).to(DEVICE)
 

@@ -19,7 +19,7 @@ from goodfast.ops.temporal_conv import temporal_conv
 
 # Triton's interpreter says nothing about speed, so a CPU times the path that it really uses.
 BACKEND = "fused" if ON_GPU else "auto"
-GOODFAST = "goodfast: packed, " + ("bf16, Triton, one CUDA graph" if ON_GPU else "fp32, reference path")
+GOODFAST = "goodfast: packed, " + ("bf16, Triton, one CUDA graph" if ON_GPU else "fp32, CPU path")
 EXACT_STUDENTS = 32  # at a time, which bounds the memory of float64 attention
 
 
@@ -98,8 +98,8 @@ def in_float64(function, tokens, shared, upstream):
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 @pytest.mark.parametrize("shape", SHAPES if ON_GPU else SHAPES[:1], ids=lambda shape: shape.id)
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_kernel(request, measure, device, name, shape, backward, contender):
-    operation, mask = OPERATIONS[name], shape.mask(request)
+def test_kernel(measure, device, name, shape, backward, contender):
+    operation, mask = OPERATIONS[name], shape.mask()
     answers = int(mask.sum())
     dtype = torch.bfloat16 if contender == BASELINE or (contender == GOODFAST and ON_GPU) else torch.float32
     tokens = [torch.randn(*mask.shape, *size).to(device, dtype) for size in operation.per_token(shape)]

@@ -51,7 +51,7 @@ class Problem:
 
 @pytest.fixture(params=SHAPES, ids=lambda shape: shape.id)
 def problem(request, measure):
-    return Problem(request.param, request.param.mask(request), measure)
+    return Problem(request.param, request.param.mask(), measure)
 
 
 def test_eager(problem):

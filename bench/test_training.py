@@ -6,16 +6,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import cache
 from itertools import count
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
 import goodfast
-from bench import pykt_peer
+from bench import main_log, pykt_peer
 from bench.baseline import BASELINE, compiled, graphed
 from bench.hardware import DEVICE, ON_GPU
 from bench.padded_step import PaddedStep, akt
@@ -75,14 +73,6 @@ def check_loss(loss):
     assert math.isfinite(loss) and loss > 0
 
 
-@cache
-def assist09(folder, students):
-    frame = pd.read_csv(folder / "logs" / "assist2009.csv.gz", dtype={"concept_id": str})
-    if students is None:
-        return frame
-    return frame[frame.user_id.isin(frame.user_id.drop_duplicates().sample(students, random_state=0))]
-
-
 def epochs():
     pykt = [("pyKT", "float32"), ("pyKT", "auto")]
     for name in NETWORKS:
@@ -92,17 +82,17 @@ def epochs():
 
 
 @pytest.mark.parametrize(("backbone", "side", "precision", "students"), list(epochs()))
-def test_epoch(measure, real_data, backbone, side, precision, students):
-    problem = Problem(assist09(real_data, students), backbone, precision=precision)
-    data = f"{students} ASSIST09 students" if students else "ASSIST09"
+def test_epoch(measure, backbone, side, precision, students):
+    problem = Problem(main_log.main_log(students), backbone, precision=precision)
+    data = f"{students or 'all'} {main_log.NAME} students"
     group = f"An epoch of `{backbone}`: {data}, batches of {problem.recipe.batch_size}"
     base = (side, precision) == ("pyKT", "float32")
     problem.time(measure, side, group, base=base, once=not ON_GPU and students is None)
 
 
 @pytest.mark.parametrize("plugin", registry.plugin_names())
-def test_epoch_with_plugin(measure, real_data, plugin):
-    problem = Problem(assist09(real_data, SAMPLE), "akt", plugin)
+def test_epoch_with_plugin(measure, plugin):
+    problem = Problem(main_log.main_log(SAMPLE), "akt", plugin)
     measure(
         problem.goodfast(),
         group="An epoch of `akt` with each plug-in",
@@ -182,7 +172,7 @@ def test_cv_command(measure, real_data, tmp_path, kernels):
         run,
         group="`goodfast cv` on ASSIST09, `akt` + GOOD: the whole command",
         contender=f"{kernels} kernel cache",
-        answers=len(assist09(real_data, None)),
+        answers=len(main_log.main_log()),
         base=kernels == "empty",
         check=check,
         rounds=1,

@@ -64,7 +64,8 @@ def sample(
         launch(
             pack_kernel, (pack_programs,), matrices, biases, *given, counters, order,
             *weights, *sources, *spans, queries, slots, history, strips, **shared,
-            HEADS=layout.heads, HEAD_WIDTH=layout.head_width, SCALE=math.log2(math.e) * layout.head_width**-0.5,
+            HEADS=layout.heads, HEAD_WIDTH=layout.head_width,
+            SCALE=math.log2(math.e) * layout.head_width**-0.5,
         )  # fmt: skip
         launch(
             sample_kernel, (tiles(queries, tiling.queries) * tiles(steps, slice_steps),),
