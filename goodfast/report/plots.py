@@ -4,6 +4,8 @@ findings = goodfast.report.findings.examine(tracer, log)
 calibration(findings).savefig("calibration.png")
 """
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.figure import Figure
@@ -24,12 +26,16 @@ def training_curves(findings: Findings) -> Figure:
             f"{findings.model['backbone']} is fitted in one go, so it has no training curves."
         )
     curve = findings.curve.astype(float)
-    figure, (loss, auc) = panels(2, (5.0, 2.7))
+    validated = curve.validation_loss.notna().any()  # a log of one student has nobody to hold out
+    figure, axes = panels(2 if validated else 1, (5.0 if validated else 10.0, 2.7))
+    loss, auc = axes[0], axes[-1]
     marker = "o" if len(curve) < 30 else None
     loss.plot(curve.epoch, curve.loss, color=GREY, marker=marker, ms=3, label="training, with penalties")
-    loss.plot(curve.epoch, curve.validation_loss, color=BLUE, marker=marker, ms=3, label="held-out students")
-    auc.plot(curve.epoch, curve.validation_auc, color=BLUE, marker=marker, ms=3)
-    for ax, name in ((loss, "Loss"), (auc, "AUC on held-out students")):
+    if validated:
+        style: dict[str, Any] = {"color": BLUE, "marker": marker, "ms": 3, "label": "held-out students"}
+        loss.plot(curve.epoch, curve.validation_loss, **style)
+        auc.plot(curve.epoch, curve.validation_auc, **style)
+    for ax, name in zip(axes, ("Loss", "AUC on held-out students"), strict=False):
         ax.axvline(findings.best_epoch, color=ORANGE, linestyle=":", label="epoch kept")
         ax.set(xlabel="Epoch", ylabel=name)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

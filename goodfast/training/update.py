@@ -23,9 +23,9 @@ from goodfast.training.growing import grown
 
 logger = logging.getLogger("goodfast")
 
-# An update is judged on `validation_share` of the students with new answers. A small update holds out
-# more, up to half, since a few students can show only a very large gain.
-WANTED_TO_JUDGE, FEWEST_TO_JUDGE = 10, 3
+# An update is judged on `validation_share` of the students with new answers. A smaller update holds out up to
+# a third of them, since ten students can show only a very large gain.
+WANTED_TO_JUDGE, FEWEST_TO_JUDGE = 100, 3
 FORCED_EPOCHS = 3  # with nobody held out to stop on, few passes are safest
 
 
@@ -134,7 +134,8 @@ def _split(
         return fresh.active(), judged
     if fresh.students < 2 * FEWEST_TO_JUDGE:
         return None
-    share = max(settings.validation_share, min(WANTED_TO_JUDGE, fresh.students // 2) / fresh.students)
+    wanted = np.clip(fresh.students // 3, FEWEST_TO_JUDGE, WANTED_TO_JUDGE)
+    share = max(settings.validation_share, float(wanted / fresh.students))
     only_new = replace(fresh.log, correct=np.where(fresh.new, fresh.log.correct, np.int8(UNANSWERED)))
     held = hold_out(only_new, share, settings.seed)
     return fresh.active(~held), fresh.active(held)
@@ -159,9 +160,10 @@ def _judge(candidate: Fitted, current: Fitted, taught: _Part, judged: _Part, new
     """Compare the two whole models, tables and all, on the same held-out answers."""
     new, old = (probabilities(fitted, judged.log, judged.new).numpy() for fitted in (candidate, current))
     correct, student = judged.log.correct[judged.new], judged.log.student[judged.new]
-    # These answers also chose the best epoch, so the interval is widened for that many looks at them.
+    # Only the lower bound matters, so it gets all of the allowed error. These answers also chose the best
+    # epoch, so that error is divided among as many looks at them.
     looks = max(len(candidate.curve) - len(current.curve), 1)
-    loss = log_loss_gain(new, old, correct, student, 1 - (1 - LEVEL) / looks)
+    loss = log_loss_gain(new, old, correct, student, 1 - 2 * (1 - LEVEL) / looks)
     auc = auc_gain(new, old, correct, student).value  # NaN if the answers are all alike
     who = f"{judged.students:,} held-out students"
     if not loss.value > 0:
