@@ -141,6 +141,10 @@ class History:
             self._cache["inclusive"] = replace(self.spans, stop=self.spans.stop + self.real)
         return self._cache["inclusive"], None
 
+    def set_inclusive_stop(self, stop: Tensor) -> None:
+        """Give `inclusive` the ends of its spans, if they are known already."""
+        self._cache["inclusive"] = replace(self.spans, stop=stop)
+
     def previous(self, rows: Tensor) -> Tensor:
         """For each token, the last of the history's `rows` [rows, width] before it, or zeros."""
         stop = self.spans.stop

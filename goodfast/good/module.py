@@ -13,7 +13,7 @@ from goodfast.errors import ArgumentError, LeakError, require_choice
 from goodfast.good import schedule
 from goodfast.good.denoiser import Conditioning, Denoiser, denoise
 from goodfast.good.leak_check import refuse_leaky_state
-from goodfast.good.padded import Packing, as_mask, check_tensor, may_read
+from goodfast.good.padded import Packing, as_mask, check_tensor, may_read, pack_states
 from goodfast.good.sampler import SAMPLERS, sample
 from goodfast.good.subset import Subset
 from goodfast.nn.head import Head
@@ -128,13 +128,13 @@ class GOOD(nn.Module):
         Raises:
             LeakError: on the first training call, if a state depends on its own target or a later one.
         """
-        packing = self._packing(state, mask, target=target)
+        packing, packed_state = self._pack_states(state, mask, target=target)
         if target is not None and self.training and self._leak_check_pending and may_read(state):
-            self._check_for_leaks(state, target, packing.mask)
+            self._check_for_leaks(state, target, as_mask(mask, packing.shape, state.device))
         real = packing.history.real
         packed_target = None if target is None else self._pack(packing, target)
-        share = real / real.sum().clamp(min=1)
-        out = self.forward_packed(self._pack(packing, state), packing.history, packed_target, share)
+        share = None if target is None else real / real.sum().clamp(min=1)
+        out = self.forward_packed(packed_state, packing.history, packed_target, share)
         return GoodOutput(packing.unpack(out.logits), packing.unpack(out.generated), out.generation_loss)
 
     def loss(self, out: GoodOutput, responses: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -165,8 +165,8 @@ class GOOD(nn.Module):
         """
         steps = self.sampling_steps if steps is None else steps
         check_steps("steps", steps)
-        packing = self._packing(state, mask, noise=noise)
-        given = self._condition(self._pack(packing, state), packing.history)
+        packing, packed_state = self._pack_states(state, mask, noise=noise)
+        given = self._condition(packed_state, packing.history)
         starts = self._starts(len(given.spans)) if noise is None else [self._pack(packing, noise)]
         return packing.unpack(_mean([self._sample(given, x, steps) for x in starts]))
 
@@ -219,13 +219,15 @@ class GOOD(nn.Module):
             self._leak_check_pending = True
             raise
 
-    def _packing(self, state: Tensor, mask: Tensor | None, **embeddings: Tensor | None) -> Packing:
+    def _pack_states(
+        self, state: Tensor, mask: Tensor | None, **embeddings: Tensor | None
+    ) -> tuple[Packing, Tensor]:
         device = self.starts.device
         check_tensor("state", state, ("batch", "length", self.d_state), "floating-point", device)
         batch, length = state.shape[:2]
         if batch == 0 or length == 0:
             raise ArgumentError(f"state must hold at least one answer, but has shape {list(state.shape)}.")
-        mask = as_mask(mask, (batch, length), device)
+        mask = None if mask is None else as_mask(mask, (batch, length), device)
         for name, value in {"state": state, **embeddings}.items():
             if value is None:
                 continue
@@ -235,7 +237,7 @@ class GOOD(nn.Module):
                 raise ArgumentError(
                     f"{name} has dtype {value.dtype}, but the module has {self.starts.dtype}."
                 )
-        return Packing(mask)
+        return pack_states(state, mask, self.starts.dtype, self.backend)
 
     def _pack(self, packing: Packing, x: Tensor) -> Tensor:
         return packing.pack(x).to(self.starts.dtype)

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from torch import nn
 
 from goodfast import GOOD
 from goodfast.errors import BackendError
@@ -63,6 +64,7 @@ def test_predictions_agree_and_every_kernel_passes_its_check(batch, device, no_v
     assert (got.logits.sigmoid() - want.logits.sigmoid()).abs().max() < 1e-3
     assert 0 < relative_error(got.generated, want.generated) < 2e-3
     assert {key.name: fault for key, fault in no_verdicts._verdicts.items()} == {
+        "packing": "",
         "temporal_conv": "",
         "sampler": "",
     }
@@ -78,11 +80,15 @@ def test_sampling_from_noise_agrees(batch, device):
 @unchecked
 def test_training_agrees(batch, device):
     models = twins(device)
+    # A ReLU's gradient jumps where the sampler's rounding takes a unit across zero, so this head is smooth.
+    head = nn.Sequential(nn.Linear(32, 16), nn.Tanh(), nn.Linear(16, 1), nn.Flatten(0)).to(device)
+    for model in models:
+        model.head = copy.deepcopy(head)
     optimisers = [torch.optim.SGD(model.parameters(), 0.1) for model in models]
     for seed in range(3):
         got, want = (train_step(model, batch, seed) for model in models)
         assert relative_error(got, want) < 1e-4
-        assert relative_error(*map(gradient, models)) < 5e-3
+        assert relative_error(*map(gradient, models)) < 1e-3
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()
@@ -134,7 +140,8 @@ def test_a_sampler_too_large_for_the_card_leaves_the_work_to_the_other_kernels(b
         fused.sample(batch[0])
 
 
-def test_auto_leaves_a_cpu_to_the_reference_even_with_the_interpreter_on(batch):
+def test_auto_launches_no_kernel_on_a_cpu_even_with_the_interpreter_on(batch):
     auto, reference = twins("cpu")
     auto.backend = "auto"
-    assert torch.equal(auto.sample(batch[0].cpu()), reference.sample(batch[0].cpu()))
+    # The sampler's kernel would show in the error, since its operands have half precision.
+    assert relative_error(auto.sample(batch[0].cpu()), reference.sample(batch[0].cpu())) < 1e-6

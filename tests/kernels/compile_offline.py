@@ -17,7 +17,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from goodfast.kernels import adaln, attention, dense, sampler, temporal_conv, toolchain
+from goodfast.kernels import adaln, attention, dense, packing, sampler, temporal_conv, toolchain
 from goodfast.kernels.sampler_layout import Layout, choose_tiling
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -58,6 +58,11 @@ def run_attention(k_width, v_width, dtype, extras, n, skip):
     attention.backward(out, out, norms, *inputs)
 
 
+def run_packing(width, dtype, n, skip):
+    mask = torch.ones(skip + 3 * n, dtype=torch.bool)[skip:].view(n, 3)
+    packing.pack(rows(3 * n, width, dtype=dtype, skip=skip).unflatten(0, (n, 3)), mask, F32)
+
+
 def run_sampler(width, heads, queries, own, n, skip):
     layout = Layout(width, heads, -(-width // heads), 4)
     tiling = choose_tiling(layout, queries, torch.device("cpu"))
@@ -78,6 +83,7 @@ CASES = {
     "monotonic-128": partial(run_attention, 128, 128, F32, ("decay", "own")),
     "monotonic-8": partial(run_attention, 8, 8, BF16, ("decay",)),
     "monotonic-5": partial(run_attention, 5, 20, F32, ("decay", "slopes", "own")),
+    "packing-200": partial(run_packing, 200, BF16),
     "sampler-64-few": partial(run_sampler, 64, 4, 100, True),
     "sampler-64-many": partial(run_sampler, 64, 4, 51200, False),
     "sampler-128-many": partial(run_sampler, 128, 4, 51200, False),
