@@ -25,7 +25,7 @@ logger = logging.getLogger("goodfast")
 
 # An update is judged on `validation_share` of the students with new answers. A smaller update holds out up to
 # a third of them, since ten students can show only a very large gain.
-WANTED_TO_JUDGE, FEWEST_TO_JUDGE = 100, 3
+WANTED_TO_JUDGE, FEWEST_TO_JUDGE = 30, 3
 FORCED_EPOCHS = 3  # with nobody held out to stop on, few passes are safest
 
 
