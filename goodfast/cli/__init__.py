@@ -1,6 +1,5 @@
 """The command line: it parses arguments and prints. Heavy imports wait until a command needs them."""
 
-import atexit
 import gc
 import logging
 import os
@@ -23,9 +22,8 @@ class _PrintableFormatter(logging.Formatter):
 def main() -> None:
     """Run the `goodfast` command. A mistake ends it with one message and a non-zero status."""
     # Torch's import makes a few hundred thousand objects that never become garbage. Searching them again and
-    # again, and once more at exit, would take a fifth of a short command's time.
+    # again would slow every short command.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     logger, handler = logging.getLogger("goodfast"), logging.StreamHandler()
     handler.setFormatter(_PrintableFormatter())
     logger.addHandler(handler)
