@@ -15,11 +15,12 @@ SETTINGS_OF_ROLE = {
 }
 # The reading options that describe the source as a whole.
 SOURCE_SETTINGS = ("format", "encoding", "sheet", "lines", "merge", "repeats")
+_NOT_IN_A_KEY = re.compile(r"[^\w%]|_")
 
 
 def key(name: object) -> str:
     """A column's name without letter case, spaces or punctuation. A per cent sign changes the meaning."""
-    return re.sub(r"[^\w%]|_", "", str(name).casefold())
+    return _NOT_IN_A_KEY.sub("", str(name).casefold())
 
 
 @dataclass(frozen=True)

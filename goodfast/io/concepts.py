@@ -21,6 +21,8 @@ def split_concepts(cell: Any, separator: str | None = None) -> list[str]:
     text = cell if isinstance(cell, str) else id_text(cell)
     if MEMBER in text:
         parts = text.split(MEMBER)
+    elif text.isalnum() and separator in (None, NUMBERED, ";"):  # the usual cell
+        return [text]
     elif separator in (None, NUMBERED):
         parts = [part.strip() for part in text.split(";")]
         if "_" in text and all(_INTEGERS.fullmatch(part) for part in parts if part):
@@ -65,7 +67,8 @@ class ConceptSets:
 
     def too_large(self, sets: np.ndarray) -> np.ndarray:
         """Which of `sets` have more concepts than the limit."""
-        return np.array([len(members) > MAX_CONCEPTS for members in self.sets])[sets]
+        large = np.array([len(members) > MAX_CONCEPTS for members in self.sets])
+        return large[sets] if large.any() else np.zeros(len(sets), bool)
 
     def table(self, sets: np.ndarray) -> tuple[pd.Index, np.ndarray]:
         """The concepts in use, and the sets in use as padded rows of indices. Renumbers `sets` in place."""

@@ -24,6 +24,7 @@ from goodfast.progress import progress_bar
 
 SEPARATORS = ",\t;| "
 MAX_ROW_CHARACTERS = 1 << 23
+_PIECE_CHARACTERS = 1 << 18  # text of this size stays in the processor's cache while it is tidied
 _CODED = pa.dictionary(pa.int32(), pa.string())
 # Unicode reserves this character for a program's own use. Here it stands for bytes that cannot be decoded,
 # which matter only in the columns that are read.
@@ -54,16 +55,16 @@ class Delimited:
             return "skip"
 
         # A last, uneven row of our own arrives as it was sent unless an open quote swallows it.
-        last_row, undecoded = self.separator * self.width, []
+        last_row, undecoded = self.separator * self.width, list[bool]()
         size = None if self.path.suffix.lower() in COMPRESSED else self.path.stat().st_size
         with progress_bar("Reading the file", size) as advance:
-            table = self._parse(self._text(advance, undecoded, last_row), types, set_aside)
+            table = self._parse(self._blocks(self._pieces(advance, last_row), undecoded), types, set_aside)
         rows = len(table) + len(uneven) - 1
         if uneven.pop(rows, None) != (self.width + 1, last_row):
             raise DataError(f"{self.locate(rows).capitalize()} opens a quote that is never closed.")
         if uneven:
             evened = "\n".join(self._evened(row, *found) for row, found in uneven.items())
-            table = pa.concat_tables([table, self._parse(iter([evened + "\n"]), types, None)])
+            table = pa.concat_tables([table, self._parse(iter([f"{evened}\n".encode()]), types, None)])
             is_uneven = np.zeros(rows, bool)
             is_uneven[list(uneven)] = True
             if is_uneven[: -len(uneven)].any():  # a footer is in its place already
@@ -88,31 +89,43 @@ class Delimited:
                 number += 1
         return f"row {number + left + 1}"
 
-    def _text(self, advance: Callable[[float], None], undecoded: list[bool], last_row: str) -> Iterator[str]:
-        """The rows in blocks of whole lines. Lines that hold nothing are left out, and so take no memory."""
+    def _blocks(self, pieces: Iterator[str], undecoded: list[bool]) -> Iterator[bytes]:
+        """The text as UTF-8, in blocks as long as the longest row, since Arrow lets a row span only two."""
+        block: list[bytes] = []
+        size = 0
+        for text in pieces:
+            if _UNDECODED in text:
+                undecoded.append(True)
+            block.append(text.encode())
+            if (size := size + len(text)) >= MAX_ROW_CHARACTERS:
+                yield b"".join(block)
+                block, size = [], 0
+        yield b"".join(block)
+
+    def _pieces(self, advance: Callable[[float], None], last_row: str) -> Iterator[str]:
+        """The rows, some whole lines at a time. Lines that hold nothing are left out, and take no memory."""
         nothing = re.compile(f"\\n[\\n \\t{re.escape(self.separator)}]*\\n")
         with open_text(self.path, self.encoding, "goodfast.mark") as file:
             for _ in range(self.lines_above):
                 file.readline()
-            while text := file.read(MAX_ROW_CHARACTERS):
+            while text := file.read(_PIECE_CHARACTERS):
                 rest = file.readline(MAX_ROW_CHARACTERS)
                 if len(rest) == MAX_ROW_CHARACTERS:
                     raise DataError(f"A row is over the limit of {MAX_ROW_CHARACTERS >> 20} MB.")
-                if _UNDECODED in text or _UNDECODED in rest:
-                    undecoded.append(True)
                 advance(len(text) + len(rest))
-                block = f"\n{text}{rest}"
-                yield nothing.sub("\n", block if block.endswith("\n") else block + "\n")
-        yield f"\n{last_row}\n"
+                piece = f"\n{text}{rest}"
+                yield nothing.sub("\n", piece if piece.endswith("\n") else piece + "\n")[1:]
+        yield f"{last_row}\n"
 
-    def _parse(self, text: Iterator[str], types: dict[str, pa.DataType], on_uneven: object) -> pa.Table:
-        file = SimpleNamespace(read=lambda _: next(text, "").encode(), closed=False, close=lambda: None)
+    def _parse(self, blocks: Iterator[bytes], types: dict[str, pa.DataType], on_uneven: object) -> pa.Table:
+        """The columns in `types`. `on_uneven` is given each row that has too few or too many cells."""
+        file = SimpleNamespace(read=lambda _: next(blocks, b""), closed=False, close=lambda: None)
         try:
             return arrow_csv.read_csv(
                 pa.PythonFile(file, "r"),
                 arrow_csv.ReadOptions(
                     use_threads=False,  # rows are numbered only on one thread
-                    block_size=1 << 30,  # more than any block of `text`
+                    block_size=1 << 30,  # more than any of `blocks`
                     column_names=[str(i) for i in range(self.width)],
                 ),
                 arrow_csv.ParseOptions(
@@ -153,8 +166,10 @@ _LONG_RUN = re.compile(r'[^",\t;| \n]{1000,}')
 def delimited_table(path: Path, hints: Hints) -> Table:
     """Find the separator and the header: those under which the most known column names appear."""
     head, choices = head_of(path, hints.encoding), []
-    for separator in SEPARATORS:
-        reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=separator != " ")
+    lines = io.StringIO(head)
+    for separator in (mark for mark in SEPARATORS if mark in head or mark == ","):
+        lines.seek(0)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
         rows, ends = [[""]], [0]
         with suppress(csv.Error):  # a very long cell ends the search
             for row in islice(reader, HEADER_ROWS):
@@ -163,8 +178,8 @@ def delimited_table(path: Path, hints: Hints) -> Table:
         at = best_header(rows, hints.names)
         named, cells = header_score(rows[at], hints.names)
         # A title has words between spaces too, so spaces count only where nothing else separates.
-        others = set(SEPARATORS[:-1]) & set("".join(rows[at]) if named >= 3 else head)
-        if separator != " " or not others:
+        text = "".join(rows[at]) if named >= 3 else head
+        if separator != " " or not any(mark in text for mark in SEPARATORS[:-1]):
             score = named, cells > 1 and not hints.names.isdisjoint(map(key, rows[at])), cells
             choices.append((score, separator, rows, ends, at))
     _, separator, rows, ends, at = max(choices, key=lambda choice: choice[0])

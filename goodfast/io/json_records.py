@@ -1,9 +1,9 @@
 """JSON logs: a value on each line or one document, flat or with each student's answers nested inside."""
 
-import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from goodfast.io.files import open_text
 from goodfast.io.tables import Hints, Table, arrow_table
 from goodfast.progress import tracked
 
-BLOCK_CHARACTERS = 1 << 20
+BLOCK_CHARACTERS = 1 << 19
 
 Record = dict[str, Any]
 
@@ -24,13 +24,10 @@ Record = dict[str, Any]
 def json_table(path: Path, hints: Hints) -> Table:
     """A row for each answer, with every value as text, so that no id is rounded."""
     tables, seen = [], 0
-    try:
-        for values in tracked(_blocks(path, hints.encoding), "Reading the file", None):
-            records = [_as_record(value, seen + i) for i, value in enumerate(values)]
-            tables.append(_as_table(records, hints))
-            seen += len(values)
-    except RecursionError:
-        raise DataError("The JSON is nested too deeply.") from None
+    for values in tracked(_blocks(path, hints.encoding), "Reading the file", None):
+        records = [v if type(v) is dict else _as_record(v, i) for i, v in enumerate(values, seen)]
+        tables.append(_as_table(records, hints))
+        seen += len(values)
     if not any(table.num_columns for table in tables):
         raise DataError("The file is empty.")
     return replace(arrow_table(pa.concat_tables(tables, promote_options="default"), "record"), path=path)
@@ -55,20 +52,25 @@ def _blocks(path: Path, encoding: str) -> Iterator[list[Any]]:
 
 
 def _is_whole(line: str) -> bool:
+    """Whether a line is a JSON value by itself."""
     try:
-        json.loads(line)
-    except ValueError:
+        _parse(line, 1)
+    except DataError:
         return False
     return True
 
 
 def _parse(text: str, first_line: int) -> Any:
+    """The value of some JSON, which starts at `first_line` of its file."""
+    # This parser is twice as fast as Python's own. Like that one, it takes NaN and rounds no long id.
+    from pydantic_core import from_json
+
     try:
-        return json.loads(text)
+        return from_json(text, cache_strings="keys")
     except ValueError as error:
+        problem = re.sub(r"(?<=line )(\d+).*", lambda line: str(int(line[1]) + first_line - 1), str(error))
         raise DataError(
-            f"The JSON breaks off at line {first_line + getattr(error, 'lineno', 1) - 1}. "
-            "Write one value on each line, or one array."
+            f"The JSON cannot be read: {problem}. Write one value on each line, or one array."
         ) from None
 
 
@@ -78,32 +80,31 @@ def _is_tuples(values: list[Any]) -> bool:
 
 
 def _as_record(value: Any, number: int) -> Record:
-    """A top-level value as an object. A list is one student's answers, and students are numbered from 0."""
-    if isinstance(value, dict):
-        return value
+    """A top-level list, which is one student's answers, as an object. Students are numbered from 0."""
     if not isinstance(value, list):
         raise DataError("Every JSON record must be an object, or a list of one student's answers.")
     return {"student_number": number, "answers": value}
 
 
 def _as_table(records: list[Record], hints: Hints) -> pa.Table:
+    """A row for each answer in `records`."""
     columns = _columns(records, hints)
-    nested = [
-        (name, cell)
+    # A column's first list or object shows whether the column holds answers, or only several concepts.
+    nested = {
+        name: next((cell for cell in cells if cell and isinstance(cell, list | dict)), [])
         for name, cells in columns.items()
         if {list, dict} & set(map(type, cells))
-        for cell in [next((c for c in cells if c and isinstance(c, list | dict)), [])]
-    ]
-    if any(isinstance(cell, dict) or _holds_answers(name, cell, hints) for name, cell in nested):
+    }
+    if any(isinstance(cell, dict) or _holds_answers(name, cell, hints) for name, cell in nested.items()):
         columns = _columns([row for record in records for row in _flattened(record, {}, hints)], hints)
     return pa.table({name: text_array(cells) for name, cells in columns.items()})
 
 
 def _columns(records: list[Record], hints: Hints) -> dict[str, list[Any]]:
     """The first record's keys, and any later ones with a known name. Keeping every key could be quadratic."""
-    keys = dict.fromkeys(chain.from_iterable(records))
-    names = [name for name in keys if name in records[0] or key(name) in hints.names]
-    return {name: [record.get(name) for record in records] for name in names}
+    first = records[0] if records else {}
+    later = sorted(name for name in set[str]().union(*records) - first.keys() if key(name) in hints.names)
+    return {name: list(map(dict.get, records, repeat(name))) for name in (*first, *later)}
 
 
 def _holds_answers(name: str, value: Any, hints: Hints) -> bool:

@@ -10,8 +10,8 @@ from goodfast.data.log import Repeated
 from goodfast.data.schema import Schema
 from goodfast.io.concepts import MAX_CONCEPTS, ConceptSets
 from goodfast.io.parsed import ParsedRows, run_numbers
-from goodfast.io.repeats import ANOTHER_CONCEPT, KINDS, SAME_SECOND, Context, Kind, Repeats, to_the_second
-from goodfast.io.verdict import judge
+from goodfast.io.repeats import ANOTHER_CONCEPT, KINDS, SAME_SECOND, Kind, Repeats, Search
+from goodfast.io.verdict import UNCLEAR, judge, unclear
 from goodfast.progress import tracked
 
 PER_CONCEPT = "repeated an answer for another concept"
@@ -29,57 +29,78 @@ class Merged:
 def merge(
     rows: ParsedRows, sets: ConceptSets, answer_of_row: np.ndarray, stated: str | None, schema: Schema
 ) -> Merged:
-    """Judge each kind of repeated row among `rows`, which are in order, and merge the copies in place.
+    """Judge each kind of repeated row, and merge the copies.
 
-    `answer_of_row` holds positions among `rows`, or -1, and is updated in place. `stated` is the option
-    `repeats`, and `schema` that of a model's training log.
+    Args:
+        rows: The whole log, in order. It is changed in place.
+        sets: The sets of concepts that `rows` refers to.
+        answer_of_row: For each row of the source, its position among `rows`, or -1. It is changed in place.
+        stated: The option `repeats`.
+        schema: That of a model's training log, or an empty one.
     """
-    result, context = Merged(), Context(sets, _times_are_one_stamp(rows, schema))
-    for kind in tracked(KINDS, "Looking for copies", len(KINDS)):
-        later, firsts, same_second = _find(kind, rows, context)
-        if not len(later):
+    result, one_stamp = Merged(), _times_are_one_stamp(rows, schema)
+    kinds, postponed = list(KINDS), set()
+    for kind in tracked(kinds, "Looking for copies", len(kinds)):
+        repeats, same_second = _find(kind, rows, sets, one_stamp)
+        if not len(repeats.later):
             continue
         remembered = schema.verdicts.get(kind.name)
         said = stated or (remembered if remembered == schema.repeats else None)
-        result.repeated.append(found := judge(kind, rows, (later, firsts), said, remembered))
+        # Rows that are far apart may agree too often only because some are adjacent copies. So they are
+        # judged again after those have been merged, and before the user's word is taken for them.
+        may_wait = kind.far_apart and kind not in postponed
+        found = judge(kind, rows, repeats, None if may_wait else said, remembered)
+        if found.verdict == UNCLEAR:
+            if not may_wait:
+                raise unclear(found)
+            kinds.append(kind)
+            postponed.add(kind)
+            continue
+        result.repeated.append(found)
         if found.verdict == "copies":
-            added = _unite_concepts(rows.concept_set, (later, firsts), sets)
-            for reason, count in ((PER_CONCEPT, added), (DUPLICATE, len(later) - added)):
+            added = _unite_concepts(rows.concept_set, repeats, sets)
+            for reason, count in ((PER_CONCEPT, added), (DUPLICATE, len(repeats.later) - added)):
                 if count:
                     result.counts[reason] = result.counts.get(reason, 0) + count
-            _drop(rows, (later, firsts), answer_of_row)
+            _drop(rows, repeats, answer_of_row)
         elif found.verdict == "together":
-            _bundle(rows, (later, firsts))
+            _bundle(rows, repeats)
         elif same_second.any() and rows.question is not None and not kind.far_apart:
-            _bundle(rows, (later[same_second], firsts[same_second]))  # the parts of one question
+            # These are the parts of one question, which nobody answers one by one within a second.
+            _bundle(rows, Repeats(repeats.later[same_second], repeats.first[same_second]))
         elif kind is SAME_SECOND and found.differing < 2:
-            _bundle(rows, (later, firsts))
+            _bundle(
+                rows, repeats
+            )  # with one mark changed they would be copies, so they must not see each other
     return result
 
 
 def _times_are_one_stamp(rows: ParsedRows, schema: Schema) -> bool:
+    """Whether every row has the same time, which then dates the export and not the answers."""
     if rows.timestamp is None or len(rows) <= 2 or rows.timestamp.min() != rows.timestamp.max():
         return False
     # A few rows of one student may well share a second, if the training log had such rows.
-    return rows.student[0] != rows.student[-1] or not {SAME_SECOND.name, ANOTHER_CONCEPT.name} & {
-        *schema.verdicts
-    }
+    had_such_rows = SAME_SECOND.name in schema.verdicts or ANOTHER_CONCEPT.name in schema.verdicts
+    return rows.student[0] != rows.student[-1] or not had_such_rows
 
 
-def _find(kind: Kind, rows: ParsedRows, context: Context) -> tuple[np.ndarray, ...]:
-    """The Repeats of this kind in the whole log, and which of them share a second with their first row."""
+def _find(kind: Kind, rows: ParsedRows, sets: ConceptSets, one_stamp: bool) -> tuple[Repeats, np.ndarray]:
+    """The repeats of this kind in the whole log, and which of them share a second with their first row."""
     found = []
     for block in student_blocks(rows.student):
-        part = rows.part(block)
-        later, firsts = kind.find(part, context)
-        same_second = to_the_second(part, context, later)
-        if part.timestamp is not None:
-            same_second &= part.timestamp[later] == part.timestamp[firsts]
-        found.append((later + block.start, firsts + block.start, same_second))
-    return tuple(map(np.concatenate, zip(*found, strict=True)))
+        search = Search(rows.part(block), sets, one_stamp)
+        later, first = kind.find(search)
+        same_second = search.to_the_second(later)
+        if (times := search.rows.timestamp) is not None:
+            same_second &= times[later] == times[first]
+        later, first = ((positions + block.start).astype(np.int32) for positions in (later, first))
+        found.append((later, first, same_second))
+    later, first, same_second = map(np.concatenate, zip(*found, strict=True))
+    return Repeats(later, first), same_second
 
 
 def _drop(rows: ParsedRows, repeats: Repeats, answer_of_row: np.ndarray) -> None:
+    """Remove the later rows, and point the source's rows that became them at their first rows."""
     later, firsts = repeats
     is_copy = np.zeros(len(rows), bool)
     is_copy[later] = True

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from goodfast.data.blocks import blocks, student_blocks
 from goodfast.io.parsed import like_previous
-from goodfast.io.timestamps import MINUTE
+from goodfast.io.timestamps import has_seconds
 
 
 def grouped_by_student(student: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ def runs_newest_first(student: np.ndarray, order: np.ndarray, times: np.ndarray)
         if (steps > 0).any():
             return False
         falls, ties = falls + int((steps < 0).sum()), ties + int((steps == 0).sum())
-        coarse = coarse and not (own % MINUTE > 0).any()
+        coarse = coarse and not has_seconds(own).any()
     # Among precise times, one late row before a tie says nothing about the tie.
     return (coarse or falls > ties) if falls else None
 

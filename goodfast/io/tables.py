@@ -79,7 +79,7 @@ class Table:
 
 def header_score(cells: Sequence[Any], known: Set[str]) -> tuple[int, int]:
     """How many known names a row has, and how many cells. A single name may be chance, like "correct"."""
-    names = [key(cell) for cell in cells[:2000]]
+    names = [key(cell) for cell in cells[:2000] if cell != ""]
     named = len(known & set(names))
     return named if named > 1 else 0, sum(map(bool, names))
 

@@ -54,6 +54,11 @@ def timestamps(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnS
     return times, known
 
 
+def has_seconds(times: np.ndarray) -> np.ndarray:
+    """Which times, in milliseconds, are not a whole minute."""
+    return times > np.floor(times / MINUTE) * MINUTE  # several times as fast as %
+
+
 def unit_of_size(size: float) -> str:
     """The unit of a number since 1970 that has this size."""
     return next(unit for top, unit in _UNIT_BELOW if size < top)

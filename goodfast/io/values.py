@@ -46,6 +46,7 @@ def numbers(column: Column, decimal: str | None) -> tuple[np.ndarray, np.ndarray
     stored = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
     if stored or (is_text(kind) and decimal != ","):
         with suppress(pa.ArrowInvalid):
+            _cast(column.values[:100])  # a cast that fails is slow, so a few values go first
             values = as_floats(column.values, _cast)
             return values, np.isinf(values), decimal
     codes, texts = column.distinct()

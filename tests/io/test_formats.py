@@ -118,7 +118,7 @@ def test_spanish_takes_concepts_from_the_file_beside_it(tmp_path):
 )
 def test_a_broken_block_is_named_with_its_line(tmp_path, rest, message):
     with pytest.raises(DataError, match=message):
-        read_log(save(tmp_path, "1\n5\n1\n" + rest))
+        read_log(save(tmp_path, "2\n5,6\n1,0\n" + rest))
 
 
 def test_a_line_may_hold_100_000_answers(tmp_path):
