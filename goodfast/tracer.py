@@ -23,7 +23,7 @@ from goodfast.io.questions import read_questions
 from goodfast.io.read import read_log
 from goodfast.io.single_values import id_text, parse_timestamp
 from goodfast.io.summary import log_reading_notes
-from goodfast.io.write import check_output, prediction_table
+from goodfast.io.write import check_output, prediction_table, write_predictions
 from goodfast.progress import bars_hidden
 from goodfast.settings import Settings
 from goodfast.student import Student, predict_for_class
@@ -156,10 +156,14 @@ class Tracer(Settings):
             question that the model does not know and give it no concepts, a column `unknown` marks them.
         """
         answers, probability = self._predict(log, reading)
-        table = prediction_table(answers, probability)
-        if (unknown := self.fitted.catalogue.unknown_answers(answers)).any():
-            table["unknown"] = np.append(unknown, False)[answers.answer_of_row]
-        return table
+        return prediction_table(answers, probability, self.fitted.catalogue.unknown_answers(answers))
+
+    def write_predictions(self, log: Any, path: str | os.PathLike, **reading: Any) -> None:
+        """Write `predict_table` to a .csv, .csv.gz, .tsv or .parquet file, without ever holding it whole."""
+        check_output(path, [log])
+        answers, probability = self._predict(log, reading)
+        with bars_hidden(not self.progress):
+            write_predictions(answers, probability, self.fitted.catalogue.unknown_answers(answers), path)
 
     @explaining_memory()
     def evaluate(

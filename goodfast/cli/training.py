@@ -42,16 +42,30 @@ def train(
     reading: Given,
 ) -> None:
     """Train a model. A tenth of the students are held out to stop on."""
+    from goodfast.checkpoint.folder import check_free
     from goodfast.inference.evaluate import describe_training
+    from goodfast.io.read import read_log
+    from goodfast.io.summary import reading_details, reading_notes
+    from goodfast.io.write import check_output
+    from goodfast.progress import bars_hidden
     from goodfast.tracer import Tracer
     from goodfast.training.distributed import torchrun_group
 
     tracer = Tracer(**training)
+    tracer.check()
+    check_output(out, [log, validation])
+    check_free(out, overwrite, resume)
     with torchrun_group(tracer.device) as first:
+        with bars_hidden(not (tracer.progress and first)):
+            answers = read_log(log, **tracer.reading_options() | reading)
         saving = {"out": out, "resume": resume, "overwrite": overwrite}
-        tracer.fit(log, validation=validation, trained_on=trained_on, **saving | reading)
+        tracer.fit(answers, validation=validation, trained_on=trained_on, **saving)
     if first:
-        show({"model": str(out), **describe_training(tracer.fitted)}, as_json)
+        result = {"model": str(out), **describe_training(tracer.fitted)}
+        if as_json:  # people were told this when training began
+            result["device"] = str(tracer.fitted.model.device)
+            result |= {"reading": reading_details(answers), "notes": reading_notes(answers)}
+        show(result, as_json)
 
 
 @app.command()
@@ -109,10 +123,9 @@ def predict(
     reading: Given,
 ) -> None:
     """Write the chance of a right answer for every row of a log."""
-    from goodfast.io.write import check_output, write_table
+    from goodfast.io.write import check_output
 
     check_output(out, [model, log])
     tracer, answers = opened(model, log, running, reading)
-    table = tracer.predict_table(answers)
-    write_table(table, out, inputs=[model, log])
-    logger.info(f"Wrote {len(table):,} predictions to {out}.")
+    tracer.write_predictions(answers, out)
+    logger.info(f"Wrote {len(answers.answer_of_row):,} predictions to {out}.")

@@ -90,9 +90,10 @@ class Answers:
     @cached_property
     def concept_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the concept of each pair of a row and one of its concepts, ordered by row."""
-        concepts = self.concepts
-        slots = concepts.ravel().nonzero()[0]
-        return slots // concepts.shape[1], concepts.take(slots)
+        # This does without `concepts`, in which one row with many concepts pads all the others.
+        members, sizes = self.vocabulary.members, self.vocabulary.set_sizes.take(self.concept_set)
+        slots = ranges(self.concept_set * np.int64(members.shape[1]), sizes)
+        return np.arange(len(self)).repeat(sizes), members.take(slots)
 
     @cached_property
     def answer_index(self) -> np.ndarray:

@@ -163,9 +163,11 @@ class Column:
                 return self.values.cast(pa.int64()).fill_null(-1).to_numpy(), True
         codes, texts = self.distinct()
         absent = is_among(texts, NO_VALUE)
-        whole = mask(pc.and_(pc.ascii_is_decimal(texts), pc.less_equal(pc.binary_length(texts), 18)))
+        # pandas writes whole numbers like 7.0 in a column that has an empty cell.
+        digits = pc.if_else(pc.ends_with(texts, ".0"), pc.utf8_slice_codeunits(texts, 0, -2), texts)
+        whole = mask(pc.and_(pc.ascii_is_decimal(digits), pc.less_equal(pc.binary_length(digits), 18)))
         if (whole | absent).all():
-            return pc.if_else(whole, texts, "-1").cast(pa.int64()).to_numpy()[codes], True
+            return pc.if_else(whole, digits, "-1").cast(pa.int64()).to_numpy()[codes], True
         return np.where(absent, -1, texts.dictionary_encode().indices.to_numpy())[codes], False
 
     def without(self, placeholder: str) -> "Column":

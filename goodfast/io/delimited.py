@@ -18,13 +18,12 @@ from pyarrow import csv as arrow_csv
 
 from goodfast.errors import DataError
 from goodfast.io.columns import key
-from goodfast.io.files import COMPRESSED, head_of, open_text
+from goodfast.io.files import COMPRESSED, PIECE_CHARACTERS, head_of, open_text
 from goodfast.io.tables import HEADER_ROWS, Hints, Table, best_header, header_score, names_and_start
 from goodfast.progress import progress_bar
 
 SEPARATORS = ",\t;| "
 MAX_ROW_CHARACTERS = 1 << 23
-_PIECE_CHARACTERS = 1 << 18  # text of this size stays in the processor's cache while it is tidied
 _CODED = pa.dictionary(pa.int32(), pa.string())
 # Unicode reserves this character for a program's own use. Here it stands for bytes that cannot be decoded,
 # which matter only in the columns that are read.
@@ -108,7 +107,7 @@ class Delimited:
         with open_text(self.path, self.encoding, "goodfast.mark") as file:
             for _ in range(self.lines_above):
                 file.readline()
-            while text := file.read(_PIECE_CHARACTERS):
+            while text := file.read(PIECE_CHARACTERS):
                 rest = file.readline(MAX_ROW_CHARACTERS)
                 if len(rest) == MAX_ROW_CHARACTERS:
                     raise DataError(f"A row is over the limit of {MAX_ROW_CHARACTERS >> 20} MB.")

@@ -3,6 +3,7 @@
 import io
 import lzma
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +14,7 @@ from goodfast.errors import DataError
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 COMPRESSED = {*_CODECS, ".xz", ".zip"}
 _HEAD_CHARACTERS = 1 << 18
+PIECE_CHARACTERS = 1 << 18  # text of this size stays in the processor's cache while it is worked on
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:
@@ -47,11 +49,24 @@ def open_text(path: Path, encoding: str, errors: str = "strict") -> IO[str]:
     return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if encoding == "utf-8" else encoding, errors)
 
 
+def numbered_texts(path: Path, encoding: str, errors: str = "strict") -> Iterator[tuple[int, str]]:
+    """The file's text, some whole lines at a time, each with the number of its first line.
+
+    Long stretches of empty lines are left out, and so cost neither time nor memory.
+    """
+    with open_text(path, encoding, errors) as file:
+        line = 1
+        while text := file.read(PIECE_CHARACTERS) + file.readline():
+            if not text.isspace():
+                yield line, text
+            line += text.count("\n")
+
+
 def is_utf8(path: Path) -> bool:
     """Whether the whole file is UTF-8 text, which text in another encoding hardly ever is."""
     try:
         with open_text(path, "utf-8") as file:
-            return all("\0" not in text for text in iter(lambda: file.read(_HEAD_CHARACTERS), ""))
+            return all("\0" not in text for text in iter(lambda: file.read(PIECE_CHARACTERS), ""))
     except UnicodeError:
         return False
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,9 @@ import pyarrow as pa
 from goodfast.errors import DataError
 from goodfast.io.cells import text_array
 from goodfast.io.columns import key
-from goodfast.io.files import open_text
+from goodfast.io.files import numbered_texts
 from goodfast.io.tables import Hints, Table, arrow_table
 from goodfast.progress import tracked
-
-BLOCK_CHARACTERS = 1 << 19
 
 Record = dict[str, Any]
 
@@ -26,7 +24,7 @@ def json_table(path: Path, hints: Hints) -> Table:
     tables, seen = [], 0
     for values in tracked(_blocks(path, hints.encoding), "Reading the file", None):
         records = [v if type(v) is dict else _as_record(v, i) for i, v in enumerate(values, seen)]
-        tables.append(_as_table(records, hints))
+        tables.append(_as_table(records, seen, hints))
         seen += len(values)
     if not any(table.num_columns for table in tables):
         raise DataError("The file is empty.")
@@ -35,20 +33,18 @@ def json_table(path: Path, hints: Hints) -> Table:
 
 def _blocks(path: Path, encoding: str) -> Iterator[list[Any]]:
     """The file's top-level values, many at a time: its lines, or the elements of its one array."""
-    with open_text(path, encoding) as file:
-        line, text = 1, file.read(BLOCK_CHARACTERS) + file.readline()
-        first, _, rest = text.lstrip().partition("\n")
-        following = file.read(BLOCK_CHARACTERS) + file.readline()
-        if not (rest.strip() or following.strip()) or not _is_whole(first):
-            document = _parse(text + following + file.read(), line) if first else []
-            yield document if isinstance(document, list) and not _is_tuples(document) else [document]
-            return
-        while text:
+    texts = numbered_texts(path, encoding)
+    if not (head := list(islice(texts, 2))):
+        return
+    first, _, rest = head[0][1].strip().partition("\n")
+    if (rest or len(head) > 1) and _is_whole(first):
+        for line, text in chain(head, texts):
             # One call for many lines is twice as fast. Empty lines stay, so that errors name the right line.
             lines = [row + "," if row and not row.isspace() else "" for row in text.split("\n")]
             yield _parse("[" + "\n".join(lines).rstrip()[:-1] + "]", line)
-            line += len(lines) - 1
-            text, following = following, file.read(BLOCK_CHARACTERS) + file.readline()
+    else:
+        document = _parse("".join(text for _, text in chain(head, texts)), head[0][0])
+        yield document if isinstance(document, list) and not _is_tuples(document) else [document]
 
 
 def _is_whole(line: str) -> bool:
@@ -86,8 +82,8 @@ def _as_record(value: Any, number: int) -> Record:
     return {"student_number": number, "answers": value}
 
 
-def _as_table(records: list[Record], hints: Hints) -> pa.Table:
-    """A row for each answer in `records`."""
+def _as_table(records: list[Record], first_number: int, hints: Hints) -> pa.Table:
+    """A row for each answer in `records`, which are numbered from `first_number`."""
     columns = _columns(records, hints)
     # A column's first list or object shows whether the column holds answers, or only several concepts.
     nested = {
@@ -96,7 +92,11 @@ def _as_table(records: list[Record], hints: Hints) -> pa.Table:
         if {list, dict} & set(map(type, cells))
     }
     if any(isinstance(cell, dict) or _holds_answers(name, cell, hints) for name, cell in nested.items()):
-        columns = _columns([row for record in records for row in _flattened(record, {}, hints)], hints)
+        # The records may be students who have no ids. With this column to choose, reading stops and asks,
+        # where it would otherwise take every answer for one learner's.
+        numbered = enumerate(records, first_number)
+        rows = [row for i, record in numbered for row in _flattened(record, {"record_number": i}, hints)]
+        columns = _columns(rows, hints)
     return pa.table({name: text_array(cells) for name, cells in columns.items()})
 
 
@@ -124,6 +124,8 @@ def _holds_answers(name: str, value: Any, hints: Hints) -> bool:
 
 def _flattened(record: Record, outer: Record, hints: Hints) -> Iterator[Record]:
     """A row for each answer inside `record`. Each row also gets the plain values of the objects round it."""
+    if _is_saved_frame(record, hints):
+        record = {name: list(column.values()) for name, column in record.items()}
     inner = {n: v for n, v in record.items() if isinstance(v, list | dict) and _holds_answers(n, v, hints)}
     shared = dict(outer)
     for name, value in record.items():
@@ -157,6 +159,13 @@ def _flattened(record: Record, outer: Record, hints: Hints) -> Iterator[Record]:
         else:
             yield from _zipped(shared | inner, name, hints)
             return
+
+
+def _is_saved_frame(record: Record, hints: Hints) -> bool:
+    """Whether this is a table as pandas saves it: for each column, an object with the same keys."""
+    columns = list(record.values())
+    alike = all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns)
+    return alike and len(columns) > 1 and not hints.correct_names.isdisjoint(map(key, record))
 
 
 def _named_tuple(values: list[Any]) -> Record:

@@ -8,6 +8,7 @@ import pandas as pd
 from goodfast.data.blocks import blocks, student_blocks
 from goodfast.data.log import Repeated
 from goodfast.data.schema import Schema
+from goodfast.io.bundles import join_in_bundles
 from goodfast.io.concepts import MAX_CONCEPTS, ConceptSets
 from goodfast.io.parsed import ParsedRows, run_numbers
 from goodfast.io.repeats import ANOTHER_CONCEPT, KINDS, SAME_SECOND, Kind, Repeats, Search
@@ -49,7 +50,7 @@ def merge(
         # Rows that are far apart may agree too often only because some are adjacent copies. So they are
         # judged again after those have been merged, and before the user's word is taken for them.
         may_wait = kind.far_apart and kind not in postponed
-        found = judge(kind, rows, repeats, None if may_wait else said, remembered)
+        found = judge(kind, rows, repeats, None if may_wait and said != "together" else said, remembered)
         if found.verdict == UNCLEAR:
             if not may_wait:
                 raise unclear(found)
@@ -64,14 +65,15 @@ def merge(
                     result.counts[reason] = result.counts.get(reason, 0) + count
             _drop(rows, repeats, answer_of_row)
         elif found.verdict == "together":
-            _bundle(rows, repeats)
+            join_in_bundles(rows, repeats)
+        elif kind is ANOTHER_CONCEPT and rows.question is not None and said != "answers":
+            join_in_bundles(rows, repeats)  # a retry keeps its concept, so these are the parts of a question
         elif same_second.any() and rows.question is not None and not kind.far_apart:
-            # These are the parts of one question, which nobody answers one by one within a second.
-            _bundle(rows, Repeats(repeats.later[same_second], repeats.first[same_second]))
+            # Nobody answers a question, sees the mark and answers again within one second.
+            join_in_bundles(rows, Repeats(repeats.later[same_second], repeats.first[same_second]))
         elif kind is SAME_SECOND and found.differing < 2:
-            _bundle(
-                rows, repeats
-            )  # with one mark changed they would be copies, so they must not see each other
+            # With one mark changed they could be copies, so they must not see each other either way.
+            join_in_bundles(rows, repeats)
     return result
 
 
@@ -110,19 +112,6 @@ def _drop(rows: ParsedRows, repeats: Repeats, answer_of_row: np.ndarray) -> None
         answer_of_row[block] = np.where(answer_of_row[block] < 0, -1, place[answer_of_row[block]])
     del place
     rows.keep(~is_copy)
-
-
-def _bundle(rows: ParsedRows, repeats: Repeats) -> None:
-    """Put each group in one bundle, with any rows between its members, since a bundle is a run of rows."""
-    later, firsts = repeats
-    open_groups = np.zeros(len(rows) + 1, np.int32)
-    np.add.at(open_groups, firsts + 1, 1)
-    np.add.at(open_groups, later + 1, -1)
-    continues = open_groups.cumsum(out=open_groups)[:-1] > 0
-    del open_groups
-    if rows.bundle is not None:
-        continues[1:] |= rows.bundle[1:] == rows.bundle[:-1]
-    rows.bundle = run_numbers(continues)
 
 
 def _unite_concepts(concept_set: np.ndarray, repeats: Repeats, sets: ConceptSets) -> int:

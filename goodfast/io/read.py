@@ -40,7 +40,9 @@ def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = Fals
         if isinstance(place, Path) and (
             given.format == "ednet" or (not given.format and ednet.recognises(place))
         ):
-            _refuse_options("ednet", given, "columns", "features", "lines", "sheet")
+            _refuse_options(
+                "ednet", given, "columns", "features", "lines", "sheet", "pass_mark", "right_answer"
+            )
             rows, format, chosen = ednet.read(place, given), "ednet", given
         else:
             place = the_log_in(place) if isinstance(place, Path) and place.is_dir() else place
@@ -205,5 +207,5 @@ def _rows_of_lines(path: Path, format: str, options: ReadOptions, schema: Schema
 
 def _refuse_options(format: str, options: ReadOptions, *names: str) -> None:
     for name in names:
-        if getattr(options, name):
+        if getattr(options, name) not in (None, (), {}):
             raise ArgumentError(f"{name} has no effect on the format {format}.")

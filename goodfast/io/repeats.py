@@ -5,7 +5,7 @@ Each finder takes the rows of whole students, in order.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,8 +35,8 @@ class Search:
     """The rows in which repeats are looked for, and what the finders share."""
 
     rows: ParsedRows
-    sets: ConceptSets
-    times_are_one_stamp: bool  # the same time throughout a log dates the export, not the answers
+    sets: ConceptSets = field(default_factory=ConceptSets)
+    times_are_one_stamp: bool = False  # one time throughout a log dates the export, not the answers
 
     @cached_property
     def at_one_time(self) -> np.ndarray:
@@ -121,11 +121,25 @@ def _most_rows_of_their_questions(rows: ParsedRows, repeats: Repeats) -> bool:
     return bool(2 * (len(repeats.later) + groups) >= np.count_nonzero(repeated[rows.question]))
 
 
-def _always(rows: ParsedRows, repeats: Repeats) -> bool:
-    return True
+def _share_any_record_id(rows: ParsedRows, repeats: Repeats) -> bool:
+    """Rows with ids of their own may still be one answer that was sent twice, but only marks can show it."""
+    return rows.record is None or bool((rows.record[repeats.later] == rows.record[repeats.first]).all())
 
 
-SAME_SECOND = Kind("same second", "equal another row of the same second", _identical_in_one_second, _always)
+def same_bundle_at_one_time(search: Search) -> Repeats:
+    """Rows with one bundle id and one time, which a file may list with other rows between them."""
+    if (bundle := search.rows.bundle) is None or search.rows.timestamp is None:
+        return _NO_REPEATS
+    tied = _in_runs(search.at_one_time)
+    return _equal_rows(search, tied[bundle[tied] >= 0], search.at_one_time, bundle)
+
+
+SAME_SECOND = Kind(
+    "same second", "equal another row of the same second", _identical_in_one_second, _share_any_record_id
+)
+EQUAL = Kind(
+    "equal", "equal an earlier row, with no precise time", _identical_at_any_distance, far_apart=True
+)
 ANOTHER_CONCEPT = Kind(
     "another concept",
     "repeat a question at once with another concept",
@@ -134,9 +148,9 @@ ANOTHER_CONCEPT = Kind(
 )
 # In the order that they are judged. Each sees the rows that are left after the kinds before it.
 KINDS = (
-    Kind("same record", "share a record id and a question", _same_record, _always),
+    Kind("same record", "share a record id and a question", _same_record, _share_any_record_id),
     SAME_SECOND,
-    Kind("equal", "equal an earlier row, with no precise time", _identical_at_any_distance, far_apart=True),
+    EQUAL,
     Kind("consecutive", "equal the row before, with no precise time", _identical_in_a_row),
     ANOTHER_CONCEPT,
     Kind(
@@ -158,10 +172,10 @@ def _in_runs(follows: np.ndarray) -> np.ndarray:
 
 
 def _identical(search: Search, follows: np.ndarray, to_the_second: bool) -> Repeats:
-    """Rows that agree in all but their marks, among those whose times are, or are not, that precise."""
+    """Rows that agree in all but marks and record ids, among those whose times are or are not so precise."""
     rows, among = search.rows, _in_runs(follows)
     among = among[search.to_the_second(among) == to_the_second]
-    return _equal_rows(search, among, follows, rows.question, rows.concept_set, rows.elapsed_ms, rows.record)
+    return _equal_rows(search, among, follows, rows.question, rows.concept_set, rows.elapsed_ms)
 
 
 def _other_concepts(search: Search, follows: np.ndarray) -> Repeats:

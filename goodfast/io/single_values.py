@@ -64,7 +64,8 @@ def parse_feature(name: str, value: Any, schema: Schema) -> float | str:
 
 def record_number(record_id: str) -> int | None:
     """The number by which a record id orders answers, or None if it is not a whole number."""
-    return int(record_id) if record_id.isascii() and record_id.isdigit() and len(record_id) <= 18 else None
+    digits = record_id.removesuffix(".0")
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) <= 18 else None
 
 
 def _column_of(name: str, value: Any) -> Column:

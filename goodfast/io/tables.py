@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from goodfast.io.cells import NO_VALUE, Column, Values, id_text, numbered, text_array
-from goodfast.io.columns import find, key
+from goodfast.io.columns import NAMES_OF_ROLE, find, key
 from goodfast.io.values import RIGHT, WRONG
 
 HEADER_ROWS = 50  # how far down a header is looked for, and how many rows show what a column holds
@@ -96,7 +96,9 @@ def names_and_start(rows: Sequence[Sequence[Any]], at: int, hints: Hints) -> tup
     Where that row holds answers rather than names, the columns are named by their positions from 1.
     """
     cells = [id_text(cell) for cell in rows[at]]
-    if hints.mark_columns is not None and not _counts_up(cells):
+    # Questions may be named by numbers that look like marks, as in the header "student,101,205".
+    names_the_rows = bool(cells) and key(cells[0]) in NAMES_OF_ROLE["user_id"] | {"name", "id"}
+    if hints.mark_columns is not None and not names_the_rows and not _counts_up(cells):
         marks = [cell.lower() for cell in cells[hints.mark_columns]]
         # "correct" is a mark in a row of answers, but a name beside other names.
         if header_score(cells, hints.names)[0] == 0 and marks != ["correct"] and all(map(is_mark, marks)):

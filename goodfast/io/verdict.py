@@ -14,7 +14,7 @@ from goodfast.data.log import UNANSWERED, Repeated
 from goodfast.errors import DataError
 from goodfast.io.options import flag
 from goodfast.io.parsed import ParsedRows, like_previous
-from goodfast.io.repeats import SAME_SECOND, Kind, Repeats
+from goodfast.io.repeats import EQUAL, SAME_SECOND, Kind, Repeats
 
 UNCLEAR = "unclear"
 # Disagreements as a share of those that chance predicts. Real retries give 0.7 or more.
@@ -53,7 +53,8 @@ def judge(
     if nearly_all_agree and chance >= evidence_needed:
         return verdict("copies", "their marks nearly always agree")
     # No marks can show that answers were given one after the other, so they never overrule "together".
-    if stated == "together" and not kind.far_apart:
+    at_one_time = not kind.far_apart or (kind is EQUAL and rows.timestamp is not None)
+    if stated == "together" and at_one_time:
         return verdict("together", "--repeats says so")
     # It takes two, so that no single mark turns copies into answers.
     if differing >= 2 and differing > chance * _ANSWERS:

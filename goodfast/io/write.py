@@ -39,15 +39,10 @@ def prediction_table(log: Log, probability: np.ndarray, unknown: np.ndarray | No
 
 
 def write_predictions(
-    log: Log,
-    probability: np.ndarray,
-    unknown: np.ndarray | None,
-    path: str | os.PathLike,
-    *,
-    inputs: Iterable[Any] = (),
+    log: Log, probability: np.ndarray, unknown: np.ndarray | None, path: str | os.PathLike
 ) -> None:
     """Write `prediction_table` as `write_table` would, a block at a time so that it is never held whole."""
-    _write_blocks(_prediction_blocks(log, probability, unknown), len(log.answer_of_row), path, inputs)
+    _write_blocks(_prediction_blocks(log, probability, unknown), len(log.answer_of_row), path, ())
 
 
 def write_table(

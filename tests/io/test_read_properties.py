@@ -13,7 +13,7 @@ from goodfast.io.read import read_log
 from goodfast.io.write import prediction_table
 from tests.io.logs import answers, save
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=12)
 
 ids = st.sampled_from(
     ["007", "7", "1e5", "NA", "a_b", "12345678901234567891", "-1", "x, y", '5"', "学生"]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from goodfast.errors import ArgumentError, DataError
-from goodfast.io import json_records
+from goodfast.io import files
 from goodfast.io.formats import TABLE_FORMATS, lines
 from goodfast.io.options import FORMATS, ReadOptions
 from goodfast.io.read import read_log
@@ -240,7 +240,7 @@ def test_one_student_may_have_100_000_answers():
 )
 @pytest.mark.parametrize("early", [7, [1]], ids=str)
 def test_json_lines_read_as_one_array_does_whatever_type_comes_late(tmp_path, monkeypatch, early, late):
-    monkeypatch.setattr(json_records, "BLOCK_CHARACTERS", 400)
+    monkeypatch.setattr(files, "PIECE_CHARACTERS", 400)
     records = [{"user_id": 1, "question_id": n, "skill": early, "correct": n % 2} for n in range(30)]
     for place in (5, 29):
         records[place] |= {"skill": late, "elapsed_ms": 900}
@@ -251,7 +251,7 @@ def test_json_lines_read_as_one_array_does_whatever_type_comes_late(tmp_path, mo
 
 
 def test_json_lines_name_a_bad_line_in_a_later_block(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_records, "BLOCK_CHARACTERS", 400)
+    monkeypatch.setattr(files, "PIECE_CHARACTERS", 400)
     line = json.dumps({"user_id": 1, "question_id": 2, "correct": 1}) + "\n"
     with pytest.raises(DataError, match="line 32"):
         read_log(save(tmp_path, line * 30 + "\n{oops\n" + line, "a.jsonl"))

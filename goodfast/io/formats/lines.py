@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from goodfast.errors import DataError
 from goodfast.io.cells import SPACES, Column, mask
-from goodfast.io.files import open_text
+from goodfast.io.files import numbered_texts, open_text
 from goodfast.io.formats.lists import ABSENT, spread, unroll
 from goodfast.io.options import SKIPPED_LINE, ReadOptions, flag
 from goodfast.io.rows import Rows
@@ -29,55 +29,57 @@ _PUBLISHED_ORDERS = (
     "question_id,concept_id,correct,timestamp,elapsed_ms",
     "concept_id,correct,question_id,-,-",  # then gaps and answer times, both in bins
 )
+# Some publishers end each line with a comma, and spreadsheets pad short lines with them.
+_AT_THE_END = SPACES + ","
 _MARKS = re.compile(r"[01](\.0*)?")
-_BLOCK_CHARACTERS = 1 << 22
 _LINES_IN_SIGHT = 24
+_CHARACTERS_IN_SIGHT = 1 << 24
 
 
-def text_lines(path: Path, encoding: str, most: int | None = None) -> Column:
-    """The lines that hold something, or only the first `most` of them."""
-    parts, numbers, seen = [], [], 0
-    with open_text(path, encoding, "strict" if most is None else "replace") as file:
-        while text := file.read(_BLOCK_CHARACTERS if most is None else 1 << 14) + file.readline(
-            1 << 24 if most else -1
-        ):
-            lines = pc.split_pattern(pa.array([text.removesuffix("\n")], pa.large_string()), "\n").flatten()
-            # Some publishers end each line with a comma, and spreadsheets pad short lines with them.
-            lines = pc.utf8_ltrim(pc.utf8_rtrim(lines, SPACES + ","), SPACES)
-            filled = np.flatnonzero(mask(pc.not_equal(lines, "")))
-            parts.append(lines.take(filled))
-            numbers.append(filled + seen + 1)
-            seen += len(lines)
-            if most is not None and sum(map(len, parts)) >= most:
-                break
+def text_lines(path: Path, encoding: str) -> Column:
+    """The lines that hold something."""
+    parts, numbers = [], []
+    for first_line, text in numbered_texts(path, encoding):
+        lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+        lines = pc.utf8_ltrim(pc.utf8_rtrim(lines, _AT_THE_END), SPACES)
+        filled = np.flatnonzero(mask(pc.not_equal(lines, "")))
+        parts.append(lines.take(filled))
+        numbers.append(filled + first_line)
     if not sum(map(len, parts)):
         raise DataError("The file is empty.")
     number = np.concatenate(numbers)
-    return Column(pa.concat_arrays(parts)[:most], "text", lambda row: f"line {number[row]}")
+    return Column(pa.concat_arrays(parts), "text", lambda row: f"line {number[row]}")
 
 
 def first_lines(path: Path, encoding: str) -> list[str]:
-    """The lines by which a layout is recognised."""
-    return text_lines(path, encoding, _LINES_IN_SIGHT).values.to_pylist()
+    """The first few of `text_lines`, by which a layout is recognised."""
+    lines: list[str] = []
+    left = _CHARACTERS_IN_SIGHT
+    with open_text(path, encoding, "replace") as file:
+        while len(lines) < _LINES_IN_SIGHT and (text := file.read(min(left, 1 << 14))):
+            text += file.readline(left)
+            left = max(left - len(text), 0)
+            lines += filter(None, (line.rstrip(_AT_THE_END).lstrip(SPACES) for line in text.splitlines()))
+    return lines[:_LINES_IN_SIGHT]
 
 
 def block_lines(lines: Sequence[str]) -> int | None:
     """The number of lines to a student that explains the most of `lines`, or None if none explains any."""
     cells = [_cells(line) for line in lines]
 
-    def explained(size: int) -> tuple[int, bool]:
+    def evidence(size: int) -> tuple[int, bool]:
+        """How many lines blocks of this size explain, and whether the first heading gives their length."""
         count = 0
         while count + size <= len(cells) and _is_block(cells[count : count + size]):
             count += size
-        length = str(max(map(len, cells[1:size]), default=0))
         # The last block in sight may be cut off, which does not count against its size.
-        return len(cells) if count and count + size > len(
-            cells
-        ) >= _LINES_IN_SIGHT else count, length in cells[0]
+        if count and count + size > len(cells) >= _LINES_IN_SIGHT:
+            count = len(cells)
+        return count, count > 0 and str(max(map(len, cells[1:size]))) in cells[0]
 
     # Three lines can fit by chance, so there the heading has to give the length.
-    sizes = [size for size in (3, 6, 4, 5, 7, 8) if explained(size)[0] and (size > 3 or explained(size)[1])]
-    return max(sizes, key=explained, default=None)
+    sizes = [size for size in (3, 6, 4, 5, 7, 8) if evidence(size)[0] and (size > 3 or evidence(size)[1])]
+    return max(sizes, key=evidence, default=None)
 
 
 def _cells(line: str) -> list[str]:

@@ -18,7 +18,7 @@ LABELS = "spanish_expert_labels.txt"
 def recognises(lines: list[str]) -> bool:
     # More than four rows of nothing but ones and zeros are the marks of a test with three questions.
     is_matrix = len(lines) > 4 and set(" ".join(lines).split()) <= {"0", "1"}
-    return not is_matrix and all(re.fullmatch(r"\d+\s+\d+\s+[01]", line) for line in lines)
+    return bool(lines) and not is_matrix and all(re.fullmatch(r"\d+\s+\d+\s+[01]", line) for line in lines)
 
 
 def read(path: Path, options: ReadOptions) -> Rows:

@@ -84,7 +84,7 @@ def _require_roles(table: Table, positions: dict[str, int], one_learner: bool) -
             advice.append(f"For a column for each question, use {flag('format', 'wide')}.")
         if any(is_mark(name.lower()) for name in table.names if name and key(name) != "correct"):
             advice.append("If there is no header, give positions, as in user_id=1,question_id=2,correct=3.")
-        elif "correct" not in positions and not advice:
+        elif "correct" not in positions:
             advice.append("To mark answers against a key, give both: correct=NAME,answer_key=NAME.")
     elif "user_id" not in positions:
         advice.append("If every row is one learner's, give user_id= with no name.")

@@ -29,9 +29,9 @@ def recognises(table: Table) -> bool:
 
 def could_be(table: Table) -> bool:
     """Whether several columns look like the marks of one question each."""
-    samples = ({text.lower() for text in table.sample(i)} for i in range(min(len(table.names), 200)))
-    binary = sum(bool(cells) and all(map(is_mark, cells)) and len(cells) <= 2 for cells in samples)
-    return binary >= max(2, len(table.names) / 2) or any(map(_OUT_OF.fullmatch, table.names))
+    samples = (table.sample(i) for i in range(min(len(table.names), 200)))
+    marked = sum(all(is_mark(text.lower()) for text in cells) for cells in samples)
+    return marked >= max(2, min(len(table.names), 200) / 2) or any(map(_OUT_OF.fullmatch, table.names))
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
