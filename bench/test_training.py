@@ -50,7 +50,7 @@ class Problem:
         assert len(self.answers) == self.data[0].rows
 
     def goodfast(self):
-        loop, epochs = make_loop(self.model, self.data, None, self.tracer, 1), count(1)
+        loop, epochs = make_loop(self.model, self.data, None, self.tracer, further=True), count(1)
         return lambda: loop.train_epoch(next(epochs), 10**4)
 
     def pykt(self):

@@ -13,7 +13,7 @@ from goodfast.good.module import check_steps
 from goodfast.good.sampler import SAMPLERS
 from goodfast.hardware import PRECISIONS
 from goodfast.models import registry
-from goodfast.models.base import Recipe
+from goodfast.models.base import Pretrained, Recipe
 from goodfast.models.model import Blueprint
 from goodfast.ops.backend import BACKENDS
 
@@ -129,7 +129,23 @@ class Settings:
     def recipe(self) -> Recipe:
         """The backbone's own training recipe, with the parameters that the user has set in its place."""
         given = self._given("batch_size", "learning_rate", "weight_decay", "patience", "members")
-        return replace(registry.backbone_type(self.backbone).recipe, **given)
+        if (pretrained := self.pretrained_weights()) is None:
+            return replace(registry.backbone_type(self.backbone).recipe, **given)
+        # A user who sets the patience asks for early stopping, which needs a steady and lower rate.
+        steady = {"one_cycle": False, "learning_rate": 2e-3, "averaging": 0.97} if self.patience else {}
+        return replace(pretrained.recipe, **steady | given)
+
+    def pretrained_weights(self) -> Pretrained | None:
+        """The shipped weights that training starts from, if the backbone has some and they fit this model."""
+        shipped, options = registry.backbone_type(self.backbone).pretrained, self._backbone_options()
+        if shipped is None or self.plugin_name != "none" or (self.members or 1) > 1:
+            return None
+        return (
+            shipped if all(options.get(name, size) == size for name, size in shipped.shape.items()) else None
+        )
+
+    def _backbone_options(self) -> dict[str, Any]:
+        return self._given("d_model", "dropout") | (self.backbone_options or {})
 
     def blueprint(self, sizes: Sizes) -> Blueprint:
         """All that it takes to build this model for a log with these numbers of ids."""
@@ -138,10 +154,8 @@ class Settings:
             raise ArgumentError(
                 f"{self.backbone_name} is not a neural model, so it takes no plug-in or members."
             )
-        shared = self._given("d_model", "dropout")
-        options = registry.settle_options(
-            backbone, self.backbone_name, shared | (self.backbone_options or {})
-        )
+        defaults = pretrained.options if (pretrained := self.pretrained_weights()) else {}
+        options = registry.settle_options(backbone, self.backbone_name, defaults | self._backbone_options())
         plugin_options = registry.settle_options(plugin, self.plugin_name, self.plugin_options or {})
         return Blueprint(
             self.backbone_name,

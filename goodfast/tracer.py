@@ -15,7 +15,11 @@ import pandas as pd
 from goodfast.checkpoint import folder, packing
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.migrations import migrate
+from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.log import Log
+from goodfast.data.schema import Schema
+from goodfast.data.sizes import Sizes
+from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ArgumentError, NotFittedError, explaining_memory, require_choice
 from goodfast.hardware import choose_device
 from goodfast.inference.evaluate import evaluate, probabilities
@@ -33,7 +37,7 @@ from goodfast.teaching.fit import mastery_from_predictions
 from goodfast.teaching.questions import question_analysis
 from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, checked_callbacks
-from goodfast.training.fit import fit
+from goodfast.training.fit import fit, new_model
 from goodfast.training.resume import SavedRun
 from goodfast.training.update import update
 
@@ -326,6 +330,28 @@ class Tracer(Settings):
         # `unpack` has checked this name. The one among the settings could name a module to import.
         backbone = backbone or fitted.model.plan.backbone_name
         return tracer.set_params(backbone=backbone, **params)._adopt(fitted)
+
+    @classmethod
+    def pretrained(cls, **params: Any) -> Self:
+        """The default model as it ships, which predicts with no training log at all.
+
+        It knows no question, so it goes by each student's own history. `add_questions` gives it questions to
+        recommend, and `fit` replaces it with a model that has learned from your students.
+
+        Args:
+            **params: parameters of the tracer, such as `device`.
+
+        Returns:
+            A fitted tracer.
+        """
+        tracer = cls(**params)
+        tracer.check()
+        if tracer.pretrained_weights() is None:
+            raise ArgumentError("Only the default model, at its default size, ships with pretrained weights.")
+        sizes = Sizes(1, 1, 1, tracer.window, has_timestamps=True, has_elapsed=True)
+        model = new_model(tracer, sizes).eval().requires_grad_(False)
+        marks_start = tracer.timestamps == "start"
+        return tracer._adopt(Fitted(model, Vocabulary(), TrainingRecord(), marks_start, Schema(), [], 0))
 
     @property
     def fitted(self) -> Fitted:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from goodfast import KnowledgeTracer, cross_validate, read_log, simulate
+from goodfast import KnowledgeTracer, cross_validate, simulate
 from goodfast.errors import ArgumentError, DataError, OutOfMemoryError
 
 LOG = simulate(120, 24)
@@ -34,10 +34,9 @@ def test_a_question_keeps_its_concepts(tracer):
 
 
 def test_evaluate_leaves_out_what_was_trained_on(tracer):
-    trained = tracer.evaluate(LOG[FIRST_HALF])["left_out"]
-    assert 0.85 < trained / FIRST_HALF.sum() < 0.95
-    result = tracer.evaluate(LOG)
-    assert (result["left_out"], result["answers"]) == (trained, len(LOG) - trained)
+    assert 0.85 < tracer.evaluate(LOG[FIRST_HALF])["left_out"] / FIRST_HALF.sum() < 0.95
+    result = tracer.evaluate(LOG)  # the held-out students' answers have reached the questions' easiness
+    assert (result["left_out"], result["answers"]) == (FIRST_HALF.sum(), (~FIRST_HALF).sum())
     assert (result["backbone"], result["plugin"], result["protocol"]) == ("tally", "none", "full")
     assert tracer.evaluate(LOG, all=True)["answers"] == len(LOG)
     assert tracer.evaluate(LOG.groupby("user_id").head(4))["left_out"] == 108 * 4
@@ -45,9 +44,8 @@ def test_evaluate_leaves_out_what_was_trained_on(tracer):
 
 
 def test_evaluate_says_when_nothing_is_left_to_score(tracer):
-    log = read_log(LOG[FIRST_HALF])
     with pytest.raises(DataError, match="--all"):
-        tracer.evaluate(log.select(tracer.fitted.record.find(log.students)[log.student] >= 0))
+        tracer.evaluate(LOG[FIRST_HALF & (LOG.user_id == "s1")])
 
 
 def test_a_model_reads_later_logs_as_it_read_its_own(tmp_path):
@@ -73,7 +71,7 @@ def test_sampling_steps_are_chosen_saved_and_can_be_forced(tmp_path):
     [
         ({}, LOG.assign(correct=1), DataError, "Every answer in the log is right"),
         ({}, LOG.assign(correct=None), DataError, "answer"),
-        ({}, LOG.assign(user_id="one"), DataError, "Too few students"),
+        ({"backbone": "dkt"}, LOG.assign(user_id="one"), DataError, "Too few students"),
         ({"backbone": "atk"}, LOG, ArgumentError, "Did you mean 'akt'"),
         ({"backbone": "pfa", "plugin": "good"}, LOG, ArgumentError, "no plug-in"),
         ({"backbone": "akt", "backbone_options": {"head": 2}}, LOG, ArgumentError, "Did you mean 'heads'"),

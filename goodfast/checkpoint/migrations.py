@@ -12,6 +12,10 @@ from goodfast.checkpoint.folder import FORMAT_VERSION, Checkpoint
 from goodfast.checkpoint.hashing import hash_names, hash_questions, salted, scramble
 from goodfast.checkpoint.record import ENTRY, TrainingRecord
 from goodfast.data.schema import Schema
+from goodfast.data.sizes import Sizes
+from goodfast.features.easiness import ESTIMATE, KINDS, SET_KINDS, WEIGHT
+from goodfast.features.tallies import for_each_key
+from goodfast.models.backbones.tally import CONCEPT_SCALE, input_names, with_columns
 
 
 def _add_weight_decay(checkpoint: Checkpoint) -> None:
@@ -52,6 +56,25 @@ def _keep_goods_mlp_head(checkpoint: Checkpoint) -> None:
         model["plugin_options"]["mlp_head"] = True
 
 
+def _widen_tally(checkpoint: Checkpoint) -> None:
+    """Give `tally` its newer inputs, with weights of zero, and room for the evidence that they need."""
+    model, weights = checkpoint.description["model"], checkpoint.weights
+    if model["backbone"] != "tally":
+        return
+    sizes = Sizes(**model["sizes"])
+    tallies = ["wins", "losses", "surprise", "short run", "medium run", "long run", "last", "steps since"]
+    timed = [*for_each_key("time since"), "lag"] * sizes.has_timestamps
+    old_inputs = ["easiness", "set easiness", "certainty", *for_each_key(*tallies), *timed]
+    for member in range(model["members"]):
+        layer, concepts = (f"members.{member}.backbone.{name}.weight" for name in ("before", "concept"))
+        weights[layer] = with_columns(weights[layer], old_inputs, input_names(sizes)["before.weight"])
+        weights[concepts] = weights[concepts] / CONCEPT_SCALE
+    for table, kinds in {"by_question": KINDS, "by_set": SET_KINDS, "overall": SET_KINDS}.items():
+        old = weights[f"features.{table}"]
+        weights[f"features.{table}"] = wider = old.new_zeros(*old.shape[:-1], kinds)
+        wider[..., [ESTIMATE, WEIGHT]] = old
+
+
 # For each format version, the steps that lead to the next one, in order.
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
     1: [
@@ -60,6 +83,7 @@ STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
         _drop_hashes_of_marks,
         _add_retired_questions,
         _keep_goods_mlp_head,
+        _widen_tally,
     ],
 }
 

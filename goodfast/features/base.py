@@ -1,5 +1,7 @@
 """The interface of a model's running features."""
 
+from typing import ClassVar
+
 import numpy as np
 from torch import nn
 
@@ -13,6 +15,9 @@ class Features(nn.Module):
     A subclass reads earlier answers through `Scan` and `latest`, which keep bundles apart and let a live
     student go on from a stored state.
     """
+
+    # Whether `learn` keeps tables that the held-out students should join, once training has ended.
+    learns_from_everyone: ClassVar[bool] = False
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()

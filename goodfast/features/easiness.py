@@ -1,4 +1,4 @@
-"""How easy each question is, estimated from training students with their ability taken out."""
+"""What the training students show of each question, with their own ability taken out."""
 
 import numpy as np
 import pandas as pd
@@ -7,47 +7,139 @@ from scipy.special import expit, logit
 from goodfast.data.answers import Answers
 
 # Precisions of the priors, on the logit scale: a student round the mean, a set of concepts round the
-# mean, and a question round its set.
-STUDENT_PRIOR, SET_PRIOR, QUESTION_PRIOR = 1.0, 2.0, 2.0
+# mean, a question round its set, and a question's discrimination round the usual one.
+STUDENT_PRIOR, SET_PRIOR, QUESTION_PRIOR, DISCRIMINATION_PRIOR = 1.0, 2.0, 2.0, 5.0
 ROUNDS = 3
 
+# The kinds of evidence, each of which adds up across answers. The first four are weight × easiness and the
+# weight, over all attempts and over first attempts. The rest relate the answers to the students' ability.
+ESTIMATE, FIRST_ESTIMATE, WEIGHT, FIRST_WEIGHT, RESIDUAL_BY_ABILITY, ABILITY_SQUARED, ABILITY = range(7)
+KINDS, SET_KINDS = 7, 4
+ESTIMATES, WEIGHTS = slice(ESTIMATE, WEIGHT), slice(WEIGHT, SET_KINDS)
 
-def evidence(answers: Answers) -> np.ndarray:
-    """[rows, 2]: what each answer says of its question's easiness, as (weight × estimate, weight).
 
-    It is one Newton step from a logistic fit of student and concepts. Evidence adds up across answers.
+class Evidence:
+    """What each answer says of its question and of its set of concepts.
+
+    It is one Newton step from a logistic fit of students and concept sets. A question or set that only one
+    of these students answered gets no evidence. That would record the student's marks, and would count
+    them twice when the same student is predicted later.
+
+    Args:
+        answers: whole histories, with no unanswered rows.
+        new: the rows to be added to the tables now. The others were added earlier.
     """
+
+    def __init__(self, answers: Answers, new: np.ndarray) -> None:
+        self._new = new
+        residual, weight, set_easiness, ability = _fit_students_and_sets(answers)
+        self.of_questions = _Pairs(answers.student, answers.question, new)
+        self.of_sets = _Pairs(answers.student, answers.concept_set, new)
+        estimate, first = residual + weight * set_easiness, self.of_questions.first
+        by_ability = residual * ability, weight * ability**2, weight * ability
+        self._values = np.stack([estimate, estimate * first, weight, weight * first, *by_ability])
+
+    def overall(self) -> np.ndarray:
+        """[SET_KINDS]: the sums over the new rows."""
+        return self._values[:SET_KINDS].sum(1, np.float64, where=self._new)
+
+    def totals(self, pairs: "_Pairs", kinds: int, size: int) -> np.ndarray:
+        """[size, kinds]: the sums over the new rows of each code."""
+        return _sums(pairs.codes * (pairs.shared & self._new), self._values[:kinds], size, skip_zero=True).T
+
+    def own(self, pairs: "_Pairs", kinds: int) -> np.ndarray:
+        """[kinds, rows]: what each row's own student has given to the totals of its code."""
+        return (
+            _sums(pairs.pair, self._values[:kinds] * pairs.shared, 0).astype(np.float32).take(pairs.pair, 1)
+        )
+
+
+class _Pairs:
+    """Numbers each pair of a student and a code.
+
+    Attributes:
+        first: whether a row is the first of its pair.
+        shared: whether another student has the row's code, among the rows that are added together with it.
+    """
+
+    def __init__(self, student: np.ndarray, codes: np.ndarray, new: np.ndarray) -> None:
+        self.codes, self.pair = codes, pd.factorize(student.astype(np.int64) << 32 | codes)[0]
+        self.first = _is_first(self.pair)
+        group = 2 * codes + new
+        counted = self.first if new.all() else _is_first(pd.factorize(2 * self.pair + new)[0])
+        self.shared = (np.bincount(group[counted]).take(group) > 1) & (codes > 0)
+
+
+def _is_first(numbers: np.ndarray) -> np.ndarray:
+    """Where a number appears for the first time, given that numbers are dealt out in order of appearance."""
+    return np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0
+
+
+def _sums(codes: np.ndarray, values: np.ndarray, size: int, skip_zero: bool = False) -> np.ndarray:
+    codes = codes.astype(np.intp, copy=False)
+    sums = np.stack([np.bincount(codes, row, size) for row in values])
+    if skip_zero:
+        sums[:, 0] = 0
+    return sums
+
+
+def _fit_students_and_sets(answers: Answers) -> tuple[np.ndarray, ...]:
+    """Each row's residual, weight, set's easiness, and student's ability as their other answers show it."""
     y = answers.correct.astype(np.float32)
     mean = np.float32(logit((y.sum(dtype=np.float64) + 1) / (len(y) + 2)))
-    groups = ((answers.concept_set, SET_PRIOR), (answers.student, STUDENT_PRIOR))
-    effects = [np.zeros(codes.max() + 1, np.float32) for codes, _ in groups]
+    sets, students = (
+        answers.concept_set.astype(np.intp),
+        (answers.student - answers.student[0]).astype(np.intp),
+    )
+    set_effect, ability = (np.zeros(codes.max() + 1, np.float32) for codes in (sets, students))
 
-    def chance() -> np.ndarray:
-        return expit(mean + effects[0][answers.concept_set] + effects[1][answers.student])
+    def residual_and_weight() -> tuple[np.ndarray, np.ndarray]:
+        chance = 1 / (1 + np.exp(-mean - set_effect.take(sets) - ability.take(students)))
+        return y - chance, chance * (1 - chance)
 
     for _ in range(ROUNDS):
-        for (codes, prior), effect in zip(groups, effects, strict=True):
-            p = chance()
-            step = (np.bincount(codes, y - p) - prior * effect) / (np.bincount(codes, p * (1 - p)) + prior)
-            effect += step.clip(-2, 2)
-    p = chance()
-    weight = p * (1 - p)
-    return np.stack([y - p + weight * (mean + effects[0][answers.concept_set]), weight], 1)
+        for codes, effect, prior in ((sets, set_effect, SET_PRIOR), (students, ability, STUDENT_PRIOR)):
+            residual, weight = residual_and_weight()
+            precision = np.bincount(codes, weight) + prior
+            effect += ((np.bincount(codes, residual) - prior * effect) / precision).clip(-2, 2)
+    residual, weight = residual_and_weight()
+    own_pull = residual / precision.astype(np.float32).take(students)
+    return residual, weight, mean + set_effect.take(sets), ability.take(students) - own_pull
 
 
-def totals(codes: np.ndarray, given: np.ndarray, size: int) -> np.ndarray:
-    return np.stack([np.bincount(codes, column, size) for column in given.T], 1)
+class Estimates:
+    """What the summed evidence says of each row's question. Each attribute is [rows].
 
+    Args:
+        overall: [SET_KINDS] sums over every answer.
+        of_set: [SET_KINDS, rows] sums for each row's set of concepts.
+        of_question: [KINDS, rows] sums for its question.
 
-def own_totals(student: np.ndarray, codes: np.ndarray, given: np.ndarray) -> np.ndarray:
-    """For each row, the evidence that its own student gave about its code."""
-    pair = pd.factorize(student.astype(np.int64) << 32 | codes)[0]
-    return totals(pair, given, 0)[pair]
+    Attributes:
+        easiness: the log-odds that an average student gets it right. With few answers it is near its set's.
+        first_easiness: the same, at a first attempt.
+        set_easiness: the easiness of its set of concepts.
+        certainty: from 0 to 1, how far the easiness rests on the question's own answers.
+        set_certainty: the same for its set.
+        audience: the mean ability of the students who are asked it.
+        discrimination: how much more than usual its answers depend on ability.
+    """
 
+    def __init__(self, overall: np.ndarray, of_set: np.ndarray, of_question: np.ndarray) -> None:
+        mean = (overall[ESTIMATES] / (overall[WEIGHTS] + 1))[:, None]
+        set_precision, precision = of_set[WEIGHTS] + SET_PRIOR, of_question[WEIGHTS] + QUESTION_PRIOR
+        of_sets = (of_set[ESTIMATES] + SET_PRIOR * mean) / set_precision
+        self.easiness, self.first_easiness = (of_question[ESTIMATES] + QUESTION_PRIOR * of_sets) / precision
+        self.set_easiness = of_sets[0]
+        self.certainty = of_question[WEIGHT] / precision[0]
+        self.set_certainty = of_set[WEIGHT] / set_precision[0]
+        ability = of_question[ABILITY]
+        self.audience = ability / precision[0]
+        covariance = of_question[RESIDUAL_BY_ABILITY] - ability * (self.easiness - self.set_easiness)
+        variance = np.maximum(of_question[ABILITY_SQUARED] - ability * self.audience, 0)
+        self.discrimination = covariance / (variance + DISCRIMINATION_PRIOR)
 
-def estimate(overall: np.ndarray, of_set: np.ndarray, of_question: np.ndarray) -> np.ndarray:
-    """[3, rows] from summed evidence: the question's easiness, its concepts', and how much is known of it."""
-    mean = overall[0] / (overall[1] + 1)
-    concepts = (of_set[:, 0] + SET_PRIOR * mean) / (of_set[:, 1] + SET_PRIOR)
-    question = (of_question[:, 0] + QUESTION_PRIOR * concepts) / (of_question[:, 1] + QUESTION_PRIOR)
-    return np.stack([question, concepts, of_question[:, 1] / (of_question[:, 1] + QUESTION_PRIOR)])
+    @property
+    def chance(self) -> np.ndarray:
+        """An average student's chance of a right answer."""
+        return expit(self.easiness)

@@ -1,105 +1,174 @@
-"""`tally`'s running features: counts, surprises and gaps over a student's whole history."""
+"""`tally`'s features: what is known of the question, and running statistics of the student's history."""
+
+from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
-from goodfast.features import easiness
 from goodfast.features.base import Features
+from goodfast.features.breaks import SHORTEST_BREAK_MS, breaks
+from goodfast.features.easiness import KINDS, SET_KINDS, WEIGHT, Estimates, Evidence
 from goodfast.features.scan import Scan, latest
 
-# What is kept for each key, with its decay. A surprise is the answer less the question's usual chance.
-ANSWERS, WINS, SURPRISE, VARIANCE, RECENT, LATELY, LONG_RUN, LAST, PLACE, TIME, TIMED = range(11)
-DECAY = np.array([1, 1, 1, 1, 0.6, 0.87, 0.97, 0, 0, 0, 0])
-KEYS = 3  # the student overall, this question, and the mean over its concepts
-EACH = 8
-EASINESS = 0  # the column of the question's easiness, on the logit scale
-UNTIMED = 3 + KEYS * EACH
-GAPS = KEYS  # after those, in a model with timestamps: the time since each key
+# Each statistic runs over the student's answers overall, on this question, and on each of its concepts.
+KEYS = ("student", "question", "concept")
+
+# The statistics, and the rate at which each decays with every answer. A surprise is the answer less the
+# question's usual chance. Its moving averages look back over about 2, 8 and 30 answers.
+VARIANCE, WINS, LOSSES, SURPRISE, SHORT_RUN, MEDIUM_RUN, LONG_RUN, LAST, PLACE, LAST_DURATION = range(10)
+DECAY = np.array([1, 1, 1, 1, 0.6, 0.87, 0.97, 0, 0, 0])
+RUNS = slice(SHORT_RUN, LAST)
+RUN_SCALE = (2 * np.sqrt(1 - DECAY[RUNS] ** 2)).astype(np.float32)[:, None]  # gives each about unit variance
+# Timestamps need double precision, so they have a scan of their own. It keeps a moving sum of the times,
+# the sum of its weights, the last time, and whether that was known.
+TIME_DECAY = np.array([0.6, 0.6, 0, 0])
+
+
+def for_each_key(*names: str) -> list[str]:
+    """The names of the features that each of these statistics gives."""
+    return [f"{name} by {key}" for name in names for key in KEYS]
+
+
+UNTIMED = [
+    *("easiness", "set easiness", "certainty", "set certainty", "audience"),
+    *("first attempt", "first attempt if new", "discrimination", "discrimination by ability"),
+    *for_each_key("wins", "losses", "surprise", "short run", "medium run", "long run", "last", "steps since"),
+]
+FROM_DURATIONS = for_each_key("last duration")
+FROM_TIMESTAMPS = [*for_each_key("time since", "added by break", "spacing"), "break"]
+EASINESS, SET_CERTAINTY = UNTIMED.index("easiness"), UNTIMED.index("set certainty")
+
+
+def feature_names(sizes: Sizes) -> list[str]:
+    """The columns of `Tallies.of`. A model has none for a time that its training log lacks."""
+    return UNTIMED + FROM_DURATIONS * sizes.has_elapsed + FROM_TIMESTAMPS * sizes.has_timestamps
 
 
 class Tallies(Features):
+    """The features of `tally`, and the tables of evidence about questions from which some are made."""
+
+    learns_from_everyone = True
+
     by_question: Tensor
     by_set: Tensor
     overall: Tensor
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.timed = sizes.has_timestamps
-        # Summed evidence. Row 0 stays empty: it stands for any id that was not trained on.
-        self.register_buffer("by_question", torch.zeros(sizes.questions, 2, dtype=torch.float64))
-        self.register_buffer("by_set", torch.zeros(sizes.concept_sets, 2, dtype=torch.float64))
-        self.register_buffer("overall", torch.zeros(2, dtype=torch.float64))
+        self.has_timestamps, self.has_elapsed = sizes.has_timestamps, sizes.has_elapsed
+        # Row 0 stays empty: it stands for any id that was not trained on.
+        self.register_buffer("by_question", torch.zeros(sizes.questions, KINDS, dtype=torch.float64))
+        self.register_buffer("by_set", torch.zeros(sizes.concept_sets, SET_KINDS, dtype=torch.float64))
+        self.register_buffer("overall", torch.zeros(SET_KINDS, dtype=torch.float64))
+        self.register_load_state_dict_post_hook(Tallies._drop_host_tables)
+
+    @cached_property
+    def _host_tables(self) -> tuple[np.ndarray, ...]:
+        """The tables with one row for each kind of evidence, so that no prediction copies from a GPU."""
+        tables = self.overall, self.by_set, self.by_question
+        return tuple(np.ascontiguousarray(table.cpu().numpy().T) for table in tables)
+
+    def _drop_host_tables(self, *_: object) -> None:
+        vars(self).pop("_host_tables", None)
 
     def learn(self, answers: Answers, new: np.ndarray) -> None:
-        given = easiness.evidence(answers)
-        added = given if new.all() else given * new[:, None]
-        for table, codes in ((self.by_question, answers.question), (self.by_set, answers.concept_set)):
-            table += torch.from_numpy(easiness.totals(codes, added, len(table))).to(table.device)
-        self.overall += torch.from_numpy(added.sum(0, dtype=np.float64)).to(self.overall.device)
+        evidence = Evidence(answers, new)
+        for table, added in (
+            (self.overall, evidence.overall()),
+            (self.by_set, evidence.totals(evidence.of_sets, SET_KINDS, len(self.by_set))),
+            (self.by_question, evidence.totals(evidence.of_questions, KINDS, len(self.by_question))),
+        ):
+            table += torch.from_numpy(added).to(table.device)
+        self._drop_host_tables()
 
     def for_training(self, answers: Answers, new: np.ndarray) -> np.ndarray:
-        given = easiness.evidence(answers)
+        """Each student's own answers are left out of the tables, or the network would learn to find them."""
+        evidence = Evidence(answers, new)
+        own = evidence.own(evidence.of_sets, SET_KINDS), evidence.own(evidence.of_questions, KINDS)
 
-        def without_own(rows: slice) -> np.ndarray:
-            # A training student's features must not hold their own answers, or the model learns to find them.
+        def describe(rows: slice) -> np.ndarray:
             part = answers[rows]
-            own = [
-                easiness.own_totals(part.student, codes, given[rows])
-                for codes in (part.concept_set, part.question)
-            ]
-            of_set, of_question = (total - mine for total, mine in zip(self._totals(part), own, strict=True))
-            for left in (of_set, of_question):
-                left[left[:, 1] < 1e-3] = 0
-            return self._describe(part, of_set, of_question)
+            overall, *totals = self._totals(part)
+            for total, given in zip(totals, own, strict=True):
+                total -= given[:, rows]
+                # What is left when nobody else answered is rounding, which still depends on the marks.
+                total *= total[WEIGHT] > 1e-3
+                np.maximum(total[WEIGHT:SET_KINDS], 0, out=total[WEIGHT:SET_KINDS])
+            return self._describe(part, Estimates(overall, *totals))
 
-        return answers.gather(without_own)
+        return answers.gather(describe)
 
     def of(self, answers: Answers) -> np.ndarray:
-        return self._describe(answers, *self._totals(answers))
+        return self._describe(answers, Estimates(*self._totals(answers)))
 
-    def _totals(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
-        question = np.where(answers.question < len(self.by_question), answers.question, 0)
-        concept_set = answers.vocabulary.for_model[1][answers.concept_set]
-        return _rows_of(self.by_set, concept_set), _rows_of(self.by_question, question)
+    def _totals(self, answers: Answers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        overall, by_set, by_question = self._host_tables
+        question = answers.question * (answers.question < by_question.shape[1])
+        concept_set = answers.vocabulary.for_model[1].take(answers.concept_set)
+        return overall, by_set.take(concept_set, 1), by_question.take(question, 1)
 
-    def _describe(self, answers: Answers, of_set: np.ndarray, of_question: np.ndarray) -> np.ndarray:
-        item = easiness.estimate(self.overall.cpu().numpy(), of_set, of_question)
-        chance, y = expit(item[EASINESS]), answers.correct
-        inputs = [np.ones(len(y)), y, y - chance, chance * (1 - chance), *[y - chance] * 3, 2 * y - 1]
-        inputs.append(answers.position)
-        now = None
-        if self.timed:
-            time = np.full(len(y), np.nan) if answers.timestamp is None else answers.timestamp
-            inputs += [np.nan_to_num(time), ~np.isnan(time)]
-            # Unless a timestamp marks the question's display, the latest known time is the last answer's.
-            now = answers.asked_at if answers.timestamps_mark_start else latest(answers, "timestamp", time)
+    def _describe(self, answers: Answers, item: Estimates) -> np.ndarray:
+        scan = Scan(answers, KEYS)
+        history = scan.per_row(self._tallies(answers, scan, item.chance))
+        is_new = history[WINS, 1] + history[LOSSES, 1] == 0
+        first_attempt, discrimination = 2 * (item.first_easiness - item.easiness), 2 * item.discrimination
+        # The factors bring each feature to about unit size.
+        question = [
+            *(item.easiness, item.set_easiness, item.certainty, item.set_certainty, 2 * item.audience),
+            *(first_attempt, first_attempt * is_new, discrimination, discrimination * history[SURPRISE, 0]),
+        ]
+        parts = [np.array(question, np.float32), history[WINS:].reshape(-1, len(answers))]
+        if self.has_timestamps:
+            parts += _time_features(answers, scan)
+        return _as_half(np.concatenate(parts))
 
-        scan = Scan(answers, by=("student", "question", "concept"))
-        s = scan.before("tallies", np.array(inputs), DECAY[: len(inputs)])
-        described = _features(s, answers.seen.take(scan.row), None if now is None else now.take(scan.row))
-        return np.concatenate([item, scan.per_row(described).reshape(-1, len(y))], dtype=np.float16).T
+    def _tallies(self, answers: Answers, scan: Scan, chance: np.ndarray) -> np.ndarray:
+        """[statistics, entries], scaled to be features. All are zero for a key that is new."""
+        y = answers.correct
+        inputs = np.empty((LAST_DURATION + self.has_elapsed, len(y)), np.float32)
+        inputs[WINS], inputs[LOSSES], inputs[LAST], inputs[PLACE] = y, 1 - y, 2 * y - 1, answers.position
+        inputs[SURPRISE] = inputs[RUNS] = y - chance
+        inputs[VARIANCE] = chance * (1 - chance)
+        if self.has_elapsed:
+            elapsed = np.nan if answers.elapsed_ms is None else answers.elapsed_ms
+            inputs[LAST_DURATION] = np.fmax(np.log(np.maximum(elapsed, 0) / 1000 + 2) / 2, 0)
+
+        tallies = scan.before("tallies", inputs, DECAY[: len(inputs)])
+        tallies[PLACE] = (answers.seen.take(scan.row) - tallies[PLACE]) * (tallies[LAST] != 0)
+        for counts in (tallies[WINS:SURPRISE], tallies[PLACE]):
+            np.multiply(np.log1p(counts), 0.5, out=counts)
+        tallies[RUNS] *= RUN_SCALE
+        # This makes the surprise an estimate of ability. The variance is no feature itself.
+        tallies[SURPRISE] /= tallies[VARIANCE] + 1
+        return tallies
 
 
-def _rows_of(table: Tensor, codes: np.ndarray) -> np.ndarray:
-    """Only these rows leave a GPU."""
-    return table.index_select(0, torch.as_tensor(codes, device=table.device)).cpu().numpy()
+def _time_features(answers: Answers, scan: Scan) -> list[np.ndarray]:
+    """The rows of `FROM_TIMESTAMPS`."""
+    time = np.full(len(answers), np.nan) if answers.timestamp is None else answers.timestamp
+    known, previous = time == time, latest(answers, "timestamp", time)
+    away = breaks(answers, previous)
+    inputs = np.array([np.where(known, time, 0), known] * 2)
+    recent_sum, recent_weight, last, last_known = scan.before("times", inputs, TIME_DECAY)
+
+    # Unless a timestamp marks the question's display, the latest known moment is the previous answer's.
+    now, hidden = (answers.asked_at, 0 * away) if answers.timestamps_mark_start else (previous, away)
+    # The time since each key: until that moment, until the end of the break, and from the key's earlier
+    # answers to its last. The third says how widely practice was spaced, and so how long it will last.
+    spans = np.empty((3, len(last)), np.float32)
+    spans[0] = now.take(scan.row) - last
+    spans[1] = spans[0] + hidden.take(scan.row)
+    spans[2] = last - recent_sum / np.maximum(recent_weight, 1)
+    scaled = np.fmax(np.log(np.maximum(spans, 0) / 1000 + 2) / 5, 0)  # an unknown span, which is NaN, gives 0
+    scaled *= last_known
+    scaled[1] -= scaled[0]
+    length = np.log1p(away * (2 / SHORTEST_BREAK_MS), dtype=np.float32) / 3
+    return [scan.per_row(scaled).reshape(-1, len(answers)), length[None]]
 
 
-def _features(s: np.ndarray, place: np.ndarray, now: np.ndarray | None) -> np.ndarray:
-    """Each key's features, all zero for a key that has not come up before."""
-    gaps = [] if now is None else [np.nan_to_num((now - s[TIME]).clip(min=0) / 1000 + 1) * s[TIMED]]
-    s = s[:TIME].astype(np.float32)
-    rows = [
-        np.log1p(s[WINS]) / 2,
-        np.log1p(s[ANSWERS] - s[WINS]) / 2,
-        s[SURPRISE] / (s[VARIANCE] + 1),
-        *(s[kind] * np.float32(2 * (1 - DECAY[kind] ** 2) ** 0.5) for kind in (RECENT, LATELY, LONG_RUN)),
-        s[LAST],
-        np.log1p((place - s[PLACE]) * (s[ANSWERS] > 0), dtype=np.float32) / 2,
-        *(np.log1p(gap, dtype=np.float32) / 5 for gap in gaps),
-    ]
-    return np.stack(rows)
+def _as_half(features: np.ndarray) -> np.ndarray:
+    """[features, rows] as float16 [rows, features]. Torch converts many times as fast as NumPy."""
+    return torch.from_numpy(features).half().T.contiguous().numpy()

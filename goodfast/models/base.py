@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
@@ -25,7 +26,19 @@ class Recipe:
     averaging: float = 0.9  # decay of the running average of the weights, each step
     warm_up: float = 0.0  # if set, the share of the epochs in which the rate rises, before a cosine decay
     overlap: bool = True  # if not, training windows lie end to end, so an epoch encodes each answer once
+    one_cycle: bool = False  # train for a few epochs that follow the log's size, without early stopping
+    betas: tuple[float, float] = (0.9, 0.999)  # AdamW's
     members: int = 1  # copies that train side by side, and whose logits are averaged
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Weights that ship with a backbone, and how to fit a network that starts from them."""
+
+    file: Path
+    shape: dict[str, Any]  # the values of the options with which the weights fit
+    options: dict[str, Any]  # defaults that replace those of a network that starts from nothing
+    recipe: Recipe
 
 
 class Backbone(nn.Module):
@@ -35,6 +48,7 @@ class Backbone(nn.Module):
     """
 
     recipe: ClassVar[Recipe] = Recipe()
+    pretrained: ClassVar[Pretrained | None] = None
     features: ClassVar[type[Features]] = Features
     neural: ClassVar[bool] = True  # if not, it is fitted by `solve` and takes no plug-in
 
@@ -50,6 +64,10 @@ class Backbone(nn.Module):
     def caveat(cls, sizes: Sizes) -> str:
         """What a result must say if data like this leaves the model less than its paper describes."""
         return ""
+
+    def load_pretrained(self, weights: dict[str, Tensor]) -> None:
+        """Start from the contents of the `pretrained` file."""
+        self.load_state_dict(weights)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         raise NotImplementedError

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from goodfast.batching.batch import Batch, Steps
 from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.nn.sinusoids import time_embedding
+from goodfast.ops.cpu import eager_cpu
 
 
 class Embedded(NamedTuple):
@@ -43,6 +45,16 @@ class Embedding(nn.Module):
         """Codes of any shape -> [..., width]."""
         # The gradient of index_select is one scatter-add, where nn.Embedding's sorts the codes first.
         return self.weight.index_select(0, codes.flatten()).unflatten(0, codes.shape)
+
+    def weighted_sum(self, codes: Tensor, weights: Tensor) -> Tensor:
+        """Σ weights × the codes' rows, for [tokens, slots] of each. An empty slot has weight 0."""
+        if not (torch.is_grad_enabled() and self.weight.requires_grad):
+            return F.embedding_bag(codes, self.weight, mode="sum", per_sample_weights=weights)
+        if codes.shape[1] == 1 or not eager_cpu(codes):
+            return (self(codes) * weights[:, :, None]).sum(1)
+        token, slot = weights.nonzero(as_tuple=True)
+        rows = self(codes[token, slot]) * weights[token, slot, None]
+        return rows.new_zeros(len(codes), rows.shape[1]).index_add_(0, token, rows)
 
 
 def response_table(width: int) -> Embedding:

@@ -131,9 +131,12 @@ class _Probe:
         """The log with other values in these rows of these columns."""
         old, new = self.answers, vars(self.other) | {"correct": 1 - self.answers.correct}
         assert old.timestamp is not None
+        # A long break before a step may reach it, so the step under test moves by its response time alone.
+        slower = new["elapsed_ms"] - old.elapsed_ms
+        delay = np.where(self.step == self.tested, slower, np.diff(new["timestamp"], prepend=0))
         # Delays add up, so that a student's later answers stay later.
-        delay = np.cumsum(np.diff(new["timestamp"], prepend=0) * rows)
-        new["timestamp"] = old.timestamp + delay - delay[self.step == 0][old.student] + 1e6
+        total = np.cumsum(delay * rows)
+        new["timestamp"] = old.timestamp + total - (total - delay * rows)[self.step == 0][old.student]
         values: dict[str, Any] = {name: np.where(rows, new[name], getattr(old, name)) for name in columns}
         return replace(old, **values)
 

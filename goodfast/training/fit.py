@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
+import safetensors.torch
 
 from goodfast.batching.shards import Shards
 from goodfast.checkpoint.fitted import Fitted
@@ -12,14 +14,16 @@ from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
 from goodfast.data.sizes import Sizes
-from goodfast.data.splits import hold_out
+from goodfast.data.splits import answers_by_student, hold_out
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
 from goodfast.hardware import choose_device, seeded
 from goodfast.inference.predict import TOKENS_AT_ONCE, batches
 from goodfast.inference.unseen import untrained
-from goodfast.models.model import Model
+from goodfast.models import registry
+from goodfast.models.model import Member, Model
 from goodfast.models.run import RunConfig
+from goodfast.progress import tracked
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training import distributed
@@ -30,9 +34,7 @@ from goodfast.training.loop import Loop, Validation
 from goodfast.training.progress import with_progress
 from goodfast.training.resume import SavedRun
 from goodfast.training.sampling_steps import choose_sampling_steps
-
-# Unless the user sets the batch size, an epoch has this many steps and, if it can, a step this many answers.
-FEWEST_STEPS, FEWEST_TOKENS = 10, 2048
+from goodfast.training.schedule import Schedule, one_cycle, until_no_gain
 
 
 def fit(
@@ -46,44 +48,74 @@ def fit(
     """Train a new model. It stops on `validation`, or else on students held out of `log`."""
     if saved and (finished := saved.begin(log, validation)):
         return finished
-    fitted = train(
-        *prepare(log, settings, validation, trained_on), settings, settings.epochs, saved, callbacks
-    )
+    start, data, judged = prepare(log, settings, validation, trained_on)
+    fitted = train(start, data, judged, settings, settings.epochs, saved, callbacks)
+    if fitted.model.features.learns_from_everyone and validation is None and judged is not None:
+        del start, data, judged
+        fitted = _with_held_out_students(fitted, log, _held_out(log, settings))
     if saved:
         saved.save(fitted)
     return fitted
 
 
+def _held_out(log: Log, settings: Settings) -> np.ndarray:
+    """The answers of the students that training stops on. A fixed schedule can do without any."""
+    if settings.recipe().one_cycle and np.count_nonzero(answers_by_student(log)) == 1:
+        return np.zeros(len(log), bool)
+    return hold_out(log, settings.validation_share, settings.seed) & log.answered
+
+
+def _with_held_out_students(fitted: Fitted, log: Log, held: np.ndarray) -> Fitted:
+    """The same network, with its features' tables learned afresh from every student."""
+    model = fitted.model
+    features = model.plan.backbone.features(model.plan.sizes).to(model.device)
+    shards = Shards(log, fitted.vocabulary, fitted.timestamps_mark_start, log.answered)
+    for shard in tracked(range(len(shards)), "Adding the held-out students", len(shards)):
+        features.learn(*shards[shard])
+    record = fitted.record.plus(log, held, tables_only=True)
+    return replace(fitted, model=model.with_features(features), record=record)
+
+
+def new_model(settings: Settings, sizes: Sizes) -> Model:
+    """An untrained model on the settings' device. It has the backbone's shipped weights, if they fit it."""
+    plan, device = settings.blueprint(sizes), choose_device(settings.device)
+    require_causal(plan, device)
+    with seeded(settings.seed, device):
+        model = Model(plan, RunConfig(settings.backend, settings.sampler))
+    if pretrained := settings.pretrained_weights():
+        cast(Member, model.members[0]).backbone.load_pretrained(safetensors.torch.load_file(pretrained.file))
+    return model.to(device)
+
+
 def prepare(
     log: Log, settings: Settings, validation: Log | None = None, trained_on: str | None = None
-) -> tuple[Fitted, TrainingData, Validation]:
-    """An untrained model, its training data and its validation data. A large log is never copied."""
-    train = log.answered
-    if validation is None:
-        held = hold_out(log, settings.validation_share, settings.seed) & train
-        train = train & ~held
+) -> tuple[Fitted, TrainingData, Validation | None]:
+    """An untrained model, its training data and any validation data. A large log is never copied."""
+    held = _held_out(log, settings) if validation is None else np.zeros(len(log), bool)
+    train = log.answered & ~held
     if not train.any():
         raise DataError("No row of the log has an answer, so there is nothing to learn from.")
     if not ((log.correct == 0).any() and (log.correct == 1).any()):
         raise DataError(
             f"Every answer in the log is {'right' if log.correct.max() else 'wrong'}: training needs both."
         )
-    # The model gets rows for the training students' ids only. The rest stay known by name.
-    vocabulary = Vocabulary.of(log, train).learn(log, train).all_modelled().learn(log)
+    # The model gets rows for the ids that it will learn from. The rest stay known by name.
+    everyone = registry.backbone_type(settings.backbone).features.learns_from_everyone
+    learned = log.answered if everyone else train
+    vocabulary = Vocabulary.of(log, learned).learn(log, learned).all_modelled()
+    vocabulary = vocabulary if learned.all() else vocabulary.learn(log)
     has_times = (
         column is not None and not np.isnan(column).all(where=train)
         for column in (log.timestamp, log.elapsed_ms)
     )
     sizes = Sizes(*vocabulary.modelled, settings.window, log.has_questions, *has_times)
-    plan, device = settings.blueprint(sizes), choose_device(settings.device)
-    require_causal(plan, device)
-    with seeded(settings.seed, device):
-        model = Model(plan, RunConfig(settings.backend, settings.sampler)).to(device)
-    marks_start = log.timestamps_mark_start
+    model, marks_start = new_model(settings, sizes), log.timestamps_mark_start
     start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, log.schema, [], 0)
     start = replace(start, mastery=fit_mastery(log, vocabulary))
     data = TrainingData(model, Shards(log, vocabulary, marks_start, train), settings.recipe().overlap)
     if validation is None:
+        if not held.any():
+            return start, data, None
         judged = Shards(log, vocabulary, marks_start, held)
     else:
         # The user's validation log may repeat training answers, as the history of later ones.
@@ -97,16 +129,20 @@ def prepare(
 
 
 def make_loop(
-    model: Model, data: TrainingData, validation: Validation | None, settings: Settings, fewest_steps: int
+    model: Model, data: TrainingData, validation: Validation | None, settings: Settings, further: bool = False
 ) -> Loop:
-    recipe, windows = settings.recipe(), sum(data.windows)
-    if settings.batch_size is None:
-        filled = max(recipe.batch_size, FEWEST_TOKENS * windows // data.tokens)
-        recipe = replace(recipe, batch_size=min(filled, -(-windows // fewest_steps)))
-    return Loop(model, data, validation, recipe, settings.seed, settings.precision)
+    """The loop that trains this model. `further` says that it has been trained on another log already."""
+    recipe = settings.recipe()
+    schedule: Schedule = (
+        one_cycle(recipe, data, settings.batch_size, settings.learning_rate, further)
+        if recipe.one_cycle
+        else until_no_gain(recipe, data, settings.batch_size, further)
+    )
+    return Loop(model, data, validation, recipe, schedule, settings.seed, settings.precision)
 
 
 def make_validation(model: Model, answers: Answers, wanted: np.ndarray) -> Validation:
+    """The `wanted` answers, ready to be scored after each epoch."""
     data = model.dataset(answers, wanted)
     rows = np.flatnonzero(wanted)
     return Validation(data, data.place(rows), data.place(answers.correct[rows]), answers.student[rows])
@@ -121,15 +157,16 @@ def train(
     saved: SavedRun | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Fitted:
+    """Train `start` for at most `epochs`, or solve it if it is not neural, and return the model to keep."""
     model = start.model
     if not model.plan.backbone.neural:
         shards = map(data.__getitem__, range(len(data)))
         model.solve(batch for shard in shards for batch, _ in batches(shard, TOKENS_AT_ONCE["cuda"]))
         return replace(start, model=model.eval().requires_grad_(False))
 
-    # A trained model takes whole batches: many small steps on a few answers would wear away what it knows.
     further = bool(start.curve)
-    loop = make_loop(model, data, validation, settings, 1 if further else FEWEST_STEPS)
+    loop = make_loop(model, data, validation, settings, further)
+    epochs = loop.schedule.epochs(epochs)
     if further:
         loop.start_from_here()
     if saved:

@@ -41,33 +41,32 @@ def why_not_graphed(device: torch.device, backbone: type[Backbone] | None = None
 class GraphedSteps:
     """Runs training steps on tensors of one fixed size, so that they can be captured once and replayed.
 
-    If an epoch needs more tokens than the current `capacity`, the step is captured again at a larger one.
+    If an epoch needs more windows, or more tokens than `capacity`, the step is captured again with more room.
     If a capture fails, `reason` says why, and the remaining steps run eagerly.
-
-    Args:
-        step: the optimiser step.
-        windows_a_step: the most windows that one step is given.
     """
 
-    def __init__(self, step: Step, windows_a_step: int) -> None:
+    def __init__(self, step: Step) -> None:
         self.step, self.capacity = step, 0
         self.reason: str | None = None
-        self._windows = step.data.place(np.zeros(windows_a_step, np.int64))
+        self._windows = step.data.place(np.zeros(0, np.int64))
         # Recurrent layers and padded blocks take this many time steps, so it is no larger than it must be.
         self._depth = int(step.data.windows.length.max())
         self._graph: torch.cuda.CUDAGraph | None = None
         self._eager_steps = 0
         self._stream = torch.cuda.Stream(step.data.device)
 
-    def __call__(self, steps: list[np.ndarray]) -> None:
-        """Run one epoch. Each entry of `steps` holds the numbers of one step's windows."""
+    def __call__(self, steps: list[np.ndarray], rates: np.ndarray) -> None:
+        """Run one epoch. Each step is given as the numbers of its windows, and has its own learning rate."""
         data = self.step.data
+        if (most := max(map(len, steps))) > len(self._windows):
+            self._windows, self._graph, self._eager_steps = data.place(np.zeros(most, np.int64)), None, 0
         padded = np.full((len(steps), len(self._windows)), data.empty_window)
         for row, windows in zip(padded, steps, strict=True):
             row[: len(windows)] = windows
         self._make_room(np.array([data.windows.length[windows].sum() for windows in steps]))
         with self._side_stream():
-            for windows, on_device in zip(steps, data.place(padded), strict=True):
+            for windows, on_device, rate in zip(steps, data.place(padded), rates.tolist(), strict=True):
+                self.step.rate.fill_(rate)
                 if self.reason is None:
                     self._run(on_device)
                 else:

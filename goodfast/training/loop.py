@@ -23,6 +23,7 @@ from goodfast.models.model import Model
 from goodfast.training import distributed
 from goodfast.training.data import TrainingData
 from goodfast.training.graphed import GraphedSteps, why_not_graphed
+from goodfast.training.schedule import Schedule
 from goodfast.training.step import Step
 
 logger = logging.getLogger("goodfast")
@@ -51,18 +52,20 @@ def merit(auc: float, loss: float) -> float:
 
 
 class Loop:
-    """Trains a model. `best` holds the averaged weights that did best on validation."""
+    """Trains a model. `best` holds the averaged weights that did best on validation, or the last."""
 
     def __init__(
         self,
         model: Model,
-        data: TrainingData,
+        data: TrainingData | list[Dataset],
         validation: Validation | None,
         recipe: Recipe,
+        schedule: Schedule,
         seed: int,
         precision: str,
     ) -> None:
         self.data, self.validation, self.recipe, self.seed = data, validation, recipe, seed
+        self.schedule = schedule
         self.step = Step(model, data[0], recipe, precision)
         self.step.averaged = self.step.averaged.with_run(sampling_steps=ROLLOUT_STEPS)
         self.best = deepcopy(self.step.averaged).to(model.device)
@@ -82,6 +85,7 @@ class Loop:
 
         `advance` is called after each shard, with the share of an epoch that it was.
         """
+        keeps_last = self.schedule.keeps_last or self.validation is None
         while len(self.curve) < epochs and len(self.curve) - self.best_epoch < self.recipe.patience:
             epoch, began = len(self.curve) + 1, time.perf_counter()
             loss = self.train_epoch(epoch, epochs, advance)
@@ -91,7 +95,7 @@ class Loop:
                     raise TrainingError("The loss turned NaN in the first epoch. Try a lower learning rate.")
                 logger.warning("The loss turned NaN in epoch %d. Keeping epoch %d.", epoch, self.best_epoch)
                 return
-            if self.validation is None or self._merit(auc, validation_loss) > self.best_merit:
+            if keeps_last or self._merit(auc, validation_loss) > self.best_merit:
                 self.best.load_state_dict(self.step.averaged.state_dict())
                 self.best_epoch = epoch
                 self.best_merit = self._merit(auc, validation_loss)
@@ -103,45 +107,34 @@ class Loop:
         """The mean loss. All that is random follows from the seed and the epoch, so a resumed run agrees."""
         rng, taken = np.random.default_rng([self.seed, epoch]), 0
         seed = int(np.random.SeedSequence([self.seed, epoch, distributed.rank()]).generate_state(1)[0])
-        self.step.rate.fill_(self.recipe.learning_rate * self._schedule(epoch, epochs))
         self.step.loss.zero_()
         with seeded(seed, self.step.data.device):
-            for shard in rng.permutation(len(self.data)).tolist():
-                order = rng.permutation(self.data.windows[shard])
-                steps = np.array_split(order, self._steps_in(len(order)))
-                self._take_steps(self.data[shard], steps)
+            for done, number in enumerate(rng.permutation(len(self.data)).tolist()):
+                shard = self.data[number]
+                steps = self.schedule.steps(shard.windows.length, rng)
+                progress = (done + (np.arange(len(steps)) + 0.5) / len(steps)) / len(self.data)
+                self._take_steps(shard, steps, self.schedule.rates(epoch, epochs, progress))
                 taken += len(steps)
                 if advance is not None:
                     advance(1 / len(self.data))
         return distributed.mean_over_processes(self.step.loss).item() / taken
 
-    def _steps_in(self, windows: int) -> int:
-        return -(-windows // self.recipe.batch_size)
-
-    def _take_steps(self, shard: Dataset, steps: list[np.ndarray]) -> None:
+    def _take_steps(self, shard: Dataset, steps: list[np.ndarray], rates: np.ndarray) -> None:
         if shard is not self.step.data:  # a graph holds the addresses of one shard's columns
             self._why_eager = self._why_eager or (self._graphed.reason if self._graphed else None)
             self.step.data, self._graphed = shard, None
         if self._why_eager is None:
-            most = -(-len(shard.windows) // self._steps_in(len(shard.windows)))
-            self._graphed = self._graphed or GraphedSteps(self.step, most)
-            self._graphed(steps)
+            self._graphed = self._graphed or GraphedSteps(self.step)
+            self._graphed(steps, rates)
         else:
-            for windows in steps:
+            for windows, rate in zip(steps, rates.tolist(), strict=True):
+                self.step.rate.fill_(rate)
                 self.step(windows)
 
     def _merit(self, auc: float, loss: float) -> float:
         if self.validation is None:
             return -math.inf
         return -loss if len(self.validation.rows) < self.recipe.fewest_for_auc else merit(auc, loss)
-
-    def _schedule(self, epoch: int, epochs: int) -> float:
-        if not self.recipe.warm_up:
-            return 1.0
-        rising = max(self.recipe.warm_up * epochs, 1)
-        return min(
-            epoch / rising, 0.5 + 0.5 * math.cos(math.pi * max(epoch - rising, 0) / (epochs + 1 - rising))
-        )
 
     def _validate(self) -> tuple[float, float]:
         if self.validation is None:

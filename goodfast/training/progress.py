@@ -1,5 +1,6 @@
 """The progress bar, on standard error."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -25,7 +26,9 @@ def with_progress(
     with Progress(*columns, console=console, disable=not live, redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=most)
         for figures in run(lambda share: bar.advance(task, share)):
-            said = "epoch {epoch}  loss {loss:.4f}  validation AUC {validation_auc:.4f}".format(**figures)
+            said = "epoch {epoch}  loss {loss:.4f}".format(**figures)
+            if not math.isnan(figures["validation_auc"]):
+                said += "  validation AUC {validation_auc:.4f}".format(**figures)
             bar.update(task, completed=figures["epoch"], description=said)
             if not live and not console.is_jupyter:
                 console.print(f"{name}  {said}", soft_wrap=True)

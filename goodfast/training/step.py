@@ -32,7 +32,12 @@ class Step:
         self.loss = torch.zeros((), device=data.device)  # summed over steps
         on_gpu = data.device.type == "cuda"
         self.optimiser = torch.optim.AdamW(
-            self._weights, self.rate, weight_decay=recipe.weight_decay, fused=True, capturable=on_gpu
+            self._weights,
+            self.rate,
+            recipe.betas,
+            weight_decay=recipe.weight_decay,
+            fused=True,
+            capturable=on_gpu,
         )
         self._forward: nn.Module = model
         if distributed.processes() > 1:

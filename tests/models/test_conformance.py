@@ -59,8 +59,10 @@ COPIES = pd.concat(
 FROM_T, UP_TO_T = (COPIES.step >= COPIES.t).to_numpy(), (COPIES.step <= COPIES.t).to_numpy()
 COPIES = COPIES[LOG.columns]
 FLIPPED = COPIES.assign(correct=COPIES.correct ^ FROM_T)
+# Answer t takes 200 seconds longer, and is followed by a day's break.
 DELAYED = COPIES.assign(
-    timestamp=COPIES.timestamp + 10**8 * FROM_T, elapsed_ms=COPIES.elapsed_ms + 200_000 * FROM_T
+    timestamp=COPIES.timestamp + 200_000 * FROM_T + 10**8 * ~UP_TO_T,
+    elapsed_ms=COPIES.elapsed_ms + 200_000 * FROM_T,
 )
 
 

@@ -9,7 +9,7 @@ from goodfast.data import answers as answers_module
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.features.tallies import EASINESS, KEYS, Tallies
+from goodfast.features.tallies import EASINESS, UNTIMED, Tallies, for_each_key
 
 LOG = simulate(200, 20, questions=40)
 
@@ -29,7 +29,7 @@ def learned(table):
 
 
 def test_wins_are_counted_overall_by_question_and_by_concept():
-    wins = np.expm1(2 * learned(LOG)[2][:, 3 : 3 + KEYS].astype(float)).round()
+    wins = np.expm1(2 * learned(LOG)[2][:, list(map(UNTIMED.index, for_each_key("wins")))].astype(float)).round()
     for column, key in enumerate([[], ["question_id"], ["concept_id"]]):
         assert (wins[:, column] == LOG.groupby(["user_id", *key])["correct"].cumsum() - LOG["correct"]).all()
 
@@ -39,17 +39,27 @@ def test_easiness_follows_the_rate_of_right_answers():
     assert easiness.corr(LOG.groupby("question_id")["correct"].mean()) > 0.9
 
 
+def easiness_of_a_rare_question(rows, correct):
+    """In training and in use, if only these rows ask it and the first of them is marked `correct`."""
+    table = LOG.copy()
+    table.loc[rows, ["question_id", "concept_id"]] = "rare", LOG.concept_id[0]
+    table.loc[rows[0], "correct"] = correct
+    tallies, answers, features, order = learned(table)
+    return float(features[rows[0], EASINESS]), float(tallies.over(answers)[order][rows[0], EASINESS])
+
+
 def test_a_training_students_own_answer_is_left_out_of_their_questions_easiness():
-    """Only the first student has this question, so their answer is all that could be known of it."""
-    trained, served = [], []
-    for correct in (0, 1):
-        table = LOG.copy()
-        table.loc[0, ["question_id", "correct"]] = "only theirs", correct
-        tallies, answers, features, order = learned(table)
-        trained.append(float(features[0, EASINESS]))
-        served.append(float(tallies.over(answers)[order][0, EASINESS]))
-    assert trained[0] == pytest.approx(trained[1], abs=0.005)
-    assert served[1] > served[0] + 0.3
+    rows = LOG.drop_duplicates("user_id").index[:2]
+    (trained_wrong, used_wrong), (trained_right, used_right) = (
+        easiness_of_a_rare_question(rows, correct) for correct in (0, 1)
+    )
+    assert trained_wrong == pytest.approx(trained_right, abs=0.005)
+    assert used_right > used_wrong + 0.3
+
+
+def test_a_question_that_one_student_answered_does_not_record_their_mark():
+    wrong, right = (easiness_of_a_rare_question([0], correct)[1] for correct in (0, 1))
+    assert wrong == pytest.approx(right, abs=0.02)
 
 
 def test_features_do_not_depend_on_how_a_log_is_cut_into_pieces(monkeypatch):

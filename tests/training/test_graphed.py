@@ -51,7 +51,7 @@ def test_a_step_past_the_capacity_is_captured_again_and_loses_no_answer(simulate
     def short_steps_then_long_ones(self, epoch, epochs, advance):
         by_length = np.argsort(self.step.data.windows.length, kind="stable")
         for windows in (by_length[:1], by_length[-4:]):
-            self._take_steps(self.step.data, [windows] * 3)
+            self._take_steps(self.step.data, [windows] * 3, np.full(3, 1e-3))
         return 1.0
 
     monkeypatch.setattr(graphed, "CAPACITY_MULTIPLE", 1)

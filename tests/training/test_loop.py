@@ -26,7 +26,7 @@ def new_loop(**options):
     settings = KnowledgeTracer(**SMALL | {"dropout": 0.0} | options)
     with seeded(0, torch.device("cpu")):
         start, data, validation = prepare(LOG, settings)
-    return make_loop(start.model, data, validation, settings, 6)
+    return make_loop(start.model, data, validation, settings)
 
 
 def assert_same_weights(a, b, atol=2e-5):

@@ -1,64 +1,121 @@
 """goodfast's own model, and its default."""
 
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from goodfast.batching.batch import Steps
 from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
-from goodfast.features.tallies import EASINESS, GAPS, UNTIMED, Tallies
-from goodfast.models.base import Backbone, Recipe
+from goodfast.features.tallies import EASINESS, SET_CERTAINTY, UNTIMED, Tallies, feature_names
+from goodfast.models.base import Backbone, Pretrained, Recipe
 from goodfast.nn.embeddings import Embedded, Embedding
 from goodfast.nn.head import Head, Linear
 from goodfast.nn.recurrent import Recurrent
 from goodfast.ops.basic import dropout
 
-# Hidden at these rates in training, so that the model has practice for a log that lacks them.
-HIDDEN_CONCEPTS, HIDDEN_TIMES = 0.1, 0.1
+# This share of the training windows lose their times, so that the model copes with a log that lacks them.
+HIDDEN_TIMES = 0.1
+# Concept vectors start at zero and each is seen rarely. Scaling them up makes them learn that much faster.
+CONCEPT_SCALE = 4.0
+WIDTH, HEAD_WIDTH = 48, 96
+EVERY_INPUT = Sizes(1, 1, 1, 100, has_timestamps=True, has_elapsed=True)
+
+
+def input_names(sizes: Sizes) -> dict[str, list[str]]:
+    """What each column of the two input layers reads: before the answer is given, and after it."""
+    after = ["sign", "surprise"]
+    after += ["interval", "interval squared"] * sizes.has_timestamps
+    after += ["duration", "duration squared", "signed duration"] * sizes.has_elapsed
+    return {"before.weight": feature_names(sizes) + ["lag"] * sizes.has_timestamps, "after.weight": after}
+
+
+def with_columns(weight: Tensor, names: list[str], wanted: list[str]) -> Tensor:
+    """A layer's columns, which are called `names`, in the order `wanted`. One that it lacks is zero."""
+    return F.pad(weight, (0, 1))[:, [names.index(name) if name in names else -1 for name in wanted]]
 
 
 class Tally(Backbone):
-    """Ours: tallies of the whole history and each question's easiness, read by an LSTM.
+    """Ours: tallies of the whole history and each question's easiness, read by a pretrained LSTM.
 
-    A question enters through its easiness alone. A learned vector for each question added nothing.
+    The network knows no question by its id, only by what the features say of it. So it can be trained on
+    simulated schools once, and needs little fitting to a real one.
     """
 
     recipe = Recipe(batch_size=64, learning_rate=3e-3, patience=4, fewest_for_auc=2000, averaging=0.97)
+    pretrained: ClassVar[Pretrained] = Pretrained(
+        Path(__file__).with_suffix(".safetensors"),
+        shape={"d_model": WIDTH, "d_head": HEAD_WIDTH},
+        options={"dropout": 0.0},
+        recipe=replace(
+            recipe,
+            one_cycle=True,
+            overlap=False,
+            learning_rate=7e-3,
+            weight_decay=0.1,
+            betas=(0.6, 0.99),
+            averaging=0.0,
+        ),
+    )
     features = Tallies
 
     def __init__(
-        self, sizes: Sizes, own_head: bool, *, d_model: int = 64, d_head: int = 192, dropout: float = 0.3
+        self,
+        sizes: Sizes,
+        own_head: bool,
+        *,
+        d_model: int = WIDTH,
+        d_head: int = HEAD_WIDTH,
+        dropout: float = 0.3,
     ) -> None:
         super().__init__(sizes, own_head)
-        self.d_model, self.d_state, self.dropout = d_model, 2 * d_model, dropout
-        self.has_timestamps, self.has_elapsed = sizes.has_timestamps, sizes.has_elapsed
-        self.concept = Embedding(sizes.concepts, d_model, std=0.3)
-        self.before = Linear(UNTIMED + (GAPS + 1) * self.has_timestamps, d_model)
-        self.after = Linear(2 + 2 * self.has_timestamps + 3 * self.has_elapsed, d_model)
+        self.d_model, self.d_state, self.dropout, self.sizes = d_model, 2 * d_model, dropout, sizes
+        self.concept = Embedding(sizes.concepts, d_model, std=0)
+        self.before, self.after = (Linear(len(names), d_model) for names in input_names(sizes).values())
         self.recurrent = Recurrent(d_model, d_model)
         if own_head:
             self.head = Head(self.d_state, dropout, (d_head, -(-d_head // 2)))
 
-    def embed(self, steps: Steps, history: History) -> Embedded:
-        present = steps.concepts > 0
-        weight = present * present.sum(1, keepdim=True).clamp(min=1).rsqrt()
-        features, times = steps.features, torch.log1p(steps.times + 1) / 4  # an unknown time is 0
-        timed: Tensor | float = 1.0
-        if self.training:
-            weight = weight * (torch.rand_like(weight[:, :1]) >= HIDDEN_CONCEPTS)
-            timed = (torch.rand(len(history.first), 1, device=weight.device) >= HIDDEN_TIMES)[history.window]
-        lag, interval, elapsed = (times * timed).unbind(1)
-        if self.has_timestamps:
-            features = torch.cat([features[:, :UNTIMED], features[:, UNTIMED:] * timed, lag[:, None]], 1)
-        e = (self.concept(steps.concepts) * weight[:, :, None]).sum(1) + self.before(features)
+    def load_pretrained(self, weights: dict[str, Tensor]) -> None:
+        """The shipped network reads every kind of time. This one takes the columns that its log has."""
+        shipped, own = input_names(EVERY_INPUT), input_names(self.sizes)
+        layers = {name: with_columns(weights[name], shipped[name], own[name]) for name in own}
+        self.load_state_dict(weights | layers | {"concept.weight": self.concept.weight})
 
-        sign, surprise = 2 * steps.correct - 1, steps.correct - features[:, EASINESS].sigmoid()
-        outcome = [2.0 * sign, 4 * surprise]
-        if self.has_timestamps:
-            outcome += [interval, interval.square() / 2]
-        if self.has_elapsed:
-            outcome += [elapsed, elapsed.square(), elapsed * sign]
-        return Embedded(e, e + self.after(torch.stack(outcome, 1)))
+    def embed(self, steps: Steps, history: History) -> Embedded:
+        features, sign = steps.features, 2.0 * steps.correct - 1
+        outcome = [2 * sign, 4 * (steps.correct - features[:, EASINESS].sigmoid())]
+        if self.sizes.has_timestamps or self.sizes.has_elapsed:
+            times = (steps.times + 2).log() / 4  # an unknown time, which is -1, gives 0
+            if self.training:
+                timed = (torch.rand(len(history.first), 1, device=sign.device) >= HIDDEN_TIMES)[
+                    history.window
+                ]
+                times = times * timed
+                features = features * (
+                    timed | (torch.arange(features.shape[1], device=sign.device) < len(UNTIMED))
+                )
+            lag, interval, elapsed = times.unbind(1)
+            if self.sizes.has_timestamps:
+                features = torch.cat([features, lag[:, None]], 1)
+                outcome += [interval, interval * interval / 2]
+            if self.sizes.has_elapsed:
+                outcome += [elapsed, elapsed * elapsed, elapsed * sign]
+        question = self.before(features) + self._concepts(steps)
+        return Embedded(question, question + self.after(torch.stack(outcome, 1)))
+
+    def _concepts(self, steps: Steps) -> Tensor:
+        """The sum of the vectors of each token's concepts, over the root of their number."""
+        present = steps.concepts > 0
+        weight = present * (CONCEPT_SCALE * present.sum(1, keepdim=True).clamp(min=1).rsqrt())
+        if self.training:
+            # A concept that no other student has met would only learn this student's answers by heart.
+            weight = weight * (steps.features[:, SET_CERTAINTY, None] > 0)
+        return self.concept.weighted_sum(steps.concepts, weight)
 
     def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
         return (self.recurrent(embedded.remembered, history),)
