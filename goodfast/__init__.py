@@ -20,6 +20,7 @@ _HOMES = {
     "Recipe": "models.base",
     "Sequences": "models.custom.sequences",
     "Sizes": "data.sizes",
+    "ExtraFeature": "data.sizes",
     "write_report": "report.page",
     "reproduce": "experiments.reproduce",
     "GoodfastError": "errors",

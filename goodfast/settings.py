@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from goodfast.data.schema import Schema
 from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError, require_choice
 from goodfast.good.module import check_steps
 from goodfast.good.sampler import SAMPLERS
 from goodfast.hardware import PRECISIONS
+from goodfast.io.options import column_names
 from goodfast.models import registry
 from goodfast.models.base import Pretrained, Recipe
 from goodfast.models.model import Blueprint
@@ -76,6 +78,9 @@ class Settings:
     timestamps: str | None = None
     progress: bool = True
     weight_decay: float | None = None
+    features: list[str] | None = None
+    known_before: list[str] | None = None
+    questions: Any = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         # The constructor, `set_params` and plain assignment all come through here.
@@ -93,7 +98,20 @@ class Settings:
 
     def reading_options(self) -> dict[str, Any]:
         """Those of the parameters that are options of `read_log`, if they are set."""
-        return self._given("columns", "concept_separator", "timestamps")
+        return self._given("columns", "concept_separator", "timestamps", "features")
+
+    def feature_names(self, schema: Schema) -> tuple[str, ...]:
+        """The extra features to train on. Without `features`, they are all that the log was read with."""
+        names = tuple(schema.features) if self.features is None else column_names("features", self.features)
+        if unread := [name for name in names if name not in schema.features]:
+            raise ArgumentError(
+                f"The log was read without the feature {unread[0]!r}. Give its file or table."
+            )
+        return names
+
+    def known_before_names(self) -> tuple[str, ...]:
+        """The extra features whose value is known before its own answer."""
+        return column_names("known_before", () if self.known_before is None else self.known_before)
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
@@ -116,6 +134,11 @@ class Settings:
         for name in ("backbone_options", "plugin_options"):
             if not isinstance(value := getattr(self, name), dict | None):
                 raise ArgumentError(f"{name} must be a dict, as in {{'heads': 4}}, not {value!r}.")
+        named = self.features is not None and column_names("features", self.features)
+        if named and not registry.backbone_type(self.backbone).reads_extras:
+            raise ArgumentError(
+                f"{self.backbone_name} takes no features. Only tally and your own backbone do."
+            )
         self.check_machine()
         self.blueprint(Sizes(1, 1, 1, self.window))
 

@@ -43,6 +43,7 @@ from goodfast.training.update import update
 
 logger = logging.getLogger("goodfast")
 OPTION_GROUPS = ("backbone_options", "plugin_options")
+EXTRA_INPUTS = ("features", "known_before", "questions")
 # Each tracer's live students, who must hear of changes to its catalogue. A copy of a tracer has none.
 _LIVE_STUDENTS: WeakKeyDictionary["Tracer", WeakSet[Student]] = WeakKeyDictionary()
 
@@ -81,11 +82,14 @@ class Tracer(Settings):
             resume: go on with the interrupted run in `out`.
             overwrite: replace a model in `out`.
             trained_on: which of `validation`'s answers are in `log`, as for `evaluate`.
+            **reading: may also hold `features`, `known_before` and `questions`, in place of the parameters.
 
         Returns:
             This tracer.
         """
-        self.check()
+        settings = copy(self)
+        vars(settings).update({name: reading.pop(name) for name in EXTRA_INPUTS if name in reading})
+        settings.check()
         device, callbacks = choose_device(self.device), checked_callbacks(callbacks)
         self._refuse_y(y)
         if resume and out is None:
@@ -94,12 +98,12 @@ class Tracer(Settings):
             stack.enter_context(bars_hidden(not self.progress))
             saved = None
             if out is not None:
-                check_output(out, [log, validation])
-                saved = stack.enter_context(closing(SavedRun(out, self, resume, overwrite)))
-            answers = log_reading_notes(read_log(log, **self.reading_options() | reading))
+                check_output(out, [log, validation, settings.questions])
+                saved = stack.enter_context(closing(SavedRun(out, settings, resume, overwrite)))
+            answers = log_reading_notes(read_log(log, **settings.reading_options() | reading))
             held_out = None if validation is None else read_log(validation, schema=answers.schema)
             logger.info(f"Training on the device {device}.")
-            self._adopt(fit(answers, self, saved, held_out, callbacks, trained_on))
+            self._adopt(fit(answers, settings, saved, held_out, callbacks, trained_on))
         vars(self).pop("update_", None)
         return self
 

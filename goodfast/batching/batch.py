@@ -23,6 +23,8 @@ class Steps:
     features: Tensor  # float32 [tokens, features]: the model's running features, of earlier answers only
     correct: Tensor  # int64 [tokens]; must reach later tokens only. 0 on a query
     times: Tensor  # float32 [tokens, 3]
+    # float32 [tokens, extra features]. One that is not known before its answer must reach later tokens only.
+    extra: Tensor
 
     @property
     def lag(self) -> Tensor:
@@ -89,6 +91,7 @@ def step_columns(answers: Answers, features: np.ndarray) -> dict[str, np.ndarray
         "features": features,
         "correct": np.maximum(answers.correct, 0),
         "times": times(answers),
+        "extra": np.empty((len(answers), 0), np.float32) if answers.extra is None else answers.extra,
     }
     names = (name for name in STEP_COLUMNS if name != "concepts")
     return {name: computed[name] if name in computed else getattr(answers, name) for name in names}

@@ -19,10 +19,16 @@ class Columns:
         features: what the model's `Features.of` gives for them.
         concept_features: what its `Features.of_concepts` gives for them.
         device: where the columns are kept.
+        question_features: what its `Features.of_questions` gives for them.
     """
 
     def __init__(
-        self, answers: Answers, features: np.ndarray, concept_features: np.ndarray, device: torch.device
+        self,
+        answers: Answers,
+        features: np.ndarray,
+        concept_features: np.ndarray,
+        device: torch.device,
+        question_features: np.ndarray | None = None,
     ) -> None:
         self.device, vocabulary = device, answers.vocabulary
         self._columns = {name: self.place(values) for name, values in step_columns(answers, features).items()}
@@ -30,7 +36,9 @@ class Columns:
         sizes = vocabulary.set_sizes.take(answers.concept_set)
         self.most_concepts = int(sizes.max(initial=1))
         self._members = self.place(vocabulary.for_model[0][:, : self.most_concepts]).long()
-        self._concept_features = None
+        self._concept_features = self._question_features = None
+        if question_features is not None:
+            self._question_features, self._question = map(self.place, (question_features, answers.question))
         if width := concept_features.shape[1]:
             # Row 0 is zeros, for the slots that a token does not fill.
             padded = np.concatenate([np.zeros((1, width), np.float32), concept_features])
@@ -55,6 +63,9 @@ class Columns:
             name: of_rows(column).to(torch.float32 if column.is_floating_point() else torch.int64)
             for name, column in self._columns.items()
         }
+        if self._question_features is not None:
+            numbers = self._question_features.index_select(0, of_rows(self._question))
+            columns["features"] = torch.cat([columns["features"], numbers], 1)
         if self._concept_features is not None:
             slot = torch.arange(slots, device=self.device)
             pair = (of_rows(self._first_pair)[:, None] + slot) * (slot < self._set_sizes[concept_set, None])

@@ -68,6 +68,7 @@ class Fitted:
         design = [plan.label, plan.backbone_options, plan.plugin_options, asdict(plan.sizes)]
         described = json_ready([design, self.vocabulary.to_json(), self.timestamps_mark_start])
         digest = sha256(json.dumps(described, sort_keys=True, default=repr).encode())
+        digest.update(self.vocabulary.extras.numbers.tobytes())
         for name, tensor in sorted(self.model.state_dict().items()):
             digest.update(name.encode())
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)

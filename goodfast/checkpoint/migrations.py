@@ -7,9 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import torch
 
 from goodfast.checkpoint.folder import FORMAT_VERSION, Checkpoint
 from goodfast.checkpoint.hashing import hash_names, hash_questions, salted, scramble
+from goodfast.checkpoint.packing import QUESTION_NUMBERS
 from goodfast.checkpoint.record import ENTRY, TrainingRecord
 from goodfast.data.schema import Schema
 from goodfast.data.sizes import Sizes
@@ -18,8 +20,9 @@ from goodfast.features.tallies import for_each_key
 from goodfast.models.backbones.tally import CONCEPT_SCALE, input_names, with_columns
 
 
-def _add_weight_decay(checkpoint: Checkpoint) -> None:
-    checkpoint.description["settings"]["weight_decay"] = None
+def _add_extra_inputs(checkpoint: Checkpoint) -> None:
+    checkpoint.description["vocabulary"] |= {"categories": {}, "number_names": []}
+    checkpoint.weights[QUESTION_NUMBERS] = torch.empty(1, 0)
 
 
 def _reading_options_to_schema(checkpoint: Checkpoint) -> None:
@@ -73,12 +76,13 @@ def _widen_tally(checkpoint: Checkpoint) -> None:
         old = weights[f"features.{table}"]
         weights[f"features.{table}"] = wider = old.new_zeros(*old.shape[:-1], kinds)
         wider[..., [ESTIMATE, WEIGHT]] = old
+    weights["features.prior"] = torch.empty(0, 2, dtype=torch.float64)
 
 
 # For each format version, the steps that lead to the next one, in order.
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
     1: [
-        _add_weight_decay,
+        _add_extra_inputs,
         _reading_options_to_schema,
         _drop_hashes_of_marks,
         _add_retired_questions,

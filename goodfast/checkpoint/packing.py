@@ -23,12 +23,13 @@ from goodfast.teaching.mastery import MasteryModel
 # These say where and how fast a model runs. They belong to the machine, not to the model.
 MACHINE_SETTINGS = ("device", "backend", "sampler", "progress")
 MASTERY = "mastery."  # precedes the names of mastery's tables among the weights
+QUESTION_NUMBERS = "question_numbers"  # the name of the table of questions among them
 
 
 def saved_settings(settings: Settings) -> dict[str, Any]:
-    """The settings that belong to the model, as JSON values."""
+    """The settings that belong to the model, as JSON values. The table of questions is saved apart."""
     values = {f.name: getattr(settings, f.name) for f in fields(Settings) if f.name not in MACHINE_SETTINGS}
-    return json_ready(values | {"backbone": settings.backbone_name})
+    return json_ready(values | {"backbone": settings.backbone_name, "questions": None})
 
 
 def pack(
@@ -55,13 +56,14 @@ def pack(
         "vocabulary": fitted.vocabulary.to_json(),
         "retired": sorted(fitted.retired),
     }
-    mastery = {MASTERY + name: torch.from_numpy(table) for name, table in fitted.mastery.arrays().items()}
-    return Checkpoint(description, fitted.model.state_dict() | mastery, fitted.record.to_tensors(), training)
+    tables = {MASTERY + name: torch.from_numpy(table) for name, table in fitted.mastery.arrays().items()}
+    tables[QUESTION_NUMBERS] = torch.from_numpy(fitted.vocabulary.extras.numbers)
+    return Checkpoint(description, fitted.model.state_dict() | tables, fitted.record.to_tensors(), training)
 
 
 def model_weights(checkpoint: Checkpoint) -> Tensors:
-    """The checkpoint's weights without mastery's tables."""
-    return {name: tensor for name, tensor in checkpoint.weights.items() if not name.startswith(MASTERY)}
+    """The checkpoint's weights without the tables that are saved beside them."""
+    return {n: t for n, t in checkpoint.weights.items() if not n.startswith((MASTERY, QUESTION_NUMBERS))}
 
 
 def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
@@ -80,7 +82,7 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
         model["backbone_options"],
         model["plugin_options"],
         model["members"],
-        Sizes(**model["sizes"]),
+        Sizes.from_json(model["sizes"]),
     )
     try:
         run = RunConfig(sampling_steps=model["sampling_steps"]) if model["sampling_steps"] else None
@@ -96,7 +98,7 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
     }
     return Fitted(
         network,
-        Vocabulary.from_json(saved["vocabulary"]),
+        Vocabulary.from_json(saved["vocabulary"], checkpoint.weights[QUESTION_NUMBERS].numpy()),
         TrainingRecord.from_tensors(checkpoint.record),
         saved["timestamps_mark_start"],
         Schema.from_json(saved["schema"]),

@@ -54,6 +54,8 @@ TRAINING: Group = {
     "patience": (int, "Epochs without a better validation AUC before stopping."),
     "members": (int, "Copies of the model that train together and are averaged."),
     "precision": (str, "Of training: auto (the default), bfloat16 or float32."),
+    "known_before": (str, "Those of --features that are known before their own answer, as in mode,lesson."),
+    "questions": (Path, "A table with a row for each question: its concepts, and numbers that describe it."),
     "backbone_options": (list[str], "A backbone's own option, as in heads=4. May be repeated."),
     "plugin_options": (list[str], "A plug-in's own option, as in joint=true. May be repeated."),
     **RUNNING,

@@ -49,6 +49,7 @@ class Answers:
     elapsed_ms: np.ndarray | None
     timestamps_mark_start: bool
     bundle: np.ndarray | None = None  # equal on a student's adjacent rows that were given together
+    extra: np.ndarray | None = None  # [rows, extra features], as `Extras.of_rows` gives them
     past: Past | None = None  # only for live students, who are then numbered from 0
 
     @staticmethod
@@ -62,8 +63,10 @@ class Answers:
     ) -> "Answers":
         """Some rows of a log, given the codes that `Vocabulary.codes_for` made for it."""
         columns: dict[str, Any] = {
-            name: None if (column := getattr(log, name, None)) is None else column[rows] for name in COLUMNS
+            name: column[rows] if isinstance(column := getattr(log, name), np.ndarray) else None
+            for name in COLUMNS
         }
+        columns["extra"] = codes.vocabulary.extras.of_rows(log, rows)
         columns["question"], columns["concept_set"] = codes.encode(
             columns["question"], columns["concept_set"]
         )

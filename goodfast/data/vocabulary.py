@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from goodfast.data.extras import Extras
 from goodfast.data.log import Log
 
 ConceptSet = tuple[str, ...]  # sorted names
@@ -90,6 +91,7 @@ class Vocabulary:
     has_concepts: bool = True  # if not, each question is its own concept
     # The model has rows for this many questions, sets and concepts. Later codes are only names to it.
     modelled: tuple[int, int, int] = (1, 1, 1)
+    extras: Extras = field(default_factory=Extras)
 
     @staticmethod
     def of(log: Log, keep: np.ndarray | None = None) -> "Vocabulary":
@@ -208,7 +210,7 @@ class Vocabulary:
         return members, np.concatenate([np.arange(sets, dtype=np.int32), nearest[members[sets:, 0]]])
 
     def to_json(self) -> dict[str, Any]:
-        """The vocabulary as plain values, which `from_json` reads."""
+        """The vocabulary as plain values, which `from_json` reads. The questions' numbers are left out."""
         return {
             "questions": self.questions.names,
             "concepts": self.concepts.names,
@@ -217,16 +219,19 @@ class Vocabulary:
             "has_questions": self.has_questions,
             "has_concepts": self.has_concepts,
             "modelled": self.modelled,
+            "categories": self.extras.categories,
+            "number_names": self.extras.number_names,
         }
 
     @staticmethod
-    def from_json(saved: dict[str, Any]) -> "Vocabulary":
-        """The vocabulary that `to_json` described."""
+    def from_json(saved: dict[str, Any], numbers: np.ndarray) -> "Vocabulary":
+        """The vocabulary that `to_json` described, and whose `extras` had these numbers."""
         concepts, sets = Ids(saved["concepts"]), [tuple(names) for names in saved["sets"]]
         members = _with_members(Vocabulary().members, sets, concepts)
         usual = np.array(saved["usual_set"], np.int32)
         flags = saved["has_questions"], saved["has_concepts"], tuple(saved["modelled"])
-        return Vocabulary(Ids(saved["questions"]), concepts, Ids(sets), members, usual, *flags)
+        extras = Extras(dict(sorted(saved["categories"].items())), tuple(saved["number_names"]), numbers)
+        return Vocabulary(Ids(saved["questions"]), concepts, Ids(sets), members, usual, *flags, extras)
 
 
 def set_names(log: Log) -> list[ConceptSet]:

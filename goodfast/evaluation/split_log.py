@@ -118,6 +118,9 @@ class SplitLog:
 
     def _under_protocol(self, logs: list[Log]) -> Reading:
         logs = [log.select(kept) for log, kept in zip(logs, self._kept, strict=True)]
+        if isinstance(self.split, Given):  # the column of folds is read as a feature, but no model may use it
+            features = {name: of for name, of in logs[0].schema.features.items() if name != self.split.column}
+            logs = [replace(log, schema=replace(log.schema, features=features)) for log in logs]
         return Reading(logs[0], logs[-1])
 
 

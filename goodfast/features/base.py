@@ -33,6 +33,13 @@ class Features(nn.Module):
         """
         return np.empty((0, 0), np.float32)
 
+    def of_questions(self, answers: Answers) -> np.ndarray | None:
+        """float32 [question codes, features] with a row for every question in `answers`, or None.
+
+        A model finds them in `Steps.features`, after those of `of`. They are held once for each question.
+        """
+        return None
+
     def learn(self, answers: Answers, new: np.ndarray) -> None:
         """Add the training rows where `new` is true to any statistics kept. A large log comes in parts."""
 

@@ -114,6 +114,7 @@ class Estimates:
         overall: [SET_KINDS] sums over every answer.
         of_set: [SET_KINDS, rows] sums for each row's set of concepts.
         of_question: [KINDS, rows] sums for its question.
+        shift: how much easier than its set each question is expected to be, before it has answers.
 
     Attributes:
         easiness: the log-odds that an average student gets it right. With few answers it is near its set's.
@@ -125,11 +126,14 @@ class Estimates:
         discrimination: how much more than usual its answers depend on ability.
     """
 
-    def __init__(self, overall: np.ndarray, of_set: np.ndarray, of_question: np.ndarray) -> None:
+    def __init__(
+        self, overall: np.ndarray, of_set: np.ndarray, of_question: np.ndarray, shift: np.ndarray | None
+    ) -> None:
         mean = (overall[ESTIMATES] / (overall[WEIGHTS] + 1))[:, None]
         set_precision, precision = of_set[WEIGHTS] + SET_PRIOR, of_question[WEIGHTS] + QUESTION_PRIOR
         of_sets = (of_set[ESTIMATES] + SET_PRIOR * mean) / set_precision
-        self.easiness, self.first_easiness = (of_question[ESTIMATES] + QUESTION_PRIOR * of_sets) / precision
+        expected = of_sets if shift is None else of_sets + shift
+        self.easiness, self.first_easiness = (of_question[ESTIMATES] + QUESTION_PRIOR * expected) / precision
         self.set_easiness = of_sets[0]
         self.certainty = of_question[WEIGHT] / precision[0]
         self.set_certainty = of_set[WEIGHT] / set_precision[0]

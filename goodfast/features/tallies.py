@@ -8,9 +8,12 @@ from torch import Tensor
 
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
+from goodfast.data.vocabulary import Vocabulary
 from goodfast.features.base import Features
 from goodfast.features.breaks import SHORTEST_BREAK_MS, breaks
 from goodfast.features.easiness import KINDS, SET_KINDS, WEIGHT, Estimates, Evidence
+from goodfast.features.extras import extra_features, extra_names
+from goodfast.features.question_prior import fit_prior, prior_shift
 from goodfast.features.scan import Scan, latest
 
 # Each statistic runs over the student's answers overall, on this question, and on each of its concepts.
@@ -44,7 +47,8 @@ EASINESS, SET_CERTAINTY = UNTIMED.index("easiness"), UNTIMED.index("set certaint
 
 def feature_names(sizes: Sizes) -> list[str]:
     """The columns of `Tallies.of`. A model has none for a time that its training log lacks."""
-    return UNTIMED + FROM_DURATIONS * sizes.has_elapsed + FROM_TIMESTAMPS * sizes.has_timestamps
+    timed = FROM_DURATIONS * sizes.has_elapsed + FROM_TIMESTAMPS * sizes.has_timestamps
+    return UNTIMED + timed + extra_names(sizes, KEYS)
 
 
 class Tallies(Features):
@@ -55,20 +59,22 @@ class Tallies(Features):
     by_question: Tensor
     by_set: Tensor
     overall: Tensor
+    prior: Tensor
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.has_timestamps, self.has_elapsed = sizes.has_timestamps, sizes.has_elapsed
+        self.sizes, self.has_timestamps, self.has_elapsed = sizes, sizes.has_timestamps, sizes.has_elapsed
         # Row 0 stays empty: it stands for any id that was not trained on.
         self.register_buffer("by_question", torch.zeros(sizes.questions, KINDS, dtype=torch.float64))
         self.register_buffer("by_set", torch.zeros(sizes.concept_sets, SET_KINDS, dtype=torch.float64))
         self.register_buffer("overall", torch.zeros(SET_KINDS, dtype=torch.float64))
+        self.register_buffer("prior", torch.zeros(len(sizes.question_features), 2, dtype=torch.float64))
         self.register_load_state_dict_post_hook(Tallies._drop_host_tables)
 
     @cached_property
     def _host_tables(self) -> tuple[np.ndarray, ...]:
         """The tables with one row for each kind of evidence, so that no prediction copies from a GPU."""
-        tables = self.overall, self.by_set, self.by_question
+        tables = self.overall, self.by_set, self.by_question, self.prior
         return tuple(np.ascontiguousarray(table.cpu().numpy().T) for table in tables)
 
     def _drop_host_tables(self, *_: object) -> None:
@@ -82,6 +88,16 @@ class Tallies(Features):
             (self.by_question, evidence.totals(evidence.of_questions, KINDS, len(self.by_question))),
         ):
             table += torch.from_numpy(added).to(table.device)
+        self._drop_host_tables()
+        if self.sizes.question_features:
+            self._fit_prior(answers.vocabulary)
+
+    def _fit_prior(self, vocabulary: Vocabulary) -> None:
+        overall, by_set, by_question, _ = self._host_tables
+        answered = np.flatnonzero(by_question[WEIGHT])
+        of_set = by_set[:, vocabulary.for_model[1][vocabulary.usual_set[answered]]]
+        prior = fit_prior(vocabulary.extras.numbers_of(answered), by_question[:, answered], of_set, overall)
+        self.prior.copy_(torch.from_numpy(prior.T))
         self._drop_host_tables()
 
     def for_training(self, answers: Answers, new: np.ndarray) -> np.ndarray:
@@ -97,21 +113,26 @@ class Tallies(Features):
                 # What is left when nobody else answered is rounding, which still depends on the marks.
                 total *= total[WEIGHT] > 1e-3
                 np.maximum(total[WEIGHT:SET_KINDS], 0, out=total[WEIGHT:SET_KINDS])
-            return self._describe(part, Estimates(overall, *totals))
+            return self._describe(part, overall, *totals)
 
         return answers.gather(describe)
 
     def of(self, answers: Answers) -> np.ndarray:
-        return self._describe(answers, Estimates(*self._totals(answers)))
+        return self._describe(answers, *self._totals(answers))
 
     def _totals(self, answers: Answers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        overall, by_set, by_question = self._host_tables
+        overall, by_set, by_question, _ = self._host_tables
         question = answers.question * (answers.question < by_question.shape[1])
         concept_set = answers.vocabulary.for_model[1].take(answers.concept_set)
         return overall, by_set.take(concept_set, 1), by_question.take(question, 1)
 
-    def _describe(self, answers: Answers, item: Estimates) -> np.ndarray:
-        scan = Scan(answers, KEYS)
+    def _describe(
+        self, answers: Answers, overall: np.ndarray, of_set: np.ndarray, of_question: np.ndarray
+    ) -> np.ndarray:
+        shift = None
+        if self.sizes.question_features:
+            shift = prior_shift(self._host_tables[-1], answers.vocabulary.extras, answers.question)
+        item, scan = Estimates(overall, of_set, of_question, shift), Scan(answers, KEYS)
         history = scan.per_row(self._tallies(answers, scan, item.chance))
         is_new = history[WINS, 1] + history[LOSSES, 1] == 0
         first_attempt, discrimination = 2 * (item.first_easiness - item.easiness), 2 * item.discrimination
@@ -123,6 +144,8 @@ class Tallies(Features):
         parts = [np.array(question, np.float32), history[WINS:].reshape(-1, len(answers))]
         if self.has_timestamps:
             parts += _time_features(answers, scan)
+        if self.sizes.features:
+            parts += extra_features(answers, scan, self.sizes)
         return _as_half(np.concatenate(parts))
 
     def _tallies(self, answers: Answers, scan: Scan, chance: np.ndarray) -> np.ndarray:

@@ -129,7 +129,10 @@ def _advance(
     model = fitted.model
     past = Past([r.state.settled for r in requests], [r.state.statistics for r in requests])
     answers = _encode(fitted, requests, past)
-    tokens = LiveTokens(answers, model.features.of(answers), model.features.of_concepts(answers))
+    features = model.features.of(answers)
+    if (of_questions := model.features.of_questions(answers)) is not None:
+        features = np.concatenate([features, of_questions[answers.question]], 1)
+    tokens = LiveTokens(answers, features, model.features.of_concepts(answers))
 
     states, queries, row = [], [], 0
     for (state, events, asked), statistics in zip(requests, past.after, strict=True):
@@ -169,6 +172,9 @@ def _encode(fitted: Fitted, requests: list[Request], past: Past) -> Answers:
     if any(bundle_ids):
         pairs = zip(bundle_ids, [None, *bundle_ids], strict=False)
         columns["bundle"] = np.cumsum([own is None or own != previous for own, previous in pairs])
+    if vocabulary.extras.categories:
+        rows = (row for r in requests for row in (*r.events, *[r.asked] * len(r.asked.questions)))
+        columns["extra"] = vocabulary.extras.of_events([row.features for row in rows])
     marks_start = fitted.timestamps_mark_start
     return Answers(
         vocabulary, student, question, concept_set, timestamps_mark_start=marks_start, past=past, **columns

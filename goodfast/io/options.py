@@ -104,8 +104,9 @@ def _names(option: str, names: object) -> list[str]:
     return [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]
 
 
-def _features(names: object) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, _names("features", names))))
+def column_names(option: str, names: object) -> tuple[str, ...]:
+    """The distinct names that were given to `option`, as a list or with commas between them."""
+    return tuple(dict.fromkeys(filter(None, _names(option, names))))
 
 
 def _lines(names: object) -> str:
@@ -141,7 +142,7 @@ def _encoding(encoding: str) -> str:
 # Each function checks an option's value, and gives it in its one standard form.
 _CHECKS: dict[str, Any] = {
     "columns": _columns,
-    "features": _features,
+    "features": lambda names: column_names("features", names),
     "lines": _lines,
     "concept_separator": _concept_separator,
     "pass_mark": _pass_mark,

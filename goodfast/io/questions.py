@@ -1,6 +1,7 @@
 """A table with a row for each question: its concepts, and any numbers that describe it."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,11 @@ class Questions:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def select(self, keep: np.ndarray) -> "Questions":
+        """The questions where `keep` is true."""
+        concepts = None if self.concepts is None else list(compress(self.concepts, keep))
+        return Questions(self.ids[keep], concepts, self.numbers[keep], self.number_names)
 
 
 def read_questions(source: Any, schema: Schema | None = None, **options: Any) -> Questions:

@@ -50,6 +50,7 @@ class Backbone(nn.Module):
     recipe: ClassVar[Recipe] = Recipe()
     pretrained: ClassVar[Pretrained | None] = None
     features: ClassVar[type[Features]] = Features
+    reads_extras: ClassVar[bool] = False  # whether it takes extra features, and the numbers of questions
     neural: ClassVar[bool] = True  # if not, it is fitted by `solve` and takes no plug-in
 
     d_model: int

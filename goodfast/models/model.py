@@ -112,8 +112,8 @@ class Model(nn.Module):
         return self._dataset(answers, windows, self.features.for_training(answers, wanted))
 
     def _dataset(self, answers: Answers, windows: Windows, features: np.ndarray) -> Dataset:
-        columns = Columns(answers, features, self.features.of_concepts(answers), self.device)
-        return Dataset(answers, windows, columns)
+        of_concepts, of_questions = self.features.of_concepts(answers), self.features.of_questions(answers)
+        return Dataset(answers, windows, Columns(answers, features, of_concepts, self.device, of_questions))
 
     def probability(self, batch: Batch) -> Tensor:
         """The chance of a right answer, for each wanted token."""

@@ -25,6 +25,27 @@ def id_list(ids: Any, what: str) -> list[str]:
     return names
 
 
+def with_listed_questions(vocabulary: Vocabulary, table: Questions) -> Vocabulary:
+    """A vocabulary that knows the table's questions, with their concepts and numbers."""
+    ids = table.ids.tolist()
+    if not vocabulary.has_concepts and any(table.concepts or ()):
+        raise DataError(
+            "This model was trained on a log with no concepts, so each question is its own concept. "
+            "Leave the concepts out of the table, or train on a log that has them."
+        )
+    grown, question, concept_set = vocabulary.encode_names(ids, table.concepts)
+    if any(name not in grown.questions.code for name in ids):
+        raise DataError(
+            "This model was trained on a log with no question ids, so it can offer only concepts. "
+            "Give each concept's name as the question_id, or train on a log that has questions."
+        )
+    usual = np.pad(vocabulary.usual_set, (0, len(grown.questions) - len(vocabulary.usual_set)))
+    usual[question] = concept_set
+    flat: dict[str, Any] = {n: Ids(getattr(grown, n).names) for n in ("questions", "concepts", "sets")}
+    extras = vocabulary.extras.with_numbers(question, table.number_names, table.numbers)
+    return replace(grown, usual_set=usual, extras=extras, **flat)
+
+
 @dataclass(frozen=True, eq=False)
 class Catalogue:
     """The part of a trained model that mastery and recommendations use, with look-ups that students share."""
@@ -105,22 +126,8 @@ class Catalogue:
 
     def with_questions(self, table: Questions) -> "Catalogue":
         """The catalogue with these questions on offer. Concepts in the table replace older ones."""
-        vocabulary, ids = self.vocabulary, table.ids.tolist()
-        if not vocabulary.has_concepts and any(table.concepts or ()):
-            raise DataError(
-                "This model was trained on a log with no concepts, so each question is its own concept. "
-                "Leave the concepts out of the table, or train on a log that has them."
-            )
-        grown, question, concept_set = vocabulary.encode_names(ids, table.concepts)
-        if any(name not in grown.questions.code for name in ids):
-            raise DataError(
-                "This model was trained on a log with no question ids, so it can offer only concepts. "
-                "Give each concept's name as the question_id, or train on a log that has questions."
-            )
-        usual = np.pad(vocabulary.usual_set, (0, len(grown.questions) - len(vocabulary.usual_set)))
-        usual[question] = concept_set
-        flat: dict[str, Any] = {n: Ids(getattr(grown, n).names) for n in ("questions", "concepts", "sets")}
-        return Catalogue(replace(grown, usual_set=usual, **flat), self.mastery, self.retired.difference(ids))
+        vocabulary = with_listed_questions(self.vocabulary, table)
+        return Catalogue(vocabulary, self.mastery, self.retired.difference(table.ids))
 
     def without_questions(self, ids: Any) -> "Catalogue":
         """The catalogue with these questions retired."""

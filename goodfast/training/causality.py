@@ -10,7 +10,8 @@ from torch import Tensor
 
 from goodfast.batching.batch import Batch
 from goodfast.data.answers import Answers
-from goodfast.data.sizes import Sizes
+from goodfast.data.extras import Extras
+from goodfast.data.sizes import ExtraFeature, Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ArgumentError, LeakError, TrainingError
 from goodfast.hardware import choose_device, seeded
@@ -39,6 +40,7 @@ def check_causality(
     mask: Tensor | None = None,
     window: int = 100,
     device: str = "auto",
+    sizes: Sizes | None = None,
     **options: Any,
 ) -> Causality:
     """Find out whether the state that predicts a step depends on that step's answer, or on anything later.
@@ -52,6 +54,7 @@ def check_causality(
             of them hold nothing but 0 and 1.
         mask: [B, L], true on the example's real steps. By default, those whose answer is not negative.
         window, device, options: for a name or a class, its window, its device and its own options.
+        sizes: for a backbone that needs extra inputs, sizes that list them. Their window is used.
 
     Returns:
         A result that is true if no leak was found, and whose `leaks` list what was.
@@ -66,10 +69,11 @@ def check_causality(
         return check_function(backbone, example, answers, mask)
     settings = Settings(backbone, window=window, backbone_options=options)
     settings.check()
-    return _check(
-        _sized_for_the_probe(settings.blueprint(Sizes(1, 1, 1, window, True, True, True))),
-        choose_device(device),
-    )
+    # Unless the backbone asks for particular extra inputs, it is given one of each kind.
+    kinds = {"number": ExtraFeature(), "category": ExtraFeature(codes=4), "mode": ExtraFeature(True, 3)}
+    extras = kinds if registry.backbone_type(backbone).reads_extras else {}
+    plan = settings.blueprint(sizes or Sizes(1, 1, 1, window, True, True, True, extras))
+    return _check(_sized_for_the_probe(plan), choose_device(device))
 
 
 def require_causal(plan: Blueprint, device: torch.device) -> None:
@@ -82,13 +86,14 @@ def require_causal(plan: Blueprint, device: torch.device) -> None:
     _passed.append(plan)
 
 
-def _vocabulary() -> Vocabulary:
+def _vocabulary(number_names: tuple[str, ...] = ()) -> Vocabulary:
     questions = [f"q{q}" for q in range(QUESTIONS)]
     sets = [tuple(sorted({f"c{q % CONCEPTS}", f"c{q % 3}"})) for q in range(QUESTIONS)]
     vocabulary, question, concept_set = Vocabulary().encode_names(questions, sets)
     usual = np.zeros(QUESTIONS + 1, np.int32)
     usual[question] = concept_set
-    return replace(vocabulary, usual_set=usual).all_modelled()
+    numbers = np.random.default_rng(0).normal(size=(len(usual), len(number_names))).astype(np.float32)
+    return replace(vocabulary, usual_set=usual, extras=Extras({}, number_names, numbers)).all_modelled()
 
 
 class _RevealingGate(Plugin):
@@ -108,8 +113,8 @@ def _sized_for_the_probe(plan: Blueprint) -> Blueprint:
 class _Probe:
     """A made-up log in which each student has one step under test, so that a pass tests every step."""
 
-    def __init__(self, window: int) -> None:
-        self.rng, half = np.random.default_rng(0), MOST_STEPS // 2
+    def __init__(self, sizes: Sizes) -> None:
+        self.sizes, self.rng, window, half = sizes, np.random.default_rng(0), sizes.window, MOST_STEPS // 2
         later = np.linspace(min(half, window - 1), window - 1, half).round().astype(int)
         steps = np.union1d(np.arange(min(window, half)), later)
         tested = np.resize(steps, max(len(steps), STUDENTS))
@@ -120,12 +125,24 @@ class _Probe:
         self.step, self.tested = self.answers.position, tested[student]
 
     def _draw(self, student: np.ndarray) -> Answers:
-        rng, rows, vocabulary = self.rng, len(student), _vocabulary()
+        rng, rows, vocabulary = self.rng, len(student), _vocabulary(self.sizes.question_features)
         question = rng.integers(1, QUESTIONS + 1, rows, dtype=np.int32)
         timestamp = np.round(10 ** rng.uniform(3, 9, rows)).cumsum()
         elapsed = np.round(10 ** rng.uniform(3, 5.5, rows)).astype(np.float32)
         codes = student, question, vocabulary.usual_set[question], rng.integers(2, size=rows, dtype=np.int8)
-        return Answers(vocabulary, *codes, timestamp, elapsed, False)
+        extra = np.empty((rows, len(self.sizes.features)), np.float32)
+        for values, each in zip(extra.T, self.sizes.features.values(), strict=True):
+            # A number stays at or above its centre, since a backbone may take the logarithm of a count.
+            numbers = each.centre + each.spread * rng.integers(4, size=rows)
+            values[:] = rng.integers(each.codes, size=rows) if each.codes else numbers
+        return Answers(vocabulary, *codes, timestamp, elapsed, False, extra=extra)
+
+    def with_other_features(self, rows: np.ndarray, own_rows: np.ndarray) -> Answers:
+        """The log with other features in `rows`, and also in `own_rows` for those that follow an answer."""
+        follows = np.array([not each.known_before for each in self.sizes.features.values()], bool)
+        assert self.answers.extra is not None and self.other.extra is not None
+        changes = rows[:, None] | (own_rows[:, None] & follows)
+        return replace(self.answers, extra=np.where(changes, self.other.extra, self.answers.extra))
 
     def changed(self, rows: np.ndarray, *columns: str) -> Answers:
         """The log with other values in these rows of these columns."""
@@ -167,6 +184,14 @@ class _ProbedModel:
         after = self.states(self.probe.changed(rows, *columns))
         return self._compare(source, after[watched], watched, SAME_SHAPE)
 
+    def _changing_features(
+        self, source: str, rows: np.ndarray, own_rows: np.ndarray, watched: np.ndarray
+    ) -> list[Leak]:
+        if not self.probe.sizes.features:
+            return []
+        after = self.states(self.probe.with_other_features(rows, own_rows))
+        return self._compare(source, after[watched], watched, SAME_SHAPE)
+
     def leaks_of_values(self) -> list[Leak]:
         """Leaks that show when values change and shapes do not."""
         step, tested, odd = self.probe.step, self.probe.tested, self.probe.answers.student % 2 == 1
@@ -181,6 +206,10 @@ class _ProbedModel:
             *self._changing("later answers", step > tested, step <= tested, "correct"),
             *self._changing("its own or later times", step >= tested, step <= tested, *times),
             *self._changing("later questions", step > tested, step <= tested, *questions),
+            *self._changing_features(
+                "its own or later features", step > tested, step == tested, step <= tested
+            ),
+            *self._changing_features("other students' features", odd, odd, ~odd),
         ]
 
     def leaks_of_shapes(self) -> list[Leak]:
@@ -197,7 +226,7 @@ class _ProbedModel:
 
 def _check(plan: Blueprint, device: torch.device) -> Causality:
     with seeded(0, device), torch.no_grad():
-        probe, model = _Probe(plan.sizes.window), Model(plan).to(device).eval()
+        probe, model = _Probe(plan.sizes), Model(plan).to(device).eval()
         model.features.learn(probe.answers, np.ones(len(probe.answers), bool))
         return Causality(plan.backbone_name, tuple(_leaks(model, probe)))
 

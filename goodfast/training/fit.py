@@ -15,12 +15,10 @@ from goodfast.data.answers import Answers
 from goodfast.data.log import Log
 from goodfast.data.sizes import Sizes
 from goodfast.data.splits import answers_by_student, hold_out
-from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
 from goodfast.hardware import choose_device, seeded
 from goodfast.inference.predict import TOKENS_AT_ONCE, batches
 from goodfast.inference.unseen import untrained
-from goodfast.models import registry
 from goodfast.models.model import Member, Model
 from goodfast.models.run import RunConfig
 from goodfast.progress import tracked
@@ -30,6 +28,7 @@ from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, ask_to_stop
 from goodfast.training.causality import require_causal
 from goodfast.training.data import TrainingData
+from goodfast.training.inputs import choose_inputs
 from goodfast.training.loop import Loop, Validation
 from goodfast.training.progress import with_progress
 from goodfast.training.resume import SavedRun
@@ -99,18 +98,9 @@ def prepare(
         raise DataError(
             f"Every answer in the log is {'right' if log.correct.max() else 'wrong'}: training needs both."
         )
-    # The model gets rows for the ids that it will learn from. The rest stay known by name.
-    everyone = registry.backbone_type(settings.backbone).features.learns_from_everyone
-    learned = log.answered if everyone else train
-    vocabulary = Vocabulary.of(log, learned).learn(log, learned).all_modelled()
-    vocabulary = vocabulary if learned.all() else vocabulary.learn(log)
-    has_times = (
-        column is not None and not np.isnan(column).all(where=train)
-        for column in (log.timestamp, log.elapsed_ms)
-    )
-    sizes = Sizes(*vocabulary.modelled, settings.window, log.has_questions, *has_times)
+    vocabulary, sizes, schema = choose_inputs(log, train, settings)
     model, marks_start = new_model(settings, sizes), log.timestamps_mark_start
-    start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, log.schema, [], 0)
+    start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, schema, [], 0)
     start = replace(start, mastery=fit_mastery(log, vocabulary))
     data = TrainingData(model, Shards(log, vocabulary, marks_start, train), settings.recipe().overlap)
     if validation is None:

@@ -3,6 +3,8 @@
 import os
 from contextlib import ExitStack
 
+import joblib
+
 from goodfast.checkpoint import folder, packing
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.hashing import hash_log
@@ -10,6 +12,7 @@ from goodfast.data.log import Log
 from goodfast.errors import ArgumentError
 from goodfast.settings import Settings
 from goodfast.training import distributed
+from goodfast.training.inputs import question_table
 from goodfast.training.loop import Loop
 
 
@@ -27,6 +30,8 @@ class SavedRun:
     def begin(self, log: Log, validation: Log | None) -> Fitted | None:
         """Check that this is the run in the folder, if there is one. Gives its model if it has finished."""
         self._log_hash = "".join(hash_log(part) for part in (log, validation) if part is not None)
+        if table := question_table(log, self._settings):
+            self._log_hash += joblib.hash([table.ids.tolist(), table.concepts, table.numbers])
         if self._earlier is None:
             return None
         if self._earlier.format_version < folder.FORMAT_VERSION:
@@ -37,7 +42,7 @@ class SavedRun:
         before, now = self._earlier.description["settings"], packing.saved_settings(self._settings)
         changed = [f"{name} was {before[name]!r}" for name in before if before[name] != now[name]]
         if self._earlier.description["log"] != self._log_hash:
-            changed.append("it read another log")
+            changed.append("it read another log or table of questions")
         if changed:
             raise ArgumentError(f"Cannot resume the run in {self._path}: {', '.join(changed)}.")
         return None if self._earlier.training else packing.unpack(self._earlier, self._settings.backbone)

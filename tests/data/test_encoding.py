@@ -37,7 +37,9 @@ def test_a_vocabulary_ignores_row_order_and_grows_without_moving_codes():
     grown = first.learn(log_of(question_id=["a new one", "q1"], concept_id=["algebra", "algebra"]))
     assert grown.questions.names[: len(first.questions) - 1] == first.questions.names
     assert grown.concepts.names == [*first.concepts.names, "algebra"]
-    assert Vocabulary.from_json(grown.to_json()).members.tolist() == grown.members.tolist()
+    assert (
+        Vocabulary.from_json(grown.to_json(), grown.extras.numbers).members.tolist() == grown.members.tolist()
+    )
 
 
 def test_a_question_keeps_its_commonest_concepts_and_an_unseen_set_borrows_a_known_one():

@@ -50,7 +50,9 @@ def test_a_tiny_log_does_not_spoil_it(log):
 
 
 def test_ten_students_teach_it_more_than_they_teach_a_new_network():
-    ours, new = (KnowledgeTracer(d_model=width, progress=False).fit(LOG[NUMBER <= 10]) for width in (None, 47))
+    ours, new = (
+        KnowledgeTracer(d_model=width, progress=False).fit(LOG[NUMBER <= 10]) for width in (None, 47)
+    )
     assert scores(ours)[1] < scores(new)[1]
     with pytest.raises(ArgumentError, match="default size"):
         KnowledgeTracer.pretrained(d_model=47)

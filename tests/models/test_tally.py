@@ -29,7 +29,9 @@ def learned(table):
 
 
 def test_wins_are_counted_overall_by_question_and_by_concept():
-    wins = np.expm1(2 * learned(LOG)[2][:, list(map(UNTIMED.index, for_each_key("wins")))].astype(float)).round()
+    wins = np.expm1(
+        2 * learned(LOG)[2][:, list(map(UNTIMED.index, for_each_key("wins")))].astype(float)
+    ).round()
     for column, key in enumerate([[], ["question_id"], ["concept_id"]]):
         assert (wins[:, column] == LOG.groupby(["user_id", *key])["correct"].cumsum() - LOG["correct"]).all()
 

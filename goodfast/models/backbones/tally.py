@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from goodfast.batching.batch import Steps
 from goodfast.batching.history import History
@@ -18,7 +18,7 @@ from goodfast.nn.head import Head, Linear
 from goodfast.nn.recurrent import Recurrent
 from goodfast.ops.basic import dropout
 
-# This share of the training windows lose their times, so that the model copes with a log that lacks them.
+# This share of the training windows lose their times and extra numbers, so that the model copes without.
 HIDDEN_TIMES = 0.1
 # Concept vectors start at zero and each is seen rarely. Scaling them up makes them learn that much faster.
 CONCEPT_SCALE = 4.0
@@ -62,6 +62,7 @@ class Tally(Backbone):
         ),
     )
     features = Tallies
+    reads_extras = True
 
     def __init__(
         self,
@@ -76,6 +77,13 @@ class Tally(Backbone):
         self.d_model, self.d_state, self.dropout, self.sizes = d_model, 2 * d_model, dropout, sizes
         self.concept = Embedding(sizes.concepts, d_model, std=0)
         self.before, self.after = (Linear(len(names), d_model) for names in input_names(sizes).values())
+        self.categories = nn.ModuleDict(
+            {
+                str(column): Embedding(feature.codes, d_model, std=0)
+                for column, feature in enumerate(sizes.features.values())
+                if feature.codes
+            }
+        )
         self.recurrent = Recurrent(d_model, d_model)
         if own_head:
             self.head = Head(self.d_state, dropout, (d_head, -(-d_head // 2)))
@@ -84,29 +92,32 @@ class Tally(Backbone):
         """The shipped network reads every kind of time. This one takes the columns that its log has."""
         shipped, own = input_names(EVERY_INPUT), input_names(self.sizes)
         layers = {name: with_columns(weights[name], shipped[name], own[name]) for name in own}
-        self.load_state_dict(weights | layers | {"concept.weight": self.concept.weight})
+        self.load_state_dict(self.state_dict() | weights | layers)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         features, sign = steps.features, 2.0 * steps.correct - 1
         outcome = [2 * sign, 4 * (steps.correct - features[:, EASINESS].sigmoid())]
-        if self.sizes.has_timestamps or self.sizes.has_elapsed:
+        if features.shape[1] > len(UNTIMED):
             times = (steps.times + 2).log() / 4  # an unknown time, which is -1, gives 0
             if self.training:
-                timed = (torch.rand(len(history.first), 1, device=sign.device) >= HIDDEN_TIMES)[
-                    history.window
-                ]
-                times = times * timed
-                features = features * (
-                    timed | (torch.arange(features.shape[1], device=sign.device) < len(UNTIMED))
-                )
+                shown = torch.rand(len(history.first), 1, device=sign.device) >= HIDDEN_TIMES
+                always = torch.arange(features.shape[1], device=sign.device) < len(UNTIMED)
+                times, features = times * shown[history.window], features * (shown | always)[history.window]
             lag, interval, elapsed = times.unbind(1)
             if self.sizes.has_timestamps:
                 features = torch.cat([features, lag[:, None]], 1)
                 outcome += [interval, interval * interval / 2]
             if self.sizes.has_elapsed:
                 outcome += [elapsed, elapsed * elapsed, elapsed * sign]
-        question = self.before(features) + self._concepts(steps)
-        return Embedded(question, question + self.after(torch.stack(outcome, 1)))
+        question, answer = self.before(features) + self._concepts(steps), self.after(torch.stack(outcome, 1))
+        for column, feature in enumerate(self.sizes.features.values()):
+            if feature.codes:
+                code = steps.extra[:, column].long()
+                vector = self.categories[str(column)](code) * (CONCEPT_SCALE * (code > 0))[:, None]
+                question, answer = (
+                    (question + vector, answer) if feature.known_before else (question, answer + vector)
+                )
+        return Embedded(question, question + answer)
 
     def _concepts(self, steps: Steps) -> Tensor:
         """The sum of the vectors of each token's concepts, over the root of their number."""

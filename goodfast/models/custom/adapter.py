@@ -9,14 +9,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from goodfast.batching.batch import Batch, Steps
 from goodfast.batching.history import History
+from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError
+from goodfast.features.base import Features
 from goodfast.features.times import INTERVAL, UNKNOWN
 from goodfast.models.base import Backbone, Recipe
 from goodfast.models.custom.sequences import CONCEPT_SLOTS, Sequences
@@ -36,18 +39,25 @@ def _rows(steps: Steps, keep: Tensor | None) -> tuple[Tensor, ...]:
     return *replace(steps, concepts=concepts).columns, keep
 
 
-def _sequences(rows: tuple[Tensor, ...], index: Tensor, mask: Tensor) -> Sequences:
-    return Sequences(Steps(*rows[:-1]), rows[-1], index, mask)
+class QuestionNumbers(Features):
+    """Passes on the numbers in the table of questions as they are."""
+
+    def of_questions(self, answers: Answers) -> np.ndarray | None:
+        extras = answers.vocabulary.extras
+        codes = np.arange(answers.question.max() + 1)
+        return np.nan_to_num(extras.numbers_of(codes)) if extras.number_names else None
 
 
 class AdaptedModule(Backbone):
     """A user's module as a backbone. Its history is the raw answers, which the module reads in each pass."""
 
     module_type: ClassVar[type[nn.Module]]
+    features = QuestionNumbers
+    reads_extras = True
 
     def __init__(self, sizes: Sizes, own_head: bool, **options: Any) -> None:
         super().__init__(sizes, own_head)
-        self._name = self.module_type.__name__
+        self._name, self._sizes = self.module_type.__name__, sizes
         given = {name: value for name, value in options.items() if value is not inspect.Parameter.empty}
         try:
             inspect.signature(self.module_type).bind(sizes, **given)
@@ -68,16 +78,21 @@ class AdaptedModule(Backbone):
     def _widths(self) -> tuple[int, int]:
         """The widths of the target and the state, from a run on two sequences of one step."""
         codes = torch.zeros(2, dtype=torch.long)
-        steps = Steps(codes, codes, codes[:, None], torch.zeros(2, 0), codes, torch.full((2, 3), UNKNOWN))
+        numbers, extra = (
+            torch.zeros(2, len(n)) for n in (self._sizes.question_features, self._sizes.features)
+        )
+        steps = Steps(codes, codes, codes[:, None], numbers, codes, torch.full((2, 3), UNKNOWN), extra)
         self.eval()
         widths = self._embed(steps).answer.shape[-1], self._run(self._each_step_alone(steps))[0].shape[-1]
         self.train()
         return widths
 
-    @staticmethod
-    def _each_step_alone(steps: Steps) -> Sequences:
+    def _sequences(self, rows: tuple[Tensor, ...], index: Tensor, mask: Tensor) -> Sequences:
+        return Sequences(Steps(*rows[:-1]), rows[-1], index, mask, self._sizes)
+
+    def _each_step_alone(self, steps: Steps) -> Sequences:
         index = torch.arange(len(steps), device=steps.question.device)[:, None]
-        return _sequences(_rows(steps, None), index, torch.ones_like(index, dtype=torch.bool))
+        return self._sequences(_rows(steps, None), index, torch.ones_like(index, dtype=torch.bool))
 
     def _checked(self, method: str, value: Any, sequences: Sequences) -> Tensor:
         shape = tuple(sequences.mask.shape)
@@ -100,9 +115,12 @@ class AdaptedModule(Backbone):
         if self.embedding is not None:
             return self.embedding(steps)
         # Each step is its own sequence, so a target cannot see another. Blanking the answer leaves e_t.
-        times = steps.times.clone()
+        times, extra = steps.times.clone(), steps.extra.clone()
         times[:, INTERVAL:] = UNKNOWN
-        blank = replace(steps, correct=torch.zeros_like(steps.correct), times=times)
+        for column, feature in enumerate(self._sizes.features.values()):
+            if not feature.known_before:
+                extra[:, column] = 0
+        blank = replace(steps, correct=torch.zeros_like(steps.correct), times=times, extra=extra)
         sequences = self._each_step_alone(Steps.join([blank, steps]))
         target = self._checked("target", self.module.target(sequences), sequences)[:, 0]  # type: ignore[operator]
         return Embedded(target[: len(steps)], target[len(steps) :])
@@ -144,7 +162,7 @@ class AdaptedModule(Backbone):
         length = torch.ones_like(history.first).scatter_reduce(0, window, position + 1, "amax")
         step = torch.arange(history.depth + total - n, device=window.device)
         index = (history.first[:, None] + step).clamp(max=total - 1)
-        sequences = _sequences(rows, index, step < length[:, None])
+        sequences = self._sequences(rows, index, step < length[:, None])
         state, loss = self._run(sequences)
         if self.training:
             if gated and not sequences.keep_was_read:
@@ -161,7 +179,7 @@ class AdaptedModule(Backbone):
         step = torch.arange(int(seen.max()) + 1, device=seen.device)
         index = torch.where(step < seen[:, None], start[:, None] + step, len(rows[0]) + own[:, None])
         rows = tuple(torch.cat(pair) for pair in zip(rows, _rows(queries, None), strict=True))
-        return self._run(_sequences(rows, index, step <= seen[:, None]))[0][own, seen]
+        return self._run(self._sequences(rows, index, step <= seen[:, None]))[0][own, seen]
 
     def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor | float:
         assert batch.share is not None

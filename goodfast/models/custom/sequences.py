@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from goodfast.batching.batch import Steps
+from goodfast.data.sizes import Sizes
 from goodfast.features.times import ELAPSED, INTERVAL, LAG, UNKNOWN
 
 CONCEPT_SLOTS = 16  # fixed, so that rows from any two logs have one shape
@@ -14,11 +15,14 @@ CONCEPT_SLOTS = 16  # fixed, so that rows from any two logs have one shape
 class Sequences:
     """B windows of up to L steps, padded on the right. Each tensor is [B, L] unless it says otherwise.
 
-    The state at step t may use `question`, `concept`, `concepts` and `lag` up to t, and `correct`,
-    `interval`, `elapsed` and `keep` before t. Code 0 is padding, or an id that training did not see.
+    The state at step t may use `question`, `question_features`, `concept`, `concepts` and `lag` up to t, and
+    `correct`, `interval`, `elapsed` and `keep` before t. It may use `features` before t, or up to t if they
+    are declared as known before.
+    Code 0 is padding, or an id that training did not see.
     """
 
-    def __init__(self, steps: Steps, keep: Tensor, index: Tensor, mask: Tensor) -> None:
+    def __init__(self, steps: Steps, keep: Tensor, index: Tensor, mask: Tensor, sizes: Sizes) -> None:
+        self._sizes = sizes
         self._steps, self._keep, self._index = steps, keep, index  # `index` [B, L] picks the tokens
         self.mask = mask  # true on real steps; every sequence has at least one
 
@@ -64,6 +68,18 @@ class Sequences:
     def elapsed(self) -> Tensor:
         """Seconds spent on this answer, or -1."""
         return self._times[..., ELAPSED]
+
+    @cached_property
+    def features(self) -> dict[str, Tensor]:
+        """The extra features by name: a number as it is, or a category's code. A missing one is 0."""
+        columns = self._padded(self._steps.extra).nan_to_num().unbind(-1)
+        described = zip(self._sizes.features.items(), columns, strict=True)
+        return {name: column.long() if feature.codes else column for (name, feature), column in described}
+
+    @cached_property
+    def question_features(self) -> Tensor:
+        """[B, L, columns]: each step's row of the table of questions. A missing number is 0."""
+        return self._padded(self._steps.features)
 
     @cached_property
     def keep(self) -> Tensor:
