@@ -107,6 +107,7 @@ def one_cycle(
     if batch_size is not None:
         answers_a_step = batch_size * answers / sum(data.windows)
     if rate is None:
-        rate = recipe.learning_rate * min((answers / 60_000) ** 0.4, 1) * (0.3 if further else 1)
+        share = min((answers / 60_000) ** 0.4, 1) * min(answers / 300, 1)
+        rate = recipe.learning_rate * share * (0.3 if further else 1)
     epochs = int(np.clip(3e6 // answers, 1, 5))
     return OneCycle(epochs, rate, math.ceil(answers_a_step), keeps_last=not further)

@@ -114,7 +114,7 @@ def test_nothing_is_overwritten_unless_asked(unbroken, saved, tmp_path):
         ("weights*", None, "Cannot read"),
         ("model.json", lambda data: data[:-5], "damaged"),
         ("model.json", lambda data: b"[]", "damaged"),
-        ("model.json", lambda data: data.replace(b'"q1"', b'"qX"'), "altered"),
+        ("model.json", lambda data: data.replace(b'"dkt"', b'"akt"'), "altered"),
         (
             "model.json",
             lambda data: json.dumps(json.loads(data) | {"format_version": 99}).encode(),

@@ -57,8 +57,8 @@ def test_marks_that_follow_the_response_time_cannot_be_read_from_it():
 
 def test_the_first_answer_after_half_a_day_is_predicted_rightly_on_a_real_log(real_data):
     log = pd.read_csv(real_data / "logs" / "cloze_statistics.csv.gz", dtype={"concept_id": str})
-    is_test = pd.factorize(log.user_id)[0] % 2 == 0
-    test = log[is_test]
-    after_break = (test.groupby("user_id").timestamp.diff() >= 12 * HOUR).to_numpy()
-    chances = KnowledgeTracer(progress=False).fit(log[~is_test]).predict_proba(test)
-    assert abs(chances[after_break].mean() - test.correct[after_break].mean()) < 0.05
+    fold, chances = pd.factorize(log.user_id)[0] % 3, np.empty(len(log))
+    for is_test in (fold == number for number in range(3)):
+        chances[is_test] = KnowledgeTracer(progress=False).fit(log[~is_test]).predict_proba(log[is_test])
+    after_break = log.groupby("user_id").timestamp.diff() >= 12 * HOUR
+    assert abs((chances - log.correct)[after_break].mean()) < 0.05
