@@ -1,6 +1,5 @@
 """The command line: it parses arguments and prints. Heavy imports wait until a command needs them."""
 
-import gc
 import logging
 import os
 import sys
@@ -21,9 +20,6 @@ class _PrintableFormatter(logging.Formatter):
 
 def main() -> None:
     """Run the `goodfast` command. A mistake ends it with one message and a non-zero status."""
-    # Torch's import makes a few hundred thousand objects that never become garbage. Searching them again and
-    # again would slow every short command.
-    gc.set_threshold(50_000)
     logger, handler = logging.getLogger("goodfast"), logging.StreamHandler()
     handler.setFormatter(_PrintableFormatter())
     logger.addHandler(handler)
