@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from copy import copy
 
 import numpy as np
 import pytest
@@ -24,6 +25,11 @@ COMMANDS = {
     "predict": "predict model log.csv --out predictions.csv",
     "recommend": "recommend model log.csv --student s1",
     "report": "report model log.csv --out report.html",
+    "mastery": "mastery model log.csv --out mastery.csv",
+    "questions": "questions model log.csv",
+    "evaluate --against": "evaluate model log.csv --against model --all",
+    "update, one epoch": "update model log.csv --out updated --overwrite --epochs 1 --trained-on none",
+    "compare, one fold": "compare log.csv --backbone irt --backbone tally --epochs 1 --seeds 1 --fold 0",
 }
 
 
@@ -61,6 +67,23 @@ def test_tracer(measure, shape, feature):
     measure(
         run, group=f"`KnowledgeTracer`: {name}", contender=feature, answers=len(table), check=check, once=True
     )
+
+
+@pytest.mark.parametrize(
+    "feature", ["class_mastery", "question_analysis", "evaluate, against", "partial_fit", "compare"]
+)
+def test_analysis(measure, shape, feature):
+    name, table, _, tracer = shape
+    models = ["irt", new_tracer()]
+    run = {
+        "class_mastery": lambda: tracer.class_mastery(table)["mastery"],
+        "question_analysis": lambda: tracer.question_analysis(table)["correct_rate"],
+        "evaluate, against": lambda: np.array([tracer.evaluate(table, against=tracer, all=True)["auc"]]),
+        "partial_fit": lambda: copy(tracer).partial_fit(table, trained_on="none").history_["validation_auc"],
+        "compare": lambda: goodfast.compare(models, table, seeds=1, fold=0).table["auc"],
+    }[feature]
+    group = f"`KnowledgeTracer`: {name}"
+    measure(run, group=group, contender=feature, answers=len(table), check=are_probabilities, once=True)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

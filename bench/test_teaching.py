@@ -1,7 +1,8 @@
 """Mastery, recommendations and question analysis: how good they are, and how long they take.
 
 Run with `-s` to see the accuracy figures. The comparison with pyBKT is skipped unless that is installed.
-pyBKT 1.4.3 fails to import beside a recent scikit-learn, and works with 1.5.2.
+pyBKT 1.4.3 fails to import beside a recent scikit-learn, and works with 1.5.2. Its wheel is pure Python, so
+build its C++ instead: `pip install --no-binary pyBKT --no-build-isolation pyBKT`.
 """
 
 from dataclasses import replace

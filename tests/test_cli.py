@@ -91,6 +91,16 @@ def test_recommend(as_json):
     assert got == student.recommend(2, concept="ratios", exclude_seen=True).to_dict("records")
 
 
+def test_mastery_and_questions(goodfast, as_json):
+    tracer = KnowledgeTracer.load("model")
+    assert goodfast("mastery model log.csv.gz --out mastery.csv --at 2030-01-01")[0] == 0
+    written, expected = pd.read_csv("mastery.csv"), tracer.class_mastery(LOG, timestamp="2030-01-01")
+    assert written.columns.equals(expected.columns)
+    np.testing.assert_allclose(written["mastery"], expected["mastery"])
+    listed = pd.DataFrame(as_json("questions model log.csv.gz")["questions"])
+    np.testing.assert_allclose(listed["difficulty"], tracer.question_analysis(LOG)["difficulty"])
+
+
 def test_report_and_reproduce(goodfast, folder):
     assert goodfast("report model log.csv.gz --out report.html --student s7")[0] == 0
     assert "s7" in (folder / "report.html").read_text()
