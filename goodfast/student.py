@@ -116,8 +116,10 @@ class Student:
         with self._lock:
             if event.record_id is not None and event.record_id in self._record_ids:
                 return
-            may_repeat = event.timestamp <= self._place.latest_time
-            if may_repeat and events.is_copy(event, self._arrived, self._fitted.schema):
+            may_repeat = event.timestamp <= self._place.latest_time and events.merges_copies(
+                self._fitted.schema
+            )
+            if may_repeat and events.is_copy(event, self._arrived):
                 return
             self._record_ids.add(event.record_id)
             self._arrived.append(event)

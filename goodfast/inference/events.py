@@ -213,16 +213,22 @@ class Place(NamedTuple):
         return self._replace(time=self.latest_time, record=self.highest_record)
 
 
-def is_copy(event: Event, earlier: Iterable[Event], schema: Schema) -> bool:
-    """Whether an answer with no record id repeats an earlier one exactly, down to a precise timestamp.
+def merges_copies(schema: Schema) -> bool:
+    """Whether equal rows of one second are one answer. They are, unless the training log differed."""
+    return schema.merge is not False and schema.verdicts.get(SAME_SECOND.name, "copies") == "copies"
 
-    `read_log` merges such rows, unless the training log of this `schema` showed them to be separate answers.
-    """
-    separate = schema.merge is False or schema.verdicts.get(SAME_SECOND.name, "copies") != "copies"
-    if separate or event.record_id is not None or not event.timestamp % MINUTE > 0:
-        return False
-    # An unknown duration is NaN, which equals nothing, so the texts are compared.
-    return any(other.timestamp == event.timestamp and repr(other) == repr(event) for other in earlier)
+
+def copy_key(event: Event) -> str | None:
+    """Text that only an exact copy of this answer shares, if it has a precise timestamp and no record id."""
+    if event.record_id is not None or not event.timestamp % MINUTE > 0:
+        return None
+    return repr((event._replace(features=None), sorted((event.features or {}).items())))
+
+
+def is_copy(event: Event, earlier: Iterable[Event]) -> bool:
+    """Whether an answer has the `copy_key` of an earlier one."""
+    key = copy_key(event)
+    return key is not None and any(e.timestamp == event.timestamp and copy_key(e) == key for e in earlier)
 
 
 def in_order(events: Iterable[Event]) -> list[Event]:

@@ -189,7 +189,7 @@ class RecommendationOptions(BaseModel, extra="forbid"):
 
 
 class Receipt(TypedDict):
-    """How many of the answers were stored, and how many were left out as repeats of a `record_id`."""
+    """How many of the answers were stored, and how many were left out as repeats of stored ones."""
 
     stored: int
     repeated: int

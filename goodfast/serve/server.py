@@ -71,13 +71,16 @@ def run(settings: ServiceSettings, host: str, port: int, workers: int) -> None:
 def worker_app() -> ASGIApp:
     """The application of one worker, from the settings that `run` left for it."""
     import torch
+    from threadpoolctl import threadpool_limits
 
     from goodfast.serve.app import create_app
 
     if not logger.handlers:  # a worker of its own process
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.INFO)
-    torch.set_num_threads(1)  # a pass is too small to share among cores; more workers use them better
+    # A pass is too small to share among cores. More workers use them better.
+    torch.set_num_threads(1)
+    threadpool_limits(1)
     return create_app(ServiceSettings(**json.loads(os.environ[_SETTINGS_VARIABLE])))
 
 

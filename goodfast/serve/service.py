@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -10,17 +12,19 @@ from pathlib import Path
 from typing import TypeVar
 
 from goodfast.errors import StoreError
-from goodfast.inference.events import Candidates, Event
+from goodfast.inference.events import Candidates, Event, merges_copies
 from goodfast.serve import metrics
 from goodfast.serve.batcher import Batcher
 from goodfast.serve.predictor import Prediction, Predictor, Query
 from goodfast.serve.reloading import ServedModel
 from goodfast.serve.server import ServiceSettings
 from goodfast.serve.store import Store, Submission
+from goodfast.serve.warming import Warmer
 
 Result = TypeVar("Result")
 
 BACKGROUND_INTERVAL_S = 1.0
+IDLE_AFTER_S = 0.5
 logger = logging.getLogger("goodfast")
 
 
@@ -38,13 +42,17 @@ class Service:
         self._writes = Batcher(self._append)
         self._predictions = Batcher(self._predictor.predict)
         self._other_threads = ThreadPoolExecutor(4)
+        self._warmer = Warmer(self.model, self.store)
+        self._last_request = -math.inf
 
     def add_answers(self, user_id: str, events: Sequence[Event]) -> "asyncio.Future[int]":
         """Store answers. The future gives how many were new, once they are on disk."""
-        return self._writes.submit(Submission(user_id, events))
+        self._last_request = time.monotonic()
+        return self._writes.submit(Submission(user_id, events, merges_copies(self.model.fitted.schema)))
 
     def predict(self, user_id: str, candidates: Candidates | None) -> "asyncio.Future[Prediction]":
         """Predict the candidates for a student. With None, give the student's progress instead."""
+        self._last_request = time.monotonic()
         return self._predictions.submit(Query(user_id, candidates))
 
     def in_thread(self, work: Callable[[], Result]) -> "asyncio.Future[Result]":
@@ -59,10 +67,12 @@ class Service:
         tasks = [
             asyncio.create_task(_repeat(self.model.refresh, None)),
             asyncio.create_task(_repeat(self._save_states, self._writes.thread)),
+            asyncio.create_task(_repeat(self._warm_while_idle, None)),
         ]
         try:
             yield
         finally:
+            self._last_request = math.inf  # the worker is never idle again, which stops the warming
             for task in tasks:
                 task.cancel()
             await asyncio.wrap_future(self._writes.thread.submit(self._save_states))
@@ -71,7 +81,7 @@ class Service:
     def _append(self, submissions: list[Submission]) -> list[int]:
         stored = self.store.append(submissions)
         metrics.ANSWERS.labels("stored").inc(sum(stored))
-        metrics.ANSWERS.labels("repeated").inc(sum(len(events) for _, events in submissions) - sum(stored))
+        metrics.ANSWERS.labels("repeated").inc(sum(len(s.events) for s in submissions) - sum(stored))
         return stored
 
     def _save_states(self) -> None:
@@ -79,6 +89,17 @@ class Service:
             self._predictor.save_states()
         except StoreError as error:
             logger.warning(f"{error} Some students' states were not saved, and will be computed again.")
+
+    def _warm_while_idle(self) -> None:
+        fitted = self.model.fitted
+
+        def may_go_on() -> bool:
+            return time.monotonic() - self._last_request > IDLE_AFTER_S and self.model.fitted is fitted
+
+        try:
+            self._warmer.warm(may_go_on)
+        except StoreError as error:
+            logger.warning(f"{error} Some long histories will be replayed when they are first asked for.")
 
 
 async def _repeat(work: Callable[[], None], executor: Executor | None) -> None:

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
-from goodfast.inference.events import Event
+from goodfast.inference.events import Event, copy_key
 from goodfast.serve import tables
 from goodfast.serve.database import Database
 
@@ -22,6 +23,7 @@ class Submission(NamedTuple):
 
     user_id: str
     events: Sequence[Event]
+    merge_copies: bool = False  # whether an answer's `copy_key` stands in for a missing record id
 
 
 class StoredStudent(NamedTuple):
@@ -131,9 +133,8 @@ class Transaction:
             "WHERE a.student = CAST(given.key AS bigint) AND a.arrival > CAST(given.value AS bigint)",
         )
         found: dict[int, list[Event]] = {number: [] for number in revisions}
-        for number, _, question, concepts, correct, timestamp, elapsed, record, bundle, features in sorted(
-            rows
-        ):
+        rows.sort()
+        for number, _, question, concepts, correct, timestamp, elapsed, record, bundle, features in rows:
             found[number].append(
                 Event(
                     question,
@@ -141,7 +142,7 @@ class Transaction:
                     correct,
                     math.nan if timestamp is None else timestamp,
                     math.nan if elapsed is None else elapsed,
-                    record,
+                    None if record is None or record.startswith(tables.HASH_PREFIX) else record,
                     bundle,
                     features and json.loads(features),
                 )
@@ -158,10 +159,23 @@ class Transaction:
         )
         return {number: SavedState(*saved) for number, *saved in rows}
 
+    def unsaved_answers(self, model: str, after: int, limit: int) -> list[tuple[int, str, int]]:
+        """For the next `limit` students after the number `after`: that number, their id, and at most how
+        many of their answers no saved state of the model with this fingerprint includes.
+        """
+        students, states = tables.students, tables.states
+        saved = students.outerjoin(
+            states, (states.c.student == students.c.number) & (states.c.model == model)
+        )
+        unsaved = students.c.revision - sql.func.coalesce(states.c.revision, 0)
+        query = sql.select(students.c.number, students.c.user_id, unsaved).select_from(saved)
+        query = query.where(students.c.number > after).order_by(students.c.number).limit(limit)
+        return list(map(tuple, self._connection.execute(query)))  # type: ignore[arg-type]
+
     def append(self, submissions: Sequence[Submission]) -> list[int]:
         """Add the answers whose `record_id` is new for their student. Returns each submission's count."""
         counts: Counter[str] = Counter()
-        for user_id, events in submissions:
+        for user_id, events, _ in submissions:
             if events:
                 counts[user_id] += len(events)
         # Reserving arrivals locks each student's row until the commit, so a student's answers become visible
@@ -176,17 +190,16 @@ class Transaction:
         before = {user_id: (number, revision - counts[user_id]) for user_id, number, revision in reserved}
         latest = dict(before.values())
         rows_of_each = []
-        for user_id, events in submissions:
+        for user_id, events, merge_copies in submissions:
             rows = []
             for event in events:
                 number = before[user_id][0]
                 latest[number] += 1
-                rows.append(_row(number, latest[number], event))
+                rows.append(_row(number, latest[number], event, merge_copies))
             rows_of_each.append(rows)
         rows = [row for rows in rows_of_each for row in rows]
-        if not rows or self._connection.exec_driver_sql(self._store._insert_answer, rows).rowcount == len(
-            rows
-        ):
+        inserted = self._connection.exec_driver_sql(self._store._insert_answer, rows).rowcount if rows else 0
+        if inserted == len(rows):
             return [len(rows) for rows in rows_of_each]
         kept = set(
             self._for_each(
@@ -226,7 +239,10 @@ def _statement(text: str, pairs: str) -> sql.TextClause:
     return sql.text(text.format(pairs=pairs))
 
 
-def _row(student: int, arrival: int, event: Event) -> tuple[Any, ...]:
+def _row(student: int, arrival: int, event: Event, merge_copies: bool) -> tuple[Any, ...]:
+    record_id = event.record_id
+    if merge_copies and (key := copy_key(event)):
+        record_id = tables.HASH_PREFIX + blake2b(key.encode(), digest_size=12).hexdigest()
     return (
         student,
         arrival,
@@ -235,7 +251,7 @@ def _row(student: int, arrival: int, event: Event) -> tuple[Any, ...]:
         event.correct,
         None if math.isnan(event.timestamp) else event.timestamp,
         None if math.isnan(event.elapsed_ms) else event.elapsed_ms,
-        event.record_id,
+        record_id,
         event.bundle_id,
         json.dumps(event.features) if event.features else None,
     )

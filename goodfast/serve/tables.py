@@ -3,6 +3,7 @@
 import sqlalchemy as sql
 
 SCHEMA_VERSION = 1
+HASH_PREFIX = "\x01"  # no id can hold a control character
 
 # Every name starts with "goodfast_", so that the store can share a database with an application.
 metadata = sql.MetaData()
@@ -34,6 +35,7 @@ answers = sql.Table(
     sql.Column("correct", sql.SmallInteger, nullable=False),
     sql.Column("timestamp_ms", sql.Double),  # since 1970, in UTC
     sql.Column("elapsed_ms", sql.Double),
+    # An answer that came with no id may have a hash of its contents here, after `HASH_PREFIX`.
     sql.Column("record_id", sql.Text),
     sql.Column("bundle_id", sql.Text),
     sql.Column("features", sql.Text),  # a JSON object

@@ -93,8 +93,8 @@ def _in_parts(answers: np.ndarray) -> Iterator[slice]:
 
 def _as_table(histories: Sequence[Submission]) -> pa.Table:
     """A row for each answer, with a column for each feature that any of them has."""
-    user_ids = [user_id for user_id, events in histories for _ in events]
-    events = [event for _, events in histories for event in events]
+    user_ids = [history.user_id for history in histories for _ in history.events]
+    events = [event for history in histories for event in history.events]
 
     def column(field: str, kind: pa.DataType) -> pa.Array:
         return pa.array(list(map(attrgetter(field), events)), kind, from_pandas=True)  # NaN becomes null

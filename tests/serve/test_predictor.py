@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from goodfast.inference.events import Candidates
+from goodfast.inference.state import fingerprint
 from goodfast.serve import predictor as predictor_module
-from goodfast.serve import state_cache
+from goodfast.serve import state_cache, warming
 from goodfast.serve.parsing import events_from
 from goodfast.serve.predictor import Predictor, Query
 from goodfast.serve.store import Store, Submission, Transaction
@@ -81,6 +82,26 @@ def test_a_long_history_is_replayed_once(tracer, address, monkeypatch):
         [restarted] = predictor(tracer, store, 1 << 20).predict([Query("ann", ASKED)])
     assert read == [len(rows) - 2, 2]
     np.testing.assert_allclose(restarted.probabilities, batch_prediction(tracer, rows), atol=1e-4)
+
+
+def test_an_idle_worker_saves_the_states_of_long_histories(tracer, address, monkeypatch):
+    monkeypatch.setattr(warming, "STUDENTS_IN_A_SEARCH", 2)
+    rows = school(students=7, seed=7).sort_values("timestamp")
+    lengths = {"ann": len(rows), "bob": 3, "cy": warming.LONG_HISTORY}
+    with closing(Store(address)) as store:
+
+        def unsaved():
+            with store.reading() as transaction:
+                return [count for *_, count in transaction.unsaved_answers(fingerprint(tracer.fitted), 0, 9)]
+
+        store.append([submission(tracer, student, rows[:length]) for student, length in lengths.items()])
+        warmer = warming.Warmer(SimpleNamespace(fitted=tracer.fitted), store)
+        warmer.warm(lambda: unsaved()[0] > 0)  # as if a request came after the first student
+        assert unsaved() == [0, 3, warming.LONG_HISTORY]
+        warmer.warm(lambda: True)
+        assert unsaved() == [0, 3, 0]
+        [served] = predictor(tracer, store, 0).predict([Query("ann", ASKED)])
+    np.testing.assert_allclose(served.probabilities, batch_prediction(tracer, rows), atol=1e-4)
 
 
 def test_memory_is_bounded_however_many_students_there_are(tracer, tmp_path):

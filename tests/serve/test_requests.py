@@ -53,6 +53,14 @@ def test_students_served_at_once_each_equal_the_batch(server, tracer):
         np.testing.assert_allclose(last, batch_prediction(tracer, rows, timestamp=later), atol=1e-4)
 
 
+def test_an_answer_delivered_twice_with_no_id_counts_as_it_does_in_a_log(client, tracer):
+    rows = school(students=1, seed=9).head(5)
+    rows = pd.concat([rows, rows[-1:]]).assign(timestamp=lambda r: r.timestamp // 60_000 * 60_000 + 20_123)
+    answers = [answer | {"record_id": None} for answer in bodies(rows)]
+    assert client.post("/students/dee/answers", json=answers).json() == {"stored": 5, "repeated": 1}
+    np.testing.assert_allclose(predicted(client, "dee"), batch_prediction(tracer, rows), atol=1e-4)
+
+
 def test_a_students_record_can_be_read_erased_and_posted_again(client, tracer):
     given = {
         "question_id": 7,

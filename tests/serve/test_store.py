@@ -50,6 +50,15 @@ def test_a_record_id_counts_once_for_each_student(store):
     assert store.answers_of("cy") is None
 
 
+def test_an_exact_copy_with_a_precise_time_counts_once_if_copies_merge(store):
+    first = answer()._replace(features={"hints": 1.0, "mode": "quiz"})
+    copy = first._replace(features={"mode": "quiz", "hints": 1.0})
+    others = [first._replace(correct=0), *[answer()._replace(timestamp=60_000.0)] * 2]
+    assert store.append([Submission("ann", [first, copy, *others], merge_copies=True)]) == [4]
+    assert store.append([Submission(student, [copy], True) for student in ("ann", "bob")]) == [0, 1]
+    assert store.answers_of("ann") == [first, *others]
+
+
 def test_ids_stay_text(store):
     ids = ["'; DROP TABLE goodfast_answers; --", '"}', "%s", "?", ":pairs", "{pairs}", "\\", "007", "7", "😀"]
     store.append([Submission(text, [answer(text, text)]) for text in ids])
