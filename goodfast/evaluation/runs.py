@@ -117,7 +117,7 @@ class Run:
         if fold.validation is not None:
             history = fold.train & np.isin(log.student, log.student[fold.validation])
             validation = log.select(history | fold.validation)
-        return fit(log.select(fold.train), settings, validation=validation)
+        return fit(log.select(fold.train), settings, validation=validation, with_mastery=False)
 
 
 def runs_over_folds(

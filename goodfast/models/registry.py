@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+from functools import cache
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
@@ -15,8 +16,9 @@ from goodfast.models.custom import adapter
 DEFAULT_BACKBONE = "tally"
 
 
-def _names(package: ModuleType) -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(package.__path__))
+@cache
+def _names(package: ModuleType) -> tuple[str, ...]:
+    return tuple(sorted(module.name for module in pkgutil.iter_modules(package.__path__)))
 
 
 def backbone_names() -> list[str]:
@@ -24,7 +26,7 @@ def backbone_names() -> list[str]:
 
 
 def plugin_names() -> list[str]:
-    return _names(plugins)
+    return list(_names(plugins))
 
 
 def name_of(backbone: Any) -> str:

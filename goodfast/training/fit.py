@@ -43,11 +43,15 @@ def fit(
     validation: Log | None = None,
     callbacks: Sequence[Callback] = (),
     trained_on: str | None = None,
+    with_mastery: bool = True,
 ) -> Fitted:
-    """Train a new model. It stops on `validation`, or else on students held out of `log`."""
+    """Train a new model. It stops on `validation`, or else on students held out of `log`.
+
+    No prediction depends on mastery, so a model that will only be scored can leave that unfitted.
+    """
     if saved and (finished := saved.begin(log, validation)):
         return finished
-    start, data, judged = prepare(log, settings, validation, trained_on)
+    start, data, judged = prepare(log, settings, validation, trained_on, with_mastery)
     fitted = train(start, data, judged, settings, settings.epochs, saved, callbacks)
     if fitted.model.features.learns_from_everyone and validation is None and judged is not None:
         del start, data, judged
@@ -87,7 +91,11 @@ def new_model(settings: Settings, sizes: Sizes) -> Model:
 
 
 def prepare(
-    log: Log, settings: Settings, validation: Log | None = None, trained_on: str | None = None
+    log: Log,
+    settings: Settings,
+    validation: Log | None = None,
+    trained_on: str | None = None,
+    with_mastery: bool = True,
 ) -> tuple[Fitted, TrainingData, Validation | None]:
     """An untrained model, its training data and any validation data. A large log is never copied."""
     held = _held_out(log, settings) if validation is None else np.zeros(len(log), bool)
@@ -101,7 +109,8 @@ def prepare(
     vocabulary, sizes, schema = choose_inputs(log, train, settings)
     model, marks_start = new_model(settings, sizes), log.timestamps_mark_start
     start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, schema, [], 0)
-    start = replace(start, mastery=fit_mastery(log, vocabulary))
+    if with_mastery:
+        start = replace(start, mastery=fit_mastery(log, vocabulary))
     data = TrainingData(model, Shards(log, vocabulary, marks_start, train), settings.recipe().overlap)
     if validation is None:
         if not held.any():
