@@ -208,6 +208,15 @@ class Place(NamedTuple):
             in_turn &= previous <= (time, record)
         return Place(time, record, latest_time, highest_record, numbered), in_turn
 
+    def sort(self, events: list[Event]) -> list[Event]:
+        """`events`, which arrived next, in the order that they have in the history."""
+        last, in_turn = self.after(events)
+        if in_turn:
+            return events
+        places = accumulate(events, lambda place, each: place.after([each])[0], initial=self)
+        keys = [(place.time, place.record if last.numbered else 0) for place in places][1:]
+        return [events[i] for i in sorted(range(len(events)), key=keys.__getitem__)]
+
     def at_the_end(self) -> "Place":
         """A place that no answer so far comes after, even if the last to arrive was late."""
         return self._replace(time=self.latest_time, record=self.highest_record)
@@ -236,13 +245,7 @@ def in_order(events: Iterable[Event]) -> list[Event]:
     first: dict[str | int, Event] = {}
     for number, each in enumerate(events):
         first.setdefault(number if each.record_id is None else each.record_id, each)
-    kept = list(first.values())
-    last, in_turn = Place().after(kept)
-    if in_turn:
-        return kept
-    places = accumulate(kept, lambda place, each: place.after([each])[0], initial=Place())
-    keys = [(place.time, place.record if last.numbered else 0) for place in places][1:]
-    return [kept[i] for i in sorted(range(len(kept)), key=keys.__getitem__)]
+    return Place().sort(list(first.values()))
 
 
 def keeping_their_order(history: list[Event]) -> list[Event]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import safetensors.numpy
@@ -46,7 +47,7 @@ class StudentState:
         """How many answers the student has given."""
         return self.settled + len(self.open_bundle)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """About how much memory the state takes."""
         arrays = sum(getattr(value, "nbytes", 0) for value in self.statistics.values())

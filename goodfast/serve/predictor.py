@@ -117,12 +117,14 @@ class Predictor:
             ready = []
             for task in group:
                 events = unread.get(task.student.number, [])
-                if task.start.state is None:
-                    ready.append((task, in_order(events)))
-                elif task.start.state.can_append(events):
+                state = task.start.state
+                events = in_order(events) if state is None else state.place.sort(events)
+                if state is None or state.can_append(events):
                     ready.append((task, events))
                 else:  # a late answer belongs among those that the state has taken in
-                    waiting.append(task._replace(start=NO_ANSWERS))
+                    start = self.cache.earlier(transaction, task.student.number, task.start.revision)
+                    lacks_progress = task.needs_progress and start.progress is None
+                    waiting.append(task._replace(start=NO_ANSWERS if lacks_progress else start))
             results = advance(fitted, [(t.start.state, events, t.query.candidates) for t, events in ready])
             for (task, events), state, probabilities in zip(ready, *results, strict=True):
                 progress = (

@@ -82,7 +82,8 @@ def add_routes(app: FastAPI, service: Service) -> list[Endpoint]:
         events = await service.in_thread(lambda: service.store.answers_of(id))
         if events is None:
             raise HTTPException(404, "Nothing is stored about this student.")
-        return {"user_id": id, "answers": list(map(parsing.as_stored_answer, events))}
+        stored = await service.in_thread(lambda: list(map(parsing.as_stored_answer, events)))
+        return {"user_id": id, "answers": stored}
 
     @app.delete("/students/{id}", status_code=204, responses=_UNKNOWN_STUDENT)
     async def erase(id: IdInPath) -> None:

@@ -75,6 +75,14 @@ class StateCache:
         metrics.STATES.labels("answers").inc(len(students) - len(latest))
         return latest
 
+    def earlier(self, transaction: Transaction, number: int, revision: int) -> Summary:
+        """The student's summary in the store if it ends before `revision`, and otherwise `NO_ANSWERS`."""
+        saved = transaction.states([number], self.fingerprint).get(number)
+        if saved is not None and saved.revision < revision:
+            with suppress(ValueError):
+                return _from_saved(saved)
+        return NO_ANSWERS
+
     def keep(self, number: int, summary: Summary) -> None:
         """Remember a student's summary, and mark it for `save` if it is well ahead of the saved one."""
         size = summary.nbytes

@@ -2,12 +2,16 @@
 
 import math
 from contextlib import closing
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from goodfast.inference.events import Candidates
+from goodfast import Student
+from goodfast.inference.events import Candidates, Event
 from goodfast.inference.state import fingerprint
 from goodfast.serve import predictor as predictor_module
 from goodfast.serve import state_cache, warming
@@ -62,6 +66,27 @@ def test_any_sequence_of_requests_equals_the_batch(tracer, address, monkeypatch)
             workers[rng.integers(3)].save_states()
 
 
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([math.nan, 1.0, 2.0, 3.0]), st.sampled_from([None, 1, 2, 3, "x"]), st.booleans()
+        ),
+        max_size=7,
+    )
+)
+def test_answers_with_tied_or_missing_times_and_ids_are_ordered_as_in_a_replay(tracer, arrivals):
+    with TemporaryDirectory() as folder, closing(Store(f"{folder}/students.db")) as store:
+        worker = predictor(tracer, store, 1 << 20)
+        for n, (time, record, asks) in enumerate(arrivals):
+            event = Event(f"q{n + 1}", (), n % 2, time * 60_000, record_id=record and f"{record}{n}")
+            store.append([Submission("ann", [event])])
+            if asks:
+                [served] = worker.predict([Query("ann", ASKED)])
+                replayed = Student.from_events(tracer.fitted, store.answers_of("ann")).predict(QUESTIONS[:3])
+                np.testing.assert_allclose(served.probabilities[:3], replayed, atol=1e-4)
+
+
 def test_a_long_history_is_replayed_once(tracer, address, monkeypatch):
     rows, read = school(students=4, seed=7).sort_values("timestamp"), []
     answers_after = Transaction.answers_after
@@ -74,14 +99,17 @@ def test_a_long_history_is_replayed_once(tracer, address, monkeypatch):
     monkeypatch.setattr(Transaction, "answers_after", counted)
     with closing(Store(address)) as store:
         assert len(rows) > state_cache.SAVE_AFTER_ANSWERS + 2
-        store.append([submission(tracer, "ann", rows[:-2])])
+        store.append([submission(tracer, "ann", rows[:-3])])
         first = predictor(tracer, store, 1 << 20)
         first.predict([Query("ann", ASKED)] * 3)
         first.save_states()
-        store.append([submission(tracer, "ann", rows[-2:])])
-        [restarted] = predictor(tracer, store, 1 << 20).predict([Query("ann", ASKED)])
-    assert read == [len(rows) - 2, 2]
-    np.testing.assert_allclose(restarted.probabilities, batch_prediction(tracer, rows), atol=1e-4)
+        restarted = predictor(tracer, store, 1 << 20)
+        # Two answers change places on their way. Then a third, which belongs before both, comes late.
+        for arrived in ([-1, -2], [-3]):
+            store.append([submission(tracer, "ann", rows.iloc[arrived])])
+            [served] = restarted.predict([Query("ann", ASKED)])
+    assert read == [len(rows) - 3, 2, 1, 3]
+    np.testing.assert_allclose(served.probabilities, batch_prediction(tracer, rows), atol=1e-4)
 
 
 def test_an_idle_worker_saves_the_states_of_long_histories(tracer, address, monkeypatch):
