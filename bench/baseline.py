@@ -2,10 +2,16 @@
 
 import torch
 
-from bench.hardware import ON_GPU
+from bench.hardware import DEVICE, ON_GPU
+from goodfast.hardware import uses_bfloat16
 
 EAGER = "eager PyTorch: padded, fp32"
-BASELINE = "baseline: padded, bf16, `torch.compile`, " + ("one CUDA graph" if ON_GPU else "no graph (CPU)")
+# Hardware that only emulates bfloat16 would make the baseline slow for no good reason.
+IN_BFLOAT16 = uses_bfloat16(DEVICE, "auto")
+BASELINE_DTYPE = torch.bfloat16 if IN_BFLOAT16 else torch.float32
+BASELINE = "baseline: padded, {}, `torch.compile`, {}".format(
+    "bf16" if IN_BFLOAT16 else "fp32", "one CUDA graph" if ON_GPU else "no graph (CPU)"
+)
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 3e-2}
 
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from bench import padded
-from bench.baseline import BASELINE, EAGER, TOLERANCE, checked_error, compiled, graphed
+from bench.baseline import BASELINE, BASELINE_DTYPE, EAGER, TOLERANCE, checked_error, compiled, graphed
 from bench.hardware import ON_GPU
 from bench.shapes import SHAPES
 from goodfast.batching.history import History
@@ -101,7 +101,7 @@ def in_float64(function, tokens, shared, upstream):
 def test_kernel(measure, device, name, shape, backward, contender):
     operation, mask = OPERATIONS[name], shape.mask()
     answers = int(mask.sum())
-    dtype = torch.bfloat16 if contender == BASELINE or (contender == GOODFAST and ON_GPU) else torch.float32
+    dtype = BASELINE_DTYPE if contender == BASELINE or (contender == GOODFAST and ON_GPU) else torch.float32
     tokens = [torch.randn(*mask.shape, *size).to(device, dtype) for size in operation.per_token(shape)]
     shared = [parameter.to(device, dtype) for parameter in operation.shared(shape)]
     upstream = torch.randn_like(tokens[0]).index_put_((~mask,), tokens[0].new_zeros(())) if backward else None

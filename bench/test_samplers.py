@@ -6,7 +6,16 @@ import pytest
 import torch
 
 from bench import padded
-from bench.baseline import BASELINE, EAGER, TOLERANCE, checked_error, compiled, graphed
+from bench.baseline import (
+    BASELINE,
+    BASELINE_DTYPE,
+    EAGER,
+    IN_BFLOAT16,
+    TOLERANCE,
+    checked_error,
+    compiled,
+    graphed,
+)
 from bench.hardware import ON_GPU
 from bench.shapes import SHAPES, STEPS
 from goodfast import GOOD
@@ -60,12 +69,12 @@ def test_eager(problem):
 
 
 def test_baseline(problem):
-    model = copy.deepcopy(problem.good.denoiser).bfloat16()
+    model = copy.deepcopy(problem.good.denoiser).to(BASELINE_DTYPE)
     arguments = model, problem.state, problem.rows, *compiled(padded.condition, padded.step)
-    problem.measure(graphed(lambda: padded.sample(*arguments)), BASELINE, TOLERANCE[torch.bfloat16])
+    problem.measure(graphed(lambda: padded.sample(*arguments)), BASELINE, TOLERANCE[BASELINE_DTYPE])
 
 
-@pytest.mark.skipif(ON_GPU, reason="the GPU's samplers have one precision")
+@pytest.mark.skipif(ON_GPU or not IN_BFLOAT16, reason="the default has the baseline's precision")
 def test_goodfast_in_the_baselines_precision(problem):
     @torch.autocast("cpu", torch.bfloat16)
     def run():

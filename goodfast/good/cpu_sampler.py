@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from goodfast.good.denoiser import Conditioning, Weights
-from goodfast.ops.cpu.dense import fused_linear, gelu
+from goodfast.ops.cpu.dense import RepeatedLinear, gelu
 from goodfast.ops.cpu.repeated_attention import RepeatedAttention, in_rectangles
 
 QUERIES_A_THREAD = 1600  # that go through the steps together
@@ -43,16 +43,20 @@ def _contiguous_vectors(modulation: Tensor, queries: Tensor) -> Tensor:
 def _every_step(
     w: Weights, modulation: Tensor, attend: RepeatedAttention, x: Tensor, table: Tensor
 ) -> Tensor:
-    blocks = [(*vectors, *layers) for vectors, *layers in zip(modulation, *w[2:-2], strict=True)]
+    def linear(weight: Tensor, bias: Tensor) -> RepeatedLinear:
+        return RepeatedLinear(weight, bias, len(x))
+
+    first, last = linear(w.in_weight, w.in_bias), linear(w.out_weight, w.out_bias)
+    blocks = [
+        (*vectors, *map(linear, layers[::2], layers[1::2]))
+        for vectors, *layers in zip(modulation, *w[2:-2], strict=True)
+    ]
     for time, (of_x, of_clean) in zip(table[:, :-2], table[:, -2:].tolist(), strict=True):
-        y = fused_linear(gelu(x), w.in_weight, w.in_bias).float().add_(time)
-        for n, (gamma_a, beta_a, gamma_m, beta_m, *layers) in enumerate(blocks):
-            query_w, query_b, mix_w, mix_b, up_w, up_b, down_w, down_b = layers
-            q = fused_linear(_adaln(y, gamma_a, beta_a), query_w, query_b)
-            y += fused_linear(attend(n, q), mix_w, mix_b)
-            inner = fused_linear(_adaln(y, gamma_m, beta_m), up_w, up_b, then_gelu=True)
-            y += fused_linear(inner, down_w, down_b)
-        x.mul_(of_x).add_(fused_linear(gelu(y), w.out_weight, w.out_bias), alpha=of_clean)
+        y = first(gelu(x)).float().add_(time)
+        for n, (gamma_a, beta_a, gamma_m, beta_m, query, mix, up, down) in enumerate(blocks):
+            mix.add_to(y, attend(n, query(_adaln(y, gamma_a, beta_a))))
+            down.add_to(y, up.then_gelu(_adaln(y, gamma_m, beta_m)))
+        x.mul_(of_x).add_(last(gelu(y)), alpha=of_clean)
     return x
 
 

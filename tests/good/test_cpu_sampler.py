@@ -7,7 +7,7 @@ from goodfast.batching.history import History
 from goodfast.good import cpu_sampler, sampler
 from goodfast.good.denoiser import Denoiser
 from goodfast.good.schedule import ddim_table
-from goodfast.ops.cpu import repeated_attention
+from goodfast.ops.cpu import dense, repeated_attention
 from tests.kernels.support import relative_error
 
 LENGTHS = torch.tensor([70, 1, 0, 66, 5, 30, 70])
@@ -48,7 +48,14 @@ def test_it_equals_the_reference(monkeypatch, layout, small_pieces, width, heads
     torch.testing.assert_close(cpu_sampler.sample(*arguments), want.float(), atol=1e-5, rtol=0)
 
 
-@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="this CPU emulates bfloat16")
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("by_onednn", [False, True])
+def test_both_matrix_libraries_give_the_reference(monkeypatch, by_onednn):
+    monkeypatch.setattr(dense, "ONEDNN_IS_FASTER", by_onednn)
+    arguments, want = problem("queries", 64, 4)
+    assert relative_error(cpu_sampler.sample(*arguments), want) < 2e-6
+
+
 @pytest.mark.parametrize("heads", [2, 4])
 def test_only_autocast_lowers_its_precision(heads):
     arguments, want = problem("queries", 64, heads)

@@ -18,7 +18,7 @@ from goodfast.reference.spans import Spans
 
 MOST_STEPS = 256  # a student with more queries than this takes several columns
 MOST_PADDING = 24  # places in a rectangle; any more would cost more time than starting another rectangle
-QUERIES_A_BAND, FEWEST_STEPS_A_BAND = 50, 20  # smaller bands would save less than their calls cost
+QUERIES_A_BAND, FEWEST_STEPS_A_BAND = 50, 25  # smaller bands would save less than their calls cost
 
 
 class Rectangle(NamedTuple):
