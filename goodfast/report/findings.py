@@ -12,6 +12,7 @@ import torch
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.data.splits import answers_by_student
+from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError, unknown
 from goodfast.inference import metrics
 from goodfast.inference.evaluate import describe, probabilities, score
@@ -109,7 +110,7 @@ def examine(
     return Findings(
         overview=overview,
         questions=question_analysis(log),
-        hardest_concepts=_hardest(log, log.concepts, *_concept_totals(log)),
+        hardest_concepts=_hardest_concepts(log, fitted.vocabulary),
         hardest_questions=_hardest_questions(log),
         mastery=[
             _student_mastery(fitted, log, s) for s in (_typical_students(log) if named is None else named)
@@ -143,18 +144,17 @@ def _by_history(position: np.ndarray, correct: np.ndarray, **probability: np.nda
     return table[size > 0].rename_axis("earlier answers")
 
 
-def _concept_totals(log: Log) -> tuple[np.ndarray, np.ndarray]:
-    """Each concept's right answers, and all its answers."""
-    sets, slots = np.nonzero(log.concept_sets >= 0)
+def _hardest_concepts(log: Log, vocabulary: Vocabulary) -> pd.DataFrame:
+    """The concepts are those that the model sees, which a table of questions may have supplied."""
+    codes = vocabulary.codes_for(log)
+    _, concept_set = codes.encode(log.question, log.concept_set)
+    members, names = codes.vocabulary.members, pd.Index(["", *codes.vocabulary.concepts.names], dtype=str)
+    sets, concepts = concepts_of_sets(members, np.arange(len(members)))
     wins, answers = (
-        np.bincount(
-            log.concept_sets[sets, slots],
-            np.bincount(log.concept_set, weights, len(log.concept_sets))[sets],
-            len(log.concepts),
-        )
+        np.bincount(concepts, np.bincount(concept_set, weights, len(members))[sets], len(names))
         for weights in (log.correct, None)
     )
-    return wins, answers
+    return _hardest(log, names, wins, answers * vocabulary.has_concepts)
 
 
 def _hardest(log: Log, names: pd.Index, wins: np.ndarray, answers: np.ndarray) -> pd.DataFrame:

@@ -26,7 +26,8 @@ def training_curves(findings: Findings) -> Figure:
             f"{findings.model['backbone']} is fitted in one go, so it has no training curves."
         )
     curve = findings.curve.astype(float)
-    validated = curve.validation_loss.notna().any()  # a log of one student has nobody to hold out
+    # In a tiny log nobody may be held out, or their answers may be all alike, which gives no AUC.
+    validated = curve.validation_auc.notna().any()
     figure, axes = panels(2 if validated else 1, (5.0 if validated else 10.0, 2.7))
     loss, auc = axes[0], axes[-1]
     marker = "o" if len(curve) < 30 else None

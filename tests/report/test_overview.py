@@ -55,3 +55,13 @@ def test_a_large_class_is_shown_in_tenths_with_its_suspect_question(tracer, tmp_
     assert len(tenths) == 10 and tenths.is_monotonic_increasing
     suspects = (tmp_path / "report.html").read_text("utf-8").split("Suspect questions")[1].split("Hardest")[0]
     assert suspects.count("<bdi>") == 1 and "<bdi>q4</bdi>" in suspects
+
+
+def test_a_table_of_questions_gives_a_gradebook_its_concepts():
+    topics, gradebook = (
+        CLASS[["question_id", "concept_id"]].drop_duplicates(),
+        CLASS.drop(columns="concept_id"),
+    )
+    findings = examine(KnowledgeTracer("pfa", questions=topics, progress=False).fit(gradebook), gradebook)
+    assert findings.hardest_concepts.correct_rate.to_dict() == {"ratios": 1 / 3, "sums": 3 / 4}
+    assert findings.overview.heat_map.columns.tolist() == ["ratios", "sums"]
