@@ -164,7 +164,7 @@ def test_a_mistake_gets_one_plain_message(goodfast, folder, line, message):
     [
         ("--help", "numpy"),
         ("inspect log.csv.gz", "torch"),
-        ("evaluate model log.csv.gz --device cpu", "sklearn"),
+        ("train log.csv.gz --out quick --epochs 1 --device cpu", "sklearn torch._dynamo"),
     ],
 )
 def test_a_command_imports_only_what_it_needs(folder, line, absent):
@@ -173,7 +173,7 @@ def test_a_command_imports_only_what_it_needs(folder, line, absent):
         command, cwd=folder, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True, text=True
     )
     imported = {row.split("|")[-1].strip() for row in done.stderr.splitlines()}
-    assert done.returncode == 0 and "typer" in imported and absent not in imported
+    assert done.returncode == 0 and "typer" in imported and imported.isdisjoint(absent.split())
 
 
 def test_update_says_what_it_decided_and_always_leaves_a_model(goodfast, as_json):

@@ -144,12 +144,12 @@ class Loop:
 
     def state(self) -> dict[str, Tensor]:
         """With `best` and `curve`, all that it takes to go on."""
-        moments = self.step.optimiser.state_dict()["state"]
+        moments = enumerate(self.step.optimiser.state)
         return {
             "best": torch.tensor([self.best_epoch, self.best_merit], dtype=torch.float64),
             **self.step.model.state_dict(prefix="live."),
             **self.step.averaged.state_dict(prefix="averaged."),
-            **{f"moments.{i}.{name}": t for i, named in moments.items() for name, t in named.items()},
+            **{f"moments.{i}.{name}": t for i, named in moments for name, t in named.items()},
         }
 
     def restore(self, state: dict[str, Tensor], best: dict[str, Tensor], curve: list[dict[str, Any]]) -> None:
@@ -161,6 +161,6 @@ class Loop:
         self.step.averaged.load_state_dict(under("averaged."))
         for i, weight in enumerate(self.step.model.parameters()):
             moments = {name: t.to(weight.device) for name, t in under(f"moments.{i}.").items()}
-            self.step.optimiser.state[weight].update(moments)
+            self.step.optimiser.state[i].update(moments)
         self.curve = list(curve)
         self.best_epoch, self.best_merit = int(state["best"][0]), float(state["best"][1])

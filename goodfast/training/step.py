@@ -15,6 +15,7 @@ from goodfast.hardware import training_precision
 from goodfast.models.base import Recipe
 from goodfast.models.model import Model
 from goodfast.training import distributed
+from goodfast.training.optimiser import AdamW
 
 CLIP_NORM = 1.0
 CPU_TOKENS, MOST_THREADS = 3072, 4  # a step runs in pieces of this size a thread, which stay in the cache
@@ -30,15 +31,7 @@ class Step:
         # Tensors, so that a CUDA graph sees them change.
         self.rate = torch.tensor(recipe.learning_rate, device=data.device)
         self.loss = torch.zeros((), device=data.device)  # summed over steps
-        on_gpu = data.device.type == "cuda"
-        self.optimiser = torch.optim.AdamW(
-            self._weights,
-            self.rate,
-            recipe.betas,
-            weight_decay=recipe.weight_decay,
-            fused=True,
-            capturable=on_gpu,
-        )
+        self.optimiser = AdamW(self._weights, self.rate, recipe)
         self._forward: nn.Module = model
         if distributed.processes() > 1:
             self._forward = nn.parallel.DistributedDataParallel(
