@@ -32,6 +32,10 @@ class Student:
 
     Only `observe` changes a student. It keeps the model that it was made with, which any number of students
     may share, from any threads. It can be pickled, and a copy goes on independently.
+
+    Args:
+        fitted: the trained model.
+        history: one student's answers so far, if there are any.
     """
 
     def __init__(self, fitted: Fitted, history: Log | None = None) -> None:
@@ -147,6 +151,9 @@ class Student:
             timestamp: when they would be asked.
             bundle_id: if the last answers have this id, the questions are predicted without those.
             features: the values of the extra features that are known before an answer, by name.
+
+        Returns:
+            A float64 array with one chance for each question.
         """
         asked = events.candidates(self._fitted.schema, questions, concepts, timestamp, bundle_id, features)
         with self._lock:
@@ -298,19 +305,22 @@ def _events_in(history: Log, fitted: Fitted) -> list[Event]:
 def predict_for_class(
     fitted: Fitted, students: Sequence[Student], questions: Iterable[Any], concepts: Any, timestamp: Any
 ) -> np.ndarray:
-    """[students, questions]: what `Student.predict` gives for each student, in few passes of the model."""
+    """What `Student.predict` gives for each of `students`, who share the model `fitted`, in few passes.
+
+    `questions`, `concepts` and `timestamp` are as for that method. The result is [students, questions].
+    """
     if any(student._fitted.fingerprint != fitted.fingerprint for student in students):
         raise ArgumentError("Every student must come from this tracer, as it is now fitted.")
     asked = events.candidates(fitted.schema, questions, concepts, timestamp)
-    requests, lines = [], []
+    requests, caches = [], []
     for student in students:
         with student._lock:
             requests.append(student._request(asked))
-            lines.append(student._encoded)
+            caches.append(student._encoded)
     states, chances = advance(fitted, requests)
-    for student, state, line in zip(students, states, lines, strict=True):
+    for student, state, cache in zip(students, states, caches, strict=True):
         with student._lock:
-            # Another thread may have gone further meanwhile, or have observed a late answer.
-            if student._encoded is line and (student._state is None or student._state.count < state.count):
+            # Meanwhile another thread may have gone further, or met a late answer and replaced the cache.
+            if student._encoded is cache and (student._state is None or student._state.count < state.count):
                 student._state = state
     return np.array(chances).reshape(len(students), len(asked.questions))

@@ -2,6 +2,7 @@ import copy
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -213,16 +214,16 @@ def test_a_saved_student_is_replayed_only_under_another_model_or_after_an_edit(t
         np.testing.assert_allclose(got, model.student(kept).predict(QUESTIONS), atol=1e-5)
 
 
-FORMAT_1 = {
-    "format": "goodfast student 1",
-    "answers": [["q1", [], 1, 1.7e12, 9000.0], ["new", ["graphs", "ratios"], 0, None, None]],
-}
+SAVED_STUDENTS = Path(__file__).with_name("saved_students")
+FORMAT_1 = json.loads((SAVED_STUDENTS / "1.json").read_text("utf-8"))
 
 
-def test_a_student_of_format_1_opens(tracer):
-    student = tracer.student()
-    student.observe("q1", 1, timestamp=1.7e12, elapsed_ms=9000), student.observe("new", 0, "ratios;graphs")
-    assert tracer.load_student(FORMAT_1).state() == student.state()
+@pytest.mark.parametrize("saved", sorted(SAVED_STUDENTS.glob("*.json")), ids=lambda path: path.name)
+def test_a_student_of_every_format_opens_with_the_predictions_of_the_first_release(saved):
+    tracer = KnowledgeTracer.load(SAVED_STUDENTS.parent / "saved_models" / "1" / "tally", device="cpu")
+    student = tracer.load_student(saved)
+    assert [answer[:5] for answer in student.state()["answers"]] == FORMAT_1["answers"]
+    np.testing.assert_allclose(student.predict(["q1", "q2"]), [0.436444, 0.551996], atol=1e-4)
 
 
 @pytest.mark.parametrize(
