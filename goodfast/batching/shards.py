@@ -36,7 +36,7 @@ class Shards:
         self._codes = vocabulary.codes_for(log, keep)
         present = np.flatnonzero(np.diff(log.offsets))
         self._students = present[np.logical_or.reduceat(self._wanted, log.offsets[present])]
-        self._count = min(-(-np.count_nonzero(keep) // SHARD_ROWS), len(self._students))
+        self._count = min(-(-int(np.count_nonzero(keep)) // SHARD_ROWS), len(self._students))
 
     def __len__(self) -> int:
         return self._count

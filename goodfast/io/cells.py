@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from goodfast.data.blocks import blocks
 from goodfast.errors import DataError
 
-Values = pa.Array | pa.ChunkedArray
+Values: TypeAlias = pa.Array | pa.ChunkedArray
 
 # Precedes each member of a cell that was a list, so that no separator has to be guessed for it.
 MEMBER = "\x1f"

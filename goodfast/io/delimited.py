@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -75,7 +76,7 @@ class Delimited:
 
     def locate(self, row: int) -> str:
         """A row's number as a spreadsheet shows it. Only a message needs it, so it is counted afresh."""
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         number, left = self.rows_above, row
         with open_text(self.path, self.encoding, "replace") as file, suppress(csv.Error):
             # Long cells are shortened, since the csv module has a low limit on their length.

@@ -35,7 +35,7 @@ def parse_timestamp(value: Any, schema: Schema) -> float:
     if isinstance(value, datetime) and value == value:
         since = (value if value.tzinfo else value.replace(tzinfo=UTC)) - _EPOCH
         return (since.days * 86_400 + since.seconds) * 1000 + since.microseconds / 1000
-    if isinstance(value, int | float | np.integer | np.floating) and abs(value) < 1e300:
+    if isinstance(value, int | float | np.integer | np.floating) and -1e300 < value < 1e300:
         size = abs(float(value))
         if not compact_layout(size, size, known):
             return float(in_milliseconds(float(value), known.time_unit or unit_of_size(size)))
@@ -54,8 +54,10 @@ def parse_feature(name: str, value: Any, schema: Schema) -> float | str:
     known = schema.features[name]
     if known.holds_text:
         return id_text(value)
-    if value is None or (isinstance(value, int | float | np.number | np.bool_) and not abs(value) > 3e38):
-        return math.nan if value is None else float(value)
+    if value is None:
+        return math.nan
+    if isinstance(value, int | float | np.integer | np.floating | np.bool_) and -3e38 < value < 3e38:
+        return float(value)  # the usual form, which fits a float32
     with suppress(ValueError):
         if not math.isinf(number := float(feature(_column_of(name, value), known)[0][0])):
             return number

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -24,7 +24,7 @@ from goodfast.io.json_records import json_table
 from goodfast.io.options import ReadOptions, flag
 from goodfast.io.tables import Hints, Table, arrow_table, frame_table
 
-Source = pd.DataFrame | pa.Table | Path
+Source: TypeAlias = pd.DataFrame | pa.Table | Path
 
 _JSON = (".json", ".jsonl", ".jsonlines", ".ndjson")
 _OPENERS = {

@@ -151,7 +151,7 @@ def _verdict(found: Repeated) -> str:
     )
 
 
-def _rows(count: int) -> str:
+def _rows(count: int | np.integer) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
 
 
