@@ -27,3 +27,11 @@ def occurring(codes: np.ndarray, count: int) -> np.ndarray:
     found = np.zeros(count, bool)
     found[codes] = True
     return found
+
+
+def count_codes(codes: np.ndarray, count: int, where: np.ndarray | None = None) -> np.ndarray:
+    """How often each number below `count` occurs among `codes`, or among those `where` a mask is true."""
+    counts = np.zeros(count, np.int64)
+    for block in blocks(len(codes)):  # bincount would copy the whole array as int64
+        counts += np.bincount(codes[block] if where is None else codes[block][where[block]], minlength=count)
+    return counts

@@ -5,6 +5,7 @@ Every choice follows the sorted ids and a seed, never the order of the rows.
 
 import numpy as np
 
+from goodfast.data.blocks import count_codes
 from goodfast.data.log import Log
 from goodfast.errors import DataError, require_choice
 
@@ -16,7 +17,7 @@ PAPER_LENGTH = 100
 
 def answers_by_student(log: Log) -> np.ndarray:
     """For each of the log's students, how many of their rows have an answer."""
-    return np.bincount(log.student[log.answered], minlength=len(log.students))
+    return count_codes(log.student, len(log.students), log.answered)
 
 
 def _shuffled_students(log: Log, seed: int, fewest: int, purpose: str) -> np.ndarray:
@@ -33,7 +34,9 @@ def _shuffled_students(log: Log, seed: int, fewest: int, purpose: str) -> np.nda
 def hold_out(log: Log, share: float, seed: int) -> np.ndarray:
     """For each answer, whether its student is among the `share` held out to stop training on."""
     students = _shuffled_students(log, seed, 2, "training, which holds some out to stop on,")
-    return np.isin(log.student, students[: np.clip(round(share * len(students)), 1, len(students) - 1)])
+    is_held = np.zeros(len(log.students), bool)
+    is_held[students[: np.clip(round(share * len(students)), 1, len(students) - 1)]] = True
+    return is_held[log.student]
 
 
 def tested_in_fold(log: Log, folds: int, fold: int, seed: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -37,12 +38,10 @@ def parquet_table(path: Path, hints: Hints) -> Table:
         coded = [name] if repetitive and is_text(schema.types[i]) else None
         files = [pq.ParquetFile(source, read_dictionary=coded, pre_buffer=False) for source in sources]
         groups = [
-            file.read_row_group(group, [name], use_threads=False)
-            if file.num_row_groups
-            else file.read([name])
+            _narrowed(file.read_row_group(group, [name], use_threads=False))
             for file in files
-            for group in range(max(file.num_row_groups, 1))
-        ]
+            for group in range(file.num_row_groups)
+        ] or [schema.empty_table().select([i])]
         return pa.concat_tables(groups, promote_options="permissive")[name]
 
     @cache
@@ -53,6 +52,14 @@ def parquet_table(path: Path, hints: Hints) -> Table:
         return [partial(load, i, i in repetitive) for i in wanted]
 
     return Table(schema.names, fetch, lambda i: first_rows()[i].to_pylist(), numbered("row"), path=path)
+
+
+def _narrowed(column: pa.Table) -> pa.Table:
+    """A table of one column, in half the memory if it holds 64-bit integers that fit in 32 bits."""
+    if column.schema.types == [pa.int64()]:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.schema({column.column_names[0]: pa.int32()}))
+    return column
 
 
 def feather_table(path: Path, hints: Hints) -> Table:

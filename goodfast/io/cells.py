@@ -160,7 +160,10 @@ class Column:
         """
         if pa.types.is_integer(self.values.type) and (pc.min(self.values).as_py() or 0) >= 0:
             with suppress(pa.ArrowInvalid):
-                return self.values.cast(pa.int64()).fill_null(-1).to_numpy(), True
+                ids = self.values.cast(
+                    pa.int32() if (pc.max(self.values).as_py() or 0) < 2**31 else pa.int64()
+                )
+                return (ids.fill_null(-1) if ids.null_count else ids).to_numpy(), True
         codes, texts = self.distinct()
         absent = is_among(texts, NO_VALUE)
         # pandas writes whole numbers like 7.0 in a column that has an empty cell.

@@ -5,19 +5,25 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goodfast.data.answers import ranges
 from goodfast.data.blocks import blocks, student_blocks
 from goodfast.io.parsed import like_previous
 from goodfast.io.timestamps import has_seconds
 
 
-def grouped_by_student(student: np.ndarray) -> np.ndarray:
-    """The rows' positions, sorted by student and otherwise left in the file's order."""
-    # With the row in its low half, a plain sort of the key is stable, and many times as fast as an argsort.
-    keys = np.empty(len(student), np.int64)
+def grouped_by_student(student: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The rows' positions, sorted by student and otherwise left in the file's order.
+
+    `counts` says how many rows each student has. This is a counting sort, a block at a time.
+    """
+    order, next_place = np.empty(len(student), np.int32), counts.cumsum() - counts
     for block in blocks(len(student)):
-        keys[block] = student[block].astype(np.int64) << 32 | np.arange(block.start, block.stop)
-    keys.sort()
-    return keys.astype(np.int32)
+        # With the row in its low half, a plain sort is stable, and many times as fast as an argsort.
+        keys = np.sort(student[block].astype(np.int64) << 32 | np.arange(block.start, block.stop))
+        own = np.bincount(student[block], minlength=len(counts))
+        order[ranges(next_place, own)] = keys.astype(np.int32)
+        next_place += own
+    return order
 
 
 def runs_newest_first(student: np.ndarray, order: np.ndarray, times: np.ndarray) -> bool | None:

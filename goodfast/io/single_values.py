@@ -56,8 +56,10 @@ def parse_feature(name: str, value: Any, schema: Schema) -> float | str:
         return id_text(value)
     if value is None:
         return math.nan
-    if isinstance(value, int | float | np.integer | np.floating | np.bool_) and -3e38 < value < 3e38:
-        return float(value)  # the usual form, which fits a float32
+    if isinstance(value, int | float | np.integer | np.floating | np.bool_) and not (
+        value > 3e38 or value < -3e38
+    ):
+        return float(value)  # the usual form: NaN, or a number that fits a float32
     with suppress(ValueError):
         if not math.isinf(number := float(feature(_column_of(name, value), known)[0][0])):
             return number
