@@ -2,7 +2,8 @@
 
     python -m bench.scale --rows 100000000
 
-The log is shaped like EdNet: about 125 answers to a student, 13,000 questions, times, durations and bundles.
+The log is shaped like EdNet: about 125 answers to a student, 13,000 questions, times and durations.
+With --bundles, two answers in five are also given together with the one before.
 It is stored in order of time, so that students are interleaved. Simulating every student would take longer
 than training, so one school's students are repeated under new ids. The AUC is therefore no result.
 """
@@ -30,13 +31,14 @@ SCHOOL_ROWS = ROW_GROUP = 1_000_000
 BAR_TITLE = re.compile(r"\x1b\[2K([A-Za-z][\w +-]*?) \x1b")
 
 
-def write_log(path: Path, rows: int) -> None:
+def write_log(path: Path, rows: int, bundles: bool = False) -> None:
     """Write about `rows` answers. Each answer of the school is followed at once by its repetitions."""
     school_rows = min(rows, SCHOOL_ROWS)
     copies = rows // school_rows
     school = goodfast.simulate(school_rows // 120, answers=125, questions=13_000, concepts=190)[:school_rows]
     school["user_id"], students = pd.factorize(school["user_id"])
-    school["bundle_id"] = (np.random.default_rng(0).random(len(school)) > 0.4).cumsum()
+    if bundles:
+        school["bundle_id"] = (np.random.default_rng(0).random(len(school)) > 0.4).cumsum()
     school = school.astype({"question_id": "category", "concept_id": "category"})
     table = pa.Table.from_pandas(school.sort_values("timestamp", kind="stable"), preserve_index=False)
     with pq.ParquetWriter(path, table.schema, store_schema=False) as file:
@@ -87,14 +89,14 @@ def check(predictions: Path, log: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=10_000_000, help="a whole number of millions, or less")
+    parser.add_argument("--bundles", action="store_true", help="add a bundle_id column")
     options, for_training = parser.parse_known_args()  # any other option goes to `goodfast train`
     with tempfile.TemporaryDirectory() as folder:
         log, model, out = (Path(folder, name) for name in ("log.parquet", "model", "predictions.parquet"))
         # A child's peak memory starts from its parent's, so this process has to stay small.
         with ProcessPoolExecutor(1) as pool:
-            pool.submit(write_log, log, options.rows).result()
+            pool.submit(write_log, log, options.rows, options.bundles).result()
         print(f"{pq.read_metadata(log).num_rows:,} answers in {log.stat().st_size / 1e9:.2f} GB", flush=True)
-        run("inspect", log)
         run("train", log, "--out", model, *for_training)
         run("predict", model, log, "--out", out)
         check(out, log)

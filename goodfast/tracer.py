@@ -100,7 +100,7 @@ class Tracer(Settings):
             if out is not None:
                 check_output(out, [log, validation, settings.questions])
                 saved = stack.enter_context(closing(SavedRun(out, settings, resume, overwrite)))
-            answers = log_reading_notes(read_log(log, **settings.reading_options() | reading))
+            answers = log_reading_notes(read_log(log, **settings.reading_options() | reading)).for_training()
             held_out = None if validation is None else read_log(validation, schema=answers.schema)
             logger.info(f"Training on the device {device}.")
             self._adopt(fit(answers, settings, saved, held_out, callbacks, trained_on))

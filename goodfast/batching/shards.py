@@ -6,7 +6,10 @@ from goodfast.data.answers import Answers, ranges
 from goodfast.data.log import Log
 from goodfast.data.vocabulary import Vocabulary
 
-SHARD_ROWS = 2**21  # a shard's features and their making take some hundreds of megabytes
+# A log of up to this many rows is one shard. Its features are made once, and take hundreds of megabytes.
+ONE_SHARD_ROWS = 2**21
+# A larger log's features are made again in every epoch anyway, so its shards can be small.
+SHARD_ROWS = 2**19
 
 
 class Shards:
@@ -36,7 +39,8 @@ class Shards:
         self._codes = vocabulary.codes_for(log, keep)
         present = np.flatnonzero(np.diff(log.offsets))
         self._students = present[np.logical_or.reduceat(self._wanted, log.offsets[present])]
-        self._count = min(-(-int(np.count_nonzero(keep)) // SHARD_ROWS), len(self._students))
+        rows = int(np.count_nonzero(keep))
+        self._count = min(1 if rows <= ONE_SHARD_ROWS else -(-rows // SHARD_ROWS), len(self._students))
 
     def __len__(self) -> int:
         return self._count

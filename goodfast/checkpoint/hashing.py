@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from goodfast.data.log import Log
+from goodfast.progress import tracked
 
 ROWS_AT_ONCE = 1 << 18  # bounds the working memory, whatever the size of the log
 _NUMBER = r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
@@ -79,7 +80,7 @@ class Histories:
         """The log's rows where `keep` is true, a few whole students at a time."""
         question_hashes = hash_questions(log.questions)
         cuts = np.unique(log.offsets[log.student[::ROWS_AT_ONCE]])
-        for start, stop in pairwise([*cuts.tolist(), len(log)]):
+        for start, stop in tracked(pairwise([*cuts.tolist(), len(log)]), "Recording the students", len(cuts)):
             if len(rows := start + np.flatnonzero(keep[start:stop])):
                 yield Histories(log, rows, question_hashes)
 
@@ -124,6 +125,7 @@ def hash_log(log: Log, with_marks: bool = False) -> str:
         is_text = isinstance(values, pd.Categorical)
         rows += [hash_names(map(str, values.categories)), values.codes] if is_text else [values]
     totals = np.array([np.count_nonzero(log.correct == 1), log.timestamps_mark_start, log.has_questions])
-    for column in (*names, log.concept_sets, *rows, totals):
+    columns = (*names, log.concept_sets, *rows, totals)
+    for column in tracked(columns, "Fingerprinting the log", len(columns)):
         digest.update(b"" if column is None else np.ascontiguousarray(column).data)
     return digest.hexdigest()

@@ -51,8 +51,8 @@ class Log:
 
     # One entry for each answer. A student's answers are adjacent and in order; students follow `students`.
     student: np.ndarray  # int32
-    question: np.ndarray  # int32
-    concept_set: np.ndarray  # int32 row of `concept_sets`
+    question: np.ndarray  # int16 if that holds every code, or else int32
+    concept_set: np.ndarray  # likewise: a row of `concept_sets`
     correct: np.ndarray  # int8: 0, 1 or UNANSWERED
     timestamp: np.ndarray | None = None  # float64 milliseconds, NaN where absent
     elapsed_ms: np.ndarray | None = None  # float32, NaN where absent
@@ -102,6 +102,10 @@ class Log:
     def position(self) -> np.ndarray:
         """For each row, how many answers its student gave before it."""
         return answers_before(self.student, self.answered)
+
+    def for_training(self) -> "Log":
+        """This log without `answer_of_row`, which takes memory and is needed only to write predictions."""
+        return replace(self, answer_of_row=np.empty(0, np.int32))
 
     def of_student(self, student: str) -> "Log":
         """The answers of the student with this id."""

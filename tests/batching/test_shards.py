@@ -16,6 +16,7 @@ LOG = read_log(TABLE)
 
 @pytest.fixture
 def small_shards(monkeypatch):
+    monkeypatch.setattr(shards_module, "ONE_SHARD_ROWS", 900)
     monkeypatch.setattr(shards_module, "SHARD_ROWS", 900)
 
 
