@@ -14,14 +14,27 @@ from goodfast.tracer import Tracer
 ROOT = Path(__file__).parent.parent
 
 
+def run_python_in(page, **names):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert blocks
+    exec(compile("\n".join(blocks), page, "exec"), names)
+
+
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/compare.md", "docs/reference.md", "docs/students.md", "docs/teaching.md"]
 )
 def test_the_python_in_a_page_runs(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks), page, "exec"), {})
+    run_python_in(page)
+
+
+def test_the_python_in_the_training_page_runs(tmp_path, monkeypatch):
+    for library in ("optuna", "tensorboard"):
+        pytest.importorskip(library)
+    monkeypatch.chdir(tmp_path)
+    log = goodfast.simulate(30, 10)
+    goodfast.KnowledgeTracer("pfa").fit(log, out="model")
+    run_python_in("docs/training.md", goodfast=goodfast, log=log)
 
 
 def test_the_reference_names_every_command_and_public_name():
