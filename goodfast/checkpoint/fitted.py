@@ -19,6 +19,7 @@ from goodfast.data.schema import Schema
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
 from goodfast.json_values import json_ready
+from goodfast.models.base import LiveNetwork
 from goodfast.models.model import Model
 from goodfast.teaching.catalogue import Catalogue
 from goodfast.teaching.mastery import MasteryModel
@@ -46,6 +47,11 @@ class Fitted:
     def catalogue(self) -> Catalogue:
         """What mastery and recommendations need of the model."""
         return Catalogue(self.vocabulary, self.mastery, self.retired)
+
+    @cached_property
+    def live_networks(self) -> list[LiveNetwork]:
+        """`Model.live_networks`, made once."""
+        return self.model.live_networks()
 
     @property
     def sampling_steps(self) -> int | None:

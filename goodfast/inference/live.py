@@ -17,6 +17,7 @@ from goodfast.data.answers import Answers, Past
 from goodfast.data.log import UNANSWERED
 from goodfast.errors import ArgumentError
 from goodfast.inference.events import Candidates, Event
+from goodfast.inference.hidden_states import predict_from_hidden_states
 from goodfast.inference.predict import TOKENS_AT_ONCE
 from goodfast.inference.state import StudentState, fingerprint
 from goodfast.models.model import Model
@@ -129,24 +130,35 @@ def _advance(
     model = fitted.model
     past = Past([r.state.settled for r in requests], [r.state.statistics for r in requests])
     answers = _encode(fitted, requests, past)
-    features = model.features.of(answers)
+    features, sizes = model.features.of(answers), [(len(r.events), len(r.asked.questions)) for r in requests]
     if (of_questions := model.features.of_questions(answers)) is not None:
         features = np.concatenate([features, of_questions[answers.question]], 1)
-    tokens = LiveTokens(answers, features, model.features.of_concepts(answers))
+    states = [
+        StudentState(
+            state.fingerprint,
+            state.settled + len(events),
+            after,
+            state.window,
+            (),
+            state.place.after(events)[0],
+        )
+        if events
+        else state
+        for (state, events, _), after in zip(requests, past.after, strict=True)
+    ]
+    if networks := fitted.live_networks:
+        return states, predict_from_hidden_states(networks, model.plan.sizes.window, answers, features, sizes)
 
-    states, queries, row = [], [], 0
-    for (state, events, asked), statistics in zip(requests, past.after, strict=True):
-        if events:
-            count = state.settled + len(events)
-            # A logistic model knows the history through its features alone.
-            length = count - window_start(count, model.plan.sizes.window) if model.plan.backbone.neural else 0
-            new = tokens.rows(row + max(len(events) - length, 0), row := row + len(events))
-            window = join_tokens([state.window[len(state.window) + len(new) - length :], new])
-            state = StudentState(
-                state.fingerprint, count, statistics, window, (), state.place.after(events)[0]
-            )
-        states.append(state)
-        queries.append(tokens.rows(row, row := row + len(asked.questions)))
+    tokens = LiveTokens(answers, features, model.features.of_concepts(answers))
+    queries, row = [], 0
+    for student, (state, (new, asked)) in enumerate(zip(states, sizes, strict=True)):
+        # A logistic model knows the history through its features alone.
+        if new and model.plan.backbone.neural:
+            length = state.settled - window_start(state.settled, model.plan.sizes.window)
+            added = tokens.rows(row + max(new - length, 0), row + new)
+            window = join_tokens([state.window[len(state.window) + len(added) - length :], added])
+            states[student] = replace(state, window=window)
+        queries.append(tokens.rows(row + new, row := row + new + asked))
     return states, _predict(model, tokens, states, queries, cache)
 
 

@@ -17,7 +17,7 @@ from goodfast.inference.events import Event, Place
 
 # Raise this whenever the features of some model, or the way in which they are stored, change. States of
 # another layout are then rebuilt from their answers.
-LAYOUT = 1
+LAYOUT = 2
 OBJECT_BYTES = 1000  # about what Python adds to a state's arrays
 
 

@@ -1,10 +1,11 @@
 """The interface that every backbone and plug-in fills in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
+import numpy as np
 from torch import Tensor, nn
 
 from goodfast.batching.batch import Batch, Steps
@@ -12,6 +13,7 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.nn.embeddings import Embedded
+from goodfast.nn.live_lstm import LiveLSTM
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,18 @@ class Pretrained:
     shape: dict[str, Any]  # the values of the options with which the weights fit
     options: dict[str, Any]  # defaults that replace those of a network that starts from nothing
     recipe: Recipe
+
+
+class LiveNetwork(Protocol):
+    """A backbone in NumPy, if it knows a window only through the last output of an LSTM."""
+
+    lstm: LiveLSTM
+
+    def embed(self, steps: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's question embedding and its input to the LSTM, from the fields of `Steps` by name."""
+
+    def logits(self, output: np.ndarray, question: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """A logit for each row, from the LSTM's output before it, its embedding and its running features."""
 
 
 class Backbone(nn.Module):
@@ -83,6 +97,10 @@ class Backbone(nn.Module):
 
     def logits(self, state: Tensor, steps: Steps) -> Tensor:
         return self.head(state)
+
+    def live_network(self) -> LiveNetwork | None:
+        """A faster copy of this trained backbone and its own head for live students, if it has one."""
+        return None
 
     def head_for_plugin(self, width: int) -> nn.Module | None:
         """A head from [tokens, width] to logits, if a plug-in's own head does not suit this backbone."""

@@ -17,7 +17,7 @@ from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.good.module import GOOD
-from goodfast.models.base import Backbone, Plugin, Prediction
+from goodfast.models.base import Backbone, LiveNetwork, Plugin, Prediction
 from goodfast.models.run import RunConfig, hand_to_layers
 from goodfast.nn.embeddings import Embedded
 from goodfast.profiling import nvtx_range
@@ -119,6 +119,13 @@ class Model(nn.Module):
         """The chance of a right answer, for each wanted token."""
         logits = [member(batch).logits.float() for member in self.members]
         return (logits[0] if len(logits) == 1 else torch.stack(logits).mean(0)).sigmoid()
+
+    def live_networks(self) -> list[LiveNetwork]:
+        """Each member's `Backbone.live_network`. It is empty if they have none, or if there is a plug-in."""
+        if self.plan.plugin_name != "none":
+            return []
+        networks = (cast(Member, member).backbone.live_network() for member in self.members)
+        return [network for network in networks if network is not None]
 
     def solve(self, batches: Iterable[Batch]) -> None:
         """Fit a model that is not neural."""

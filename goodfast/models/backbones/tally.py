@@ -13,6 +13,7 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.features.tallies import EASINESS, SET_CERTAINTY, UNTIMED, Tallies, feature_names
 from goodfast.models.base import Backbone, Pretrained, Recipe
+from goodfast.models.live_tally import LiveTally
 from goodfast.nn.embeddings import Embedded, Embedding
 from goodfast.nn.head import Head, Linear
 from goodfast.nn.recurrent import Recurrent
@@ -137,6 +138,9 @@ class Tally(Backbone):
 
     def logits(self, state: Tensor, steps: Steps) -> Tensor:
         return self.head(state) + steps.features[:, EASINESS]
+
+    def live_network(self) -> LiveTally:
+        return LiveTally(self, CONCEPT_SCALE)
 
 
 BACKBONE = Tally
