@@ -12,6 +12,7 @@ from goodfast.batching.windows import in_pieces
 from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.answers import Answers, ranges, runs_of_students
 from goodfast.data.log import Log
+from goodfast.inference import shared_rows
 from goodfast.progress import progress_bar
 
 # A CPU is fastest on what fits its cache; a GPU on what fills it.
@@ -33,7 +34,11 @@ def predict_log(fitted: Fitted, log: Log, wanted: np.ndarray) -> np.ndarray:
                 if count < len(answers):  # a student with no wanted row needs no features
                     needed = np.isin(answers.student, answers.student[asked], kind="table")
                     answers, asked = answers[needed], asked[needed]
-                every = predict(model.probability, model.dataset(answers, asked))
+                data = model.dataset(answers, asked)
+                if shared_rows.suits(model, data):
+                    every = shared_rows.predict_with_shared_rows(model, answers, data)
+                else:
+                    every = predict(model.probability, data)
                 chances[done : (done := done + count)] = every.cpu().numpy()[asked]
                 advance(count)
     return chances

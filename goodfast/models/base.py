@@ -66,6 +66,9 @@ class Backbone(nn.Module):
     features: ClassVar[type[Features]] = Features
     reads_extras: ClassVar[bool] = False  # whether it takes extra features, and the numbers of questions
     neural: ClassVar[bool] = True  # if not, it is fitted by `solve` and takes no plug-in
+    # True if `embed` needs no history outside training, `encode` is the layer `recurrent`, and `read` gives
+    # that layer's previous output beside the question's embedding. Bulk prediction then takes a shorter way.
+    reads_last_output: ClassVar[bool] = False
 
     d_model: int
     d_state: int

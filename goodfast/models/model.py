@@ -120,9 +120,14 @@ class Model(nn.Module):
         logits = [member(batch).logits.float() for member in self.members]
         return (logits[0] if len(logits) == 1 else torch.stack(logits).mean(0)).sigmoid()
 
+    @property
+    def reads_last_output(self) -> bool:
+        """`Backbone.reads_last_output`, unless a plug-in changes what the backbone does."""
+        return self.plan.backbone.reads_last_output and self.plan.plugin_name == "none"
+
     def live_networks(self) -> list[LiveNetwork]:
         """Each member's `Backbone.live_network`. It is empty if they have none, or if there is a plug-in."""
-        if self.plan.plugin_name != "none":
+        if not self.reads_last_output:
             return []
         networks = (cast(Member, member).backbone.live_network() for member in self.members)
         return [network for network in networks if network is not None]

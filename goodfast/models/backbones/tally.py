@@ -64,6 +64,7 @@ class Tally(Backbone):
     )
     features = Tallies
     reads_extras = True
+    reads_last_output = True
 
     def __init__(
         self,
