@@ -50,6 +50,19 @@ def test_predict_is_predict_proba_had_each_question_come_next(tracer, answers):
         np.testing.assert_allclose(student.predict(QUESTIONS, concepts, now), want, atol=1e-4)
 
 
+def test_a_break_before_a_question_counts_as_it_does_in_a_log(tracer):
+    history = rows_of("s1")[:17]
+    student, chances = observe(tracer.student(), history), []
+    for minutes in (1, 29, 31, 3 * 24 * 60):
+        now = int(history.timestamp.max()) + minutes * 60_000
+        asked = pd.DataFrame({"user_id": "s1", "question_id": QUESTIONS, "timestamp": now})
+        chances.append(student.predict(QUESTIONS, timestamp=now))
+        np.testing.assert_allclose(
+            chances[-1], tracer.predict_proba(pd.concat([history, asked]))[17:], atol=1e-4
+        )
+    assert abs(chances[-1] - chances[0]).max() > 1e-3
+
+
 def test_asking_changes_nothing(tracer):
     asked, left_alone = tracer.student(), observe(tracer.student(), rows_of("s2"))
     for i in range(len(left_alone)):
@@ -58,7 +71,8 @@ def test_asking_changes_nothing(tracer):
     np.testing.assert_allclose(asked.predict(QUESTIONS), left_alone.predict(QUESTIONS), atol=1e-5)
 
 
-def test_a_prediction_computes_only_the_new_answer_and_the_candidates(tracer, monkeypatch):
+def test_a_prediction_computes_only_the_new_answer_and_the_candidates(monkeypatch):
+    tracer = KnowledgeTracer("dkt", epochs=1, d_model=8, window=10, progress=False).fit(LOG[:300])
     student = tracer.student(rows_of("s1")[:16])
     student.predict("q1")
     tokens, probability = [], Model.probability

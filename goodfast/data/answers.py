@@ -1,6 +1,5 @@
 """A log in a model's codes."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
@@ -158,8 +157,10 @@ class Answers:
 
     def gather(self, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
         """The results of `compute` for runs of whole students, end to end. Runs are computed in threads."""
+        import torch  # reading a log does not need it
+
         runs = runs_of_students(self.student, PIECE_ROWS)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as threads:
+        with ThreadPoolExecutor(min(torch.get_num_threads(), MOST_THREADS)) as threads:
             parts = list(threads.map(compute, runs))
         shape = sum(map(len, parts)), *parts[0].shape[1:]
         return np.concatenate(parts, out=np.empty(shape, parts[0].dtype))

@@ -1,6 +1,7 @@
 """Running statistics of earlier answers. The same code serves a whole log and any number of live students."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -109,22 +110,37 @@ class Scan:
     def per_row(self, values: np.ndarray) -> np.ndarray:
         """[columns, entries] as [columns, kinds, rows]. A row has the mean over its concepts, or else 0."""
         rows, kinds = len(self._answers), len(self._by)
-        if self._by[-1] != "concept":
+        if self._by[-1] != "concept" or self._concept_means is None:
             return values.reshape(len(values), kinds, rows)
         single = (kinds - 1) * rows
-        count = np.bincount(self.row[single:], minlength=rows)
-        if len(self.row) == kinds * rows and count.all():  # every row has just one concept
-            return values.reshape(len(values), kinds, rows)
-        result = np.empty((len(values), kinds, rows), values.dtype)
-        result[:, :-1] = values[:, :single].reshape(len(values), kinds - 1, rows)
-        # Adding every row's first concept, then every second one, and so on, is faster than `reduceat`.
-        first = single + count.cumsum() - count
-        total, more = values.take(first, 1, mode="clip"), (count > 1).nonzero()[0]
-        for nth in range(1, count.max()):
-            more = more[count.take(more) > nth]
-            total[:, more] += values.take(first.take(more) + nth, 1)
-        np.multiply(total, ((count > 0) / np.maximum(count, 1)).astype(values.dtype), out=result[:, -1])
-        return result
+        means = self._concept_means(np.ascontiguousarray(values[:, single:]))
+        return np.concatenate([values[:, :single], means], 1).reshape(len(values), kinds, rows)
+
+    @cached_property
+    def _concept_means(self) -> "_RowMeans | None":
+        """None if every row has just one concept."""
+        row = self._answers.concept_pairs[0]
+        count = np.bincount(row, minlength=len(self._answers))
+        return None if len(row) == len(count) and count.all() else _RowMeans(count)
+
+
+class _RowMeans:
+    """Averages each row's entries, given how many each row has. A row with none gets 0."""
+
+    def __init__(self, count: np.ndarray) -> None:
+        # Adding every row's first entry, then every second one, and so on, is faster than `reduceat`. With
+        # the rows that have most entries first, each of those additions is to a slice.
+        order = (-count).astype(np.int16 if count.max() < 2**15 else np.intp).argsort(kind="stable")
+        first, having = (count.cumsum() - count).take(order), len(count) - np.bincount(count).cumsum()[:-1]
+        self._nth = [first[:rows] + nth for nth, rows in enumerate(having.tolist())]
+        self._place, self._count = np.empty_like(order), np.maximum(count, 1)
+        self._place[order] = np.arange(len(order))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(values), len(self._count)), values.dtype)
+        for entries in self._nth:
+            total[:, : len(entries)] += values.take(entries, 1)
+        return total.take(self._place, 1) / self._count.astype(values.dtype)
 
 
 class _StoredGroups:

@@ -162,7 +162,7 @@ class Tallies(Features):
         tallies = scan.before("tallies", inputs, DECAY[: len(inputs)])
         tallies[PLACE] = (answers.seen.take(scan.row) - tallies[PLACE]) * (tallies[LAST] != 0)
         for counts in (tallies[WINS:SURPRISE], tallies[PLACE]):
-            np.multiply(np.log1p(counts), 0.5, out=counts)
+            np.multiply(np.log(counts + 1), 0.5, out=counts)  # NumPy's log1p is several times as slow
         tallies[RUNS] *= RUN_SCALE
         # This makes the surprise an estimate of ability. The variance is no feature itself.
         tallies[SURPRISE] /= tallies[VARIANCE] + 1
@@ -193,5 +193,7 @@ def _time_features(answers: Answers, scan: Scan) -> list[np.ndarray]:
 
 
 def _as_half(features: np.ndarray) -> np.ndarray:
-    """[features, rows] as float16 [rows, features]. Torch converts many times as fast as NumPy."""
+    """[features, rows] as float16 [rows, features]. Torch converts all but a few rows faster than NumPy."""
+    if features.shape[1] <= 64:
+        return features.T.astype(np.float16, order="C")
     return torch.from_numpy(features).half().T.contiguous().numpy()

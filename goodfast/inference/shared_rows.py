@@ -35,7 +35,7 @@ def suits(model: Model, data: Dataset) -> bool:
     return model.reads_last_output and data.device.type == "cpu" and len(data.windows) >= FEWEST_WINDOWS
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def predict_with_shared_rows(model: Model, answers: Answers, data: Dataset) -> Tensor:
     """The chance of a right answer for each row of `answers`, and NaN where `data` does not want one."""
     windows, answer_rows = data.windows, np.flatnonzero(answers.answered)
@@ -50,7 +50,9 @@ def predict_with_shared_rows(model: Model, answers: Answers, data: Dataset) -> T
     return chances
 
 
-def _piece(windows: Windows, numbers: np.ndarray, answer_rows: np.ndarray, siblings: np.ndarray | None) -> Piece:
+def _piece(
+    windows: Windows, numbers: np.ndarray, answer_rows: np.ndarray, siblings: np.ndarray | None
+) -> Piece:
     first, length = windows.first[numbers], windows.length[numbers]
     unshared = np.maximum(first, np.maximum.accumulate(np.append(0, (first + length)[:-1])))
     answers = ranges(unshared, np.maximum(first + length - unshared, 0))

@@ -1,4 +1,4 @@
-"""`tally`'s network in NumPy. It gives what `backbones/tally.py` gives, several times as fast for a few rows."""
+"""`tally`'s network in NumPy. It equals `backbones/tally.py`, and is several times as fast for a few rows."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast

@@ -1,4 +1,4 @@
-"""An LSTM in NumPy, for live students, whose passes are so small that torch's cost for each call dominates."""
+"""An LSTM in NumPy, for live students. In so small a pass, most of torch's time goes on its calls."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class LiveLSTM:
         self.start = np.zeros((2, width), np.float32)
 
     def final_states(self, inputs: np.ndarray, runs: Sequence[Run]) -> list[np.ndarray]:
-        """The state at the end of each run through `inputs` [rows, width]. The runs take their steps together."""
+        """The state at the end of each run through `inputs` [rows, width]. The runs step together."""
         longest_first = sorted(range(len(runs)), key=lambda run: -runs[run].length)
         firsts, lengths, starts = zip(*(runs[run] for run in longest_first), strict=True)
         states, rows, running = np.array(starts), np.array(firsts), len(runs)

@@ -58,8 +58,9 @@ def test_students_advanced_together_through_stored_states_equal_the_log(backbone
     assert min(stops) > 8
 
 
-def test_more_candidates_than_fit_in_a_pass(monkeypatch):
-    tracer, questions = trained("tally"), [f"q{n % 12 + 1}" for n in range(50)]
+@pytest.mark.parametrize("backbone", ["tally", "akt"])
+def test_more_candidates_than_fit_in_a_pass(backbone, monkeypatch):
+    tracer, questions = trained(backbone), [f"q{n % 12 + 1}" for n in range(50)]
     students = [tracer.student(history(number)) for number in range(2)]
     want = tracer.predict_class(students, questions)
     monkeypatch.setitem(predict.TOKENS_AT_ONCE, "cpu", 16)
@@ -67,8 +68,9 @@ def test_more_candidates_than_fit_in_a_pass(monkeypatch):
     np.testing.assert_allclose(students[0].predict(questions), want[0], atol=1e-5)
 
 
-def test_a_state_does_not_grow_with_the_answers_and_is_never_changed():
-    fitted = trained("tally").fitted
+@pytest.mark.parametrize("backbone", ["tally", "akt"])
+def test_a_state_does_not_grow_with_the_answers_and_is_never_changed(backbone):
+    fitted = trained(backbone).fitted
     events = [Event(f"q{n % 12 + 1}", (), n % 2, 1.7e12 + 9000 * n) for n in range(4000)]
     (short,), _ = advance(fitted, [(None, events[:40], None)])
     stored = short.to_bytes()

@@ -19,23 +19,29 @@ def lstm_outputs(lstm: nn.LSTM, inputs: Tensor, first: Tensor, running: Sequence
         [1 + sum(running), hidden]: zeros, then the first step's outputs, then the second's, and so on.
     """
     # tanh(x) = 2σ(2x) - 1, and a CPU's sigmoid is three times as fast as its tanh. So the candidate's
-    # weights are doubled, the cell is kept doubled, and one sigmoid serves all four gates.
-    width = lstm.hidden_size
-    scale = inputs.new_tensor([1, 1, 2, 1]).repeat_interleave(width)
-    from_input, from_output, *biases = (weight.t() * scale for weight in lstm.parameters())
-    bias = biases[0] + biases[1]
-    outputs = inputs.new_empty(1 + sum(running), width)
-    outputs[0] = 0
+    # weights are doubled, the cell is kept doubled, and the output halved until the end.
+    width, (from_input, from_output, *biases) = lstm.hidden_size, lstm.parameters()
+    weight = torch.cat([from_input.t(), 2 * from_output.t(), (biases[0] + biases[1])[None]])
+    weight[:, 2 * width : 3 * width] *= 2
+    # Each stretch's input, its last output and a 1, so that one product gives its gates.
+    joined = inputs.new_zeros(len(first), len(weight))
+    joined[:, -1] = 1
     gates, cell = inputs.new_empty(len(first), 4 * width), inputs.new_zeros(len(first), width)
-    previous = None
+    outputs = inputs.new_empty(1 + sum(running), width)
+    outputs[0], before = 0, 0
     for step, (count, output) in enumerate(zip(running, outputs[1:].split(list(running)), strict=True)):
-        if step == 0 or count < len(first):
-            first, gates, cell = first[:count], gates[:count], cell[:count]
+        if count != before:
+            first, joined, gates, cell, before = (
+                first[:count],
+                joined[:count],
+                gates[:count],
+                cell[:count],
+                count,
+            )
+            now, last, _ = joined.split_with_sizes([inputs.shape[1], width, 1], 1)
             admit, forget, candidate, emit = gates.chunk(4, 1)
-        torch.addmm(bias, inputs[step:].index_select(0, first), from_input, out=gates)
-        if previous is not None:
-            gates.addmm_(previous[:count], from_output)
-        gates.sigmoid_()
+        now.copy_(inputs[step:].index_select(0, first))
+        torch.mm(joined, weight, out=gates).sigmoid_()
         cell.mul_(forget).addcmul_(admit, candidate, value=4).sub_(admit, alpha=2)
-        previous = torch.addcmul(emit, emit, torch.sigmoid(cell, out=output), value=-2, out=output).neg_()
-    return outputs
+        last.copy_(torch.sigmoid(cell, out=output).sub_(0.5).mul_(emit))
+    return outputs.mul_(2)
