@@ -77,9 +77,15 @@ class Extras:
         """As `of_rows`, for live answers and questions that each give their features by name."""
 
         def encoded(name: str, value: Any) -> float:
+            # An answer that was stored under another model may hold a number as text, or a name as a number.
             if name in self._codes:
-                return self._codes[name].get(value, 0)
-            return value if isinstance(value, int | float) else np.nan
+                return self._codes[name].get(
+                    str(value).removesuffix(".0") if type(value) is float else value, 0
+                )
+            try:
+                return number if abs(number := float(value)) <= float(np.finfo(np.float32).max) else np.nan
+            except (TypeError, ValueError):
+                return np.nan
 
         rows = [[encoded(name, (given or {}).get(name)) for name in self.categories] for given in features]
         return np.array(rows, np.float32)
