@@ -1,29 +1,29 @@
 """How fast logs are read and predictions written. GOODFAST_BENCH_ROWS sets the size."""
 
 import os
-import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from bench.release import baseline_folder, run_python
 from goodfast.io.read import read_log
-from goodfast.io.write import prediction_table, write_table
+from goodfast.io.write import write_predictions, write_table
 
 ROWS = int(os.environ.get("GOODFAST_BENCH_ROWS", 1_000_000))
 
-# A fresh process, so that its peak memory is the reader's alone.
+# A fresh process, so that its peak memory is the reader's alone. The first reading also pays for imports.
 MEASURE = """
-import sys, time
-from goodfast.io.read import read_log
-log = read_log(sys.argv[1])
-for backbone in sys.argv[2:]:  # and all else that comes before the first training step
-    from goodfast import KnowledgeTracer
-    from goodfast.training.fit import prepare
-    prepare(log, KnowledgeTracer(backbone, device="cpu"))
+import json, sys, time
+from goodfast import read_log
+seconds = []
+for _ in range(3):
+    began = time.process_time()
+    rows = len(read_log(sys.argv[1]).answer_of_row)
+    seconds.append(time.process_time() - began)
 peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print(len(log.answer_of_row), time.process_time(), int(peak) / 1e6)
+print(json.dumps({"rows": rows, "cpu_s": min(seconds), "peak_gb": int(peak) * 1024 / 1e9}))
 """
 
 
@@ -48,6 +48,10 @@ def with_iso_times(frame):
     return frame.assign(timestamp=pd.to_datetime(frame["timestamp"], unit="ms"))
 
 
+def without_times(frame):
+    return frame.drop(columns=["timestamp", "elapsed_ms"])
+
+
 def with_a_row_per_concept(frame):
     """Every fifth answer is stored twice, and the rows are shuffled."""
     answers = frame.iloc[: len(frame) * 5 // 6].assign(concept_id=lambda f: f["question_id"] % 200)
@@ -67,30 +71,25 @@ def save(frame, path):
     ("name", "change"),
     [
         pytest.param("log.csv", pd.DataFrame.copy, id="csv"),
+        pytest.param("log.csv", lambda frame: frame[:100], id="csv-100-rows"),
+        pytest.param("log.csv", without_times, id="csv-no-times"),
         pytest.param("log.csv", with_iso_times, id="csv-iso-times"),
         pytest.param("log.csv", with_a_row_per_concept, id="csv-row-per-concept"),
         pytest.param("log.parquet", pd.DataFrame.copy, id="parquet"),
         pytest.param("log.jsonl", pd.DataFrame.copy, id="json-lines"),
     ],
 )
-def test_read_file(benchmark, tmp_path, name, change):
-    in_a_fresh_process(benchmark, tmp_path, name, change)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
-@pytest.mark.parametrize("backbone", ["akt", "tally"])
-def test_read_and_batch(benchmark, tmp_path, backbone):
-    in_a_fresh_process(benchmark, tmp_path, "log.csv", pd.DataFrame.copy, backbone)
-
-
-def in_a_fresh_process(benchmark, tmp_path, name, change, *backbone):
-    save(change(platform_log(ROWS)), tmp_path / name)
-    command = [sys.executable, "-c", MEASURE, tmp_path / name, *backbone]
-    rows, cpu_s, peak_gb = benchmark.pedantic(subprocess.check_output, (command,), rounds=1).split()
-    (tmp_path / name).unlink()
-    benchmark.extra_info.update(cpu_s=float(cpu_s), peak_gb=float(peak_gb))
-    print(f"\n{int(rows):,} rows: {float(cpu_s):.1f} CPU s, {float(peak_gb):.2f} GB at peak")
-    assert int(rows) == ROWS
+def test_read_file(benchmark, tmp_path, request, name, change):
+    frame, path = change(platform_log(ROWS)), tmp_path / name
+    save(frame, path)
+    results = {"today": benchmark.pedantic(run_python, (MEASURE, path), rounds=1)}
+    if os.environ.get("GOODFAST_BASELINE"):
+        results["baseline"] = run_python(MEASURE, path, release=baseline_folder())
+    path.unlink()
+    for release, result in results.items():
+        assert result["rows"] == len(frame)
+        print(f"\n{request.node.name}, {release}: {result['cpu_s']:.4f} CPU s, {result['peak_gb']:.2f} GB")
+    benchmark.extra_info.update(results["today"])
 
 
 def test_read_small_frame(benchmark):
@@ -101,7 +100,7 @@ def test_write_predictions(benchmark, tmp_path):
     log = read_log(platform_log(ROWS))
     probability = np.random.default_rng(0).random(len(log), np.float32)
     path = tmp_path / "predictions.csv"
-    benchmark.pedantic(lambda: write_table(prediction_table(log, probability), path), rounds=1)
+    benchmark.pedantic(write_predictions, (log, probability, None, path), rounds=1)
     with path.open("rb") as file:
         assert sum(1 for _ in file) == ROWS + 1
     path.unlink()

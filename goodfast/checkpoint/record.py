@@ -9,7 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from goodfast.checkpoint.hashing import ROWS_AT_ONCE, Histories, hash_names, plainly_spelled, salted
+from goodfast.checkpoint.hashing import Histories, hash_names, plainly_spelled, salted
+from goodfast.data.blocks import count_codes
 from goodfast.data.log import Log
 
 # One student's entry.
@@ -126,13 +127,7 @@ def rows_of(log: Log, students: np.ndarray) -> np.ndarray:
 
 def count_by_student(log: Log, chosen: np.ndarray) -> np.ndarray:
     """For each of the log's students, how many of their rows are `chosen`."""
-    counts = np.zeros(len(log.students), np.int64)
-    for start in range(0, len(log), ROWS_AT_ONCE):
-        rows = slice(start, start + ROWS_AT_ONCE)
-        first = log.student[start]
-        part = np.bincount(log.student[rows][chosen[rows]] - first)
-        counts[first : first + len(part)] += part
-    return counts
+    return count_codes(log.student, len(log.students), chosen)
 
 
 def _continued(before: np.ndarray, histories: Histories) -> np.ndarray:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from goodfast.data.blocks import student_blocks
 from goodfast.data.log import UNANSWERED, Log
 from goodfast.data.vocabulary import LogCodes, Vocabulary
 
@@ -159,7 +159,7 @@ class Answers:
         """The results of `compute` for runs of whole students, end to end. Runs are computed in threads."""
         import torch  # reading a log does not need it
 
-        runs = runs_of_students(self.student, PIECE_ROWS)
+        runs = student_blocks(self.student, PIECE_ROWS)
         with ThreadPoolExecutor(min(torch.get_num_threads(), MOST_THREADS)) as threads:
             parts = list(threads.map(compute, runs))
         shape = sum(map(len, parts)), *parts[0].shape[1:]
@@ -186,9 +186,3 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges start, start + 1, ..., start + length - 1, end to end."""
     ends = lengths.cumsum()
     return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + lengths).repeat(lengths)
-
-
-def runs_of_students(student: np.ndarray, rows: int) -> list[slice]:
-    """Cuts rows that are sorted by student into runs of about `rows`, without dividing any student."""
-    cuts = np.unique(np.searchsorted(student, student[::rows]))
-    return [slice(a, b) for a, b in pairwise([0, *cuts[1:].tolist(), len(student)])]

@@ -1,6 +1,7 @@
 """Cuts long columns into blocks, so that working on a large log needs little memory beside the log."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,14 +13,10 @@ def blocks(size: int) -> Iterator[slice]:
     return (slice(start, min(start + BLOCK_ROWS, size)) for start in range(0, size, BLOCK_ROWS))
 
 
-def student_blocks(student: np.ndarray) -> Iterator[slice]:
-    """Like `blocks`, for rows that are sorted by `student`. No student's rows are split."""
-    start = 0
-    while start < len(student):
-        last = student[min(start + BLOCK_ROWS, len(student)) - 1]
-        stop = int(student.searchsorted(last, "right"))
-        yield slice(start, stop)
-        start = stop
+def student_blocks(student: np.ndarray, rows: int | None = None) -> list[slice]:
+    """Cuts rows that are sorted by `student` into blocks of about `rows`, without dividing any student."""
+    cuts = np.unique(np.searchsorted(student, student[:: rows or BLOCK_ROWS]))
+    return [slice(a, b) for a, b in pairwise([0, *cuts[1:].tolist(), len(student)])]
 
 
 def occurring(codes: np.ndarray, count: int) -> np.ndarray:

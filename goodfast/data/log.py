@@ -42,7 +42,10 @@ class Repeated(NamedTuple):
 
 @dataclass(frozen=True)
 class Log:
-    """A log as `read_log` gives it. Ids are text, and each answer has indices into them."""
+    """A log as `read_log` gives it. Every method of a tracer takes one in place of a path.
+
+    Ids are text. They are listed once, and each answer holds indices into those lists.
+    """
 
     students: pd.Index  # distinct and sorted, as are the next two
     questions: pd.Index
@@ -108,13 +111,20 @@ class Log:
         return replace(self, answer_of_row=np.empty(0, np.int32))
 
     def of_student(self, student: str) -> "Log":
-        """The answers of the student with this id."""
+        """A log of the answers of the student with this id. Raises `ArgumentError` if there is none."""
         if student not in self.students:
             raise ArgumentError(f"The log has no student {student!r}. Its first is {self.students[0]!r}.")
         return self.select(self.student == self.students.get_loc(student))
 
     def select(self, keep: np.ndarray) -> "Log":
-        """The answers where `keep` is true, as a log whose rows are those answers. Id lists stay whole."""
+        """A log of some of the answers.
+
+        Args:
+            keep: A mask with an entry for each answer, or the positions of the answers to keep.
+
+        Returns:
+            A log whose rows are those answers. Its lists of ids are still this log's.
+        """
         columns: dict[str, Any] = {n: c[keep] for n in PER_ANSWER if (c := getattr(self, n)) is not None}
         columns["extra"] = {name: values[keep] for name, values in self.extra.items()}
         rows = np.arange(len(columns["student"]), dtype=np.int32)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from goodfast.data.blocks import blocks
 from goodfast.data.extras import Extras
 from goodfast.data.log import Log
 from goodfast.progress import tracked
 
 ConceptSet = tuple[str, ...]  # sorted names
-ROWS_AT_ONCE = 2**20  # a pass over a log makes temporary arrays of this length
 
 
 class Ids:
@@ -243,9 +243,8 @@ def set_names(log: Log) -> list[ConceptSet]:
 
 def _in_chunks(log: Log, keep: np.ndarray | None) -> Iterable[tuple[np.ndarray, np.ndarray]]:
     """The question and concept set of the rows where `keep` is true, a million at a time."""
-    starts = range(0, max(len(log), 1), ROWS_AT_ONCE)
-    for first in tracked(starts, "Listing the questions", len(starts)):
-        rows = slice(first, first + ROWS_AT_ONCE)
+    parts = list(blocks(len(log))) or [slice(0, 0)]
+    for rows in tracked(parts, "Listing the questions", len(parts)):
         kept = slice(None) if keep is None else keep[rows]
         yield log.question[rows][kept], log.concept_set[rows][kept]
 

@@ -10,7 +10,8 @@ from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
 from goodfast.checkpoint.fitted import Fitted
-from goodfast.data.answers import Answers, ranges, runs_of_students
+from goodfast.data.answers import Answers, ranges
+from goodfast.data.blocks import student_blocks
 from goodfast.data.log import Log
 from goodfast.inference import shared_rows
 from goodfast.progress import progress_bar
@@ -28,7 +29,7 @@ def predict_log(fitted: Fitted, log: Log, wanted: np.ndarray) -> np.ndarray:
     model, codes = fitted.model, fitted.vocabulary.codes_for(log)
     chances, done = np.empty(np.count_nonzero(wanted), np.float32), 0
     with progress_bar("Predicting", len(chances)) as advance:
-        for rows in runs_of_students(log.student, ROWS_AT_ONCE[model.device.type]):
+        for rows in student_blocks(log.student, ROWS_AT_ONCE[model.device.type]):
             if count := np.count_nonzero(wanted[rows]):
                 answers, asked = Answers.of_rows(log, rows, codes, fitted.timestamps_mark_start), wanted[rows]
                 if count < len(answers):  # a student with no wanted row needs no features

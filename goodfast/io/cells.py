@@ -64,6 +64,7 @@ def text_array(values: Iterable[Any]) -> pa.Array:
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Whether this is one of Arrow's types of plain text."""
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
@@ -89,6 +90,7 @@ class Column:
 
     @cached_property
     def values(self) -> Values:
+        """The cells, which are loaded now if they have not been."""
         return self._stored() if callable(self._stored) else self._stored
 
     def __len__(self) -> int:
@@ -154,8 +156,9 @@ class Column:
         return is_among(texts, words)[codes]
 
     def identities(self) -> tuple[np.ndarray, bool]:
-        """A number that is equal for equal cells and -1 for empty ones, which spares millions of ids a sort.
+        """For each row, a number that is equal for equal cells, and -1 for empty ones.
 
+        Unlike `ids`, this does not sort millions of distinct ids.
         If every id is a whole number, the numbers are the ids themselves, and the second result is true.
         """
         if pa.types.is_integer(self.values.type) and (pc.min(self.values).as_py() or 0) >= 0:

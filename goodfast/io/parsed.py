@@ -17,8 +17,8 @@ class ParsedRows:
     timestamp: np.ndarray | None = None
     elapsed_ms: np.ndarray | None = None
     record: np.ndarray | None = None  # equal for equal record ids, and -1 where a row has none
-    bundle: np.ndarray | None = None  # likewise until the rows are in order, and then as in Log
-    record_id: np.ndarray | None = None  # the two as text
+    bundle: np.ndarray | None = None  # likewise, until `number_bundles` makes it as in Log
+    record_id: np.ndarray | None = None  # this and the next are the source's own ids, as text
     bundle_id: np.ndarray | None = None
     extra: dict[str, Any] = field(default_factory=dict)
 

@@ -58,7 +58,10 @@ def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = Fals
 
 
 def _already_read(log: Log, options: ReadOptions, named: list[str]) -> Log:
-    """A Log's cells are gone, so only what its times mark can still change."""
+    """Apply `timestamps`, and refuse any other of the `named` options that the log was not read with.
+
+    A Log's cells are gone, so they cannot be read again in another way.
+    """
     if options.timestamps and log.timestamp is not None:
         schema = log.schema.with_options({"timestamps": options.timestamps})
         log = replace(log, schema=schema, timestamps_mark_start=options.timestamps == "start")
@@ -84,6 +87,7 @@ def _already_read(log: Log, options: ReadOptions, named: list[str]) -> Log:
 def _with_encoding_and_features(
     source: Source, options: ReadOptions, schema: Schema, stated: bool
 ) -> ReadOptions:
+    """`options`, with the model's encoding if the file needs it, and the features that the model reads."""
     if options.encoding != "utf-8" and not has_encoding(source):
         raise ArgumentError("encoding has no effect, since this is not a file of text.")
     # UTF-8 fails on other text, where another encoding would misread UTF-8 without an error.
@@ -109,6 +113,7 @@ def _rows_of(source: Source, options: ReadOptions, schema: Schema) -> tuple[Rows
         else _position_of_marks((options.columns or {}).get("correct"))
     )
     table = open_table(source, replace(hints, mark_columns=marks))
+    # If the header does not name the roles, the file may be laid out as the model's log was, or in lines.
     if format is None and marks is None and not _has_a_row_for_each_answer(table, options, schema):
         if schema.format == "wide":
             format, marks = "wide", _MARKS_OF_A_WIDE_ROW
@@ -134,10 +139,13 @@ def _rows_of(source: Source, options: ReadOptions, schema: Schema) -> tuple[Rows
 
 
 def _position_of_marks(name: str | None) -> slice | None:
+    """The column of marks as a slice of a row, if `name` is a position. The file may then have no header."""
     return slice(int(name) - 1, int(name)) if name and name.isdecimal() and int(name[:9]) > 0 else None
 
 
 def _has_a_row_for_each_answer(table: Table, options: ReadOptions, schema: Schema) -> bool:
+    """Whether the header is a published one, or names correctness and a question or concept."""
+
     def has(role: str) -> bool:
         own = ((options.columns or {}).get(role), schema.column(role).name)
         named = {key(name) for name in own if name and not name.isdecimal()}
@@ -181,6 +189,7 @@ def _remembered_columns(table: Table, format: str, schema: Schema, options: Read
 
 
 def _rows_of_lines(path: Path, format: str, options: ReadOptions, schema: Schema) -> tuple[Rows, str]:
+    """The rows of a text file that is not a table, and the name of its format."""
     _refuse_options(format, options, "columns", "features", "sheet")
     if format == "spanish":
         _refuse_options(format, options, "lines")

@@ -53,6 +53,7 @@ class Table:
 
     @cached_property
     def keys(self) -> list[str]:
+        """The names without letter case, spaces or punctuation."""
         return [key(name) for name in self.names]
 
     def has(self, *names: str) -> bool:

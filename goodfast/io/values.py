@@ -141,6 +141,7 @@ def durations(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSc
 
 
 def milliseconds_of_durations(values: Values) -> np.ndarray:
+    """Stored durations as float64 milliseconds, NaN where absent."""
     return values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "ms")
 
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-from goodfast.data.answers import Answers, runs_of_students
+from goodfast.data.answers import Answers
+from goodfast.data.blocks import student_blocks
 from goodfast.data.log import Log
 from goodfast.progress import tracked
 from goodfast.teaching.catalogue import Catalogue
@@ -21,7 +22,7 @@ def class_mastery(catalogue: Catalogue, log: Log, timestamp_ms: float = math.nan
     codes = catalogue.vocabulary.codes_for(log)
     concepts = pd.Index(["", *codes.vocabulary.concepts.names], dtype=str)
     alphabetical = concepts.argsort().argsort()
-    runs, tables = runs_of_students(log.student, ANSWERS_AT_ONCE), []
+    runs, tables = student_blocks(log.student, ANSWERS_AT_ONCE), []
     for rows in tracked(runs, "Following mastery", len(runs)):
         group = Answers.of_rows(log, rows, codes, False)
         practice = Practice.of(group if group.answered.all() else group[group.answered], catalogue.mastery)

@@ -16,8 +16,10 @@ NAMES = tuple(COLUMNS.values())
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has ASSISTments 2009's columns."""
     return table.has(*NAMES)
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """Every row. Those that share an `order_id` are merged later."""
     return published_rows(table, options, COLUMNS)

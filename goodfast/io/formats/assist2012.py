@@ -17,8 +17,10 @@ NAMES = tuple(COLUMNS.values())
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has ASSISTments 2012's columns."""
     return table.has("problem_log_id", "user_id", "problem_id", "start_time", "correct")
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """Every row. Its `start_time` marks the question's display."""
     return published_rows(table, options, COLUMNS, pass_mark=1, timestamps="start")

@@ -22,11 +22,13 @@ NAMES = (*COLUMNS.values(), *_COMPETITION.values(), "attemptCount")
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has ASSISTments 2017's columns, under either release's names."""
     has_student = table.has("studentId") or table.has("ITEST_id")
     return has_student and table.has("problemId", "startTime", "timeTaken", "attemptCount")
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """Every row, with the actions after a first attempt marked to be skipped."""
     columns = COLUMNS | {role: name for role, name in _COMPETITION.items() if not table.has(COLUMNS[role])}
     facts = {"timestamps": "start", "elapsed_unit": "s", "concept_separator": ""}
     rows = published_rows(table, options, columns, {"attempt": find(table.names, "attemptCount")}, **facts)

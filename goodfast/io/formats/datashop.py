@@ -50,10 +50,12 @@ _NO_ATTEMPT = ("study", "unknown", "ungraded")
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has DataShop's columns for the student, the problem and an outcome."""
     return table.has(*_SHARED.values()) and any(map(table.has, _OUTCOMES))
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """Every row, with study trials and later attempts marked to be skipped."""
     # DataShop quotes nothing, so a student's stray quote must not swallow the rows after it.
     table = replace(table, fetch=table.fetch_unquoted or table.fetch)
     given = options.columns or {}

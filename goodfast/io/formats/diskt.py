@@ -9,4 +9,5 @@ NAMES = ("user_id", "item_id", "timestamp", "correct", "skill_id")
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has exactly DisKT's columns."""
     return tuple(table.names) == NAMES

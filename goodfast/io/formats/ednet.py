@@ -42,6 +42,7 @@ def _student_files(path: Path) -> Iterator[Path]:
 
 
 def recognises(path: Path) -> bool:
+    """Whether `path` is one of EdNet's student files, or a folder that holds them."""
     if (first := next(_student_files(path), None)) is None:
         return False
     with open_text(first, "utf-8", "replace") as file:
@@ -49,6 +50,7 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path, options: ReadOptions) -> Rows:
+    """The rows of every student's file, marked against questions.csv."""
     files = list(_student_files(path))
     if not files:
         raise DataError("No student files, named like u1.csv, were found.")

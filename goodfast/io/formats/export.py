@@ -25,10 +25,12 @@ NAMES = tuple(COLUMNS.values())
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has the column that only an export has."""
     return table.has(COLUMNS["order"])
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """Every row, with its text as it was before it was made safe for spreadsheets."""
     # A store has a column for a feature only once an answer has come with it.
     wanted = options.features or ()
     present = replace(options, features=tuple(filter(table.has, wanted)))

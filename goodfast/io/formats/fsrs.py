@@ -17,10 +17,12 @@ NAMES = tuple(COLUMNS.values())
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has FSRS's columns."""
     return table.has("card_id", "review_rating", "review_time")
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """Every row. Without a column for the student, they are one learner's."""
     if NAMES_OF_ROLE["user_id"].isdisjoint(table.keys):
         options = replace(options, columns={"user_id": ""} | (options.columns or {}))
     rows = published_rows(table, options, COLUMNS, pass_mark=2, elapsed_unit="ms")

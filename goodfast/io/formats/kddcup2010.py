@@ -7,4 +7,5 @@ __all__ = ["NAMES", "read", "recognises"]
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has KDD Cup 2010's columns."""
     return table.has("Anon Student Id", "Problem Name", "Step Name", "Correct First Attempt")

@@ -27,10 +27,12 @@ NAMES = tuple(COLUMNS.values())
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has pyKT's columns of lists."""
     return table.has("uid", "responses") and (table.has("concepts") or table.has("questions"))
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """A row for each place in the lists, except padding and history that an earlier row holds."""
     needed = ("user_id", "correct")
     names = {role: name for role, name in COLUMNS.items() if role in needed or table.has(name)}
     names |= options.columns or {}

@@ -21,10 +21,12 @@ QUESTIONS = "questions.csv"
 
 
 def recognises(table: Table) -> bool:
+    """Whether the table has Riiid's columns."""
     return table.has("user_id", "content_id", "content_type_id", "answered_correctly")
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """Every row, with the lectures marked to be skipped."""
     kind = {"kind": find(table.names, "content_type_id")}
     rows = published_rows(table, options, COLUMNS, kind, time_unit="ms")
     rows.skip["were lectures"] = rows.columns.pop("kind").is_among(("1", "1.0", "true"))

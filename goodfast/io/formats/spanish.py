@@ -16,12 +16,14 @@ LABELS = "spanish_expert_labels.txt"
 
 
 def recognises(lines: list[str]) -> bool:
+    """Whether a file's first lines each hold a student, an item and a mark."""
     # More than four rows of nothing but ones and zeros are the marks of a test with three questions.
     is_matrix = len(lines) > 4 and set(" ".join(lines).split()) <= {"0", "1"}
     return bool(lines) and not is_matrix and all(re.fullmatch(r"\d+\s+\d+\s+[01]", line) for line in lines)
 
 
 def read(path: Path, options: ReadOptions) -> Rows:
+    """A row for each line, with concepts if the file of labels is beside `path`."""
     lines = text_lines(path, options.encoding)
     cells = pc.utf8_split_whitespace(lines.values)
     if (wrong := pc.list_value_length(cells).to_numpy() != 3).any():

@@ -31,10 +31,12 @@ _NAMES_ANOTHER_EVENT = re.compile(
 
 
 def recognises(table: Table) -> bool:
+    """Always, since this format is tried last."""
     return True
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """Every row, with each role's column found by its name or, for times, by what it holds."""
     given = options.columns or {}
     positions = match(table.names, given)
     taken = {*positions.values(), *match(table.names, {n: n for n in options.features or ()}, ()).values()}

@@ -24,7 +24,8 @@ _NOT_MARKED = (*NO_VALUE, "requires grading")
 
 
 def recognises(table: Table) -> bool:
-    return False  # other tables have columns of ones and zeros too, so the user has to ask for this format
+    """Never, since other tables have columns of ones and zeros too. The user asks for this format."""
+    return False
 
 
 def could_be(table: Table) -> bool:
@@ -35,6 +36,7 @@ def could_be(table: Table) -> bool:
 
 
 def read(table: Table, options: ReadOptions) -> Rows:
+    """A row for each cell that holds a mark, student by student and in the order of the columns."""
     given = dict(options.columns or {})
     pattern = given.pop("question_id", None)
     if cells_hold := given.keys() & {"correct", "concept_id", "answer_key", "record_id"}:
