@@ -32,6 +32,8 @@ def settle_columns(rows: Rows, options: ReadOptions, schema: Schema) -> dict[str
             facts, remembered = {}, {}  # a pass mark and a right answer exclude each other
         if remembered.get("pass_mark", 0) > 1 and "pass_mark" not in facts:
             _refuse_another_scale(column, remembered["pass_mark"])
+        if remembered.get("right_answer", "1") not in ("0", "1"):
+            _refuse_another_code(column, remembered["right_answer"])
         known[role] = ColumnSchema(column.name, **facts | remembered | given)
     return known
 
@@ -51,6 +53,16 @@ def _refuse_another_scale(column: Column, pass_mark: float) -> None:
             f"{column.name!r} holds only 0 and 1, but the model's training log had a pass mark of "
             f"{pass_mark:g}. If 1 is a right answer here, use {flag('pass_mark', '1')}. "
             f"If not, use --pass-mark {pass_mark:g}."
+        )
+
+
+def _refuse_another_code(column: Column, right_answer: str) -> None:
+    """If neither 0 nor 1 means right, a column of ones and zeros would hold no right answer at all."""
+    score = scores(column.distinct()[1])
+    if set(score[~np.isnan(score)].tolist()) == {0, 1} and not column.is_among([right_answer.lower()]).any():
+        raise DataError(
+            f"{column.name!r} holds 0 and 1, but in the model's training log a right answer was "
+            f"{right_answer!r}. Say which value is right here with {flag('right_answer', 'X')}."
         )
 
 

@@ -99,6 +99,9 @@ def correctness(column: Column, known: ColumnSchema, strict: bool = True) -> np.
     if strict and other_number.any() and other_number[codes].any():
         found = set(score[np.unique(codes)].tolist())
         column.refuse(other_number[codes], f"which is neither 0 nor 1. {_advice_on_scale(found)}")
+    if strict and (known.pass_mark or 0) > 1 and (percent := mask(pc.ends_with(texts, "%"))[codes]).any():
+        share = flag("pass_mark", f"{(known.pass_mark or 0) / 100:g}")
+        column.refuse(percent, f"and 100% is read as 1. Give the pass mark as a share, as in {share}.")
     right = right | (score >= (1 if known.pass_mark is None else known.pass_mark))
     return np.where(empty | unknown | other_number, UNANSWERED, right).astype(np.int8)[codes]
 

@@ -32,6 +32,20 @@ def test_ones_and_zeros_in_the_column_of_a_pass_mark_are_asked_about():
     assert read_log(later, schema=schema, pass_mark=1).correct.tolist() == [0, 1]
 
 
+def test_ones_and_zeros_in_the_column_of_another_right_answer_are_asked_about():
+    schema = read_log(one_student(correct=[1, 2]), right_answer=2).schema
+    assert read_log(one_student(correct=[1, 1]), schema=schema).correct.tolist() == [0, 0]
+    with pytest.raises(DataError, match="--right-answer"):
+        read_log(one_student(correct=[0, 1]), schema=schema)
+
+
+def test_a_pass_mark_out_of_100_does_not_make_every_percentage_wrong():
+    marks = one_student(correct=["20%", "80%"])
+    with pytest.raises(DataError, match=r"--pass-mark 0\.5"):
+        read_log(marks, pass_mark=50)
+    assert read_log(marks, pass_mark=0.5).correct.tolist() == [0, 1]
+
+
 def test_a_unit_does_not_outlive_its_column():
     seconds = one_student(took=[1.5])
     schema = read_log(seconds, columns={"elapsed_ms": "took"}, elapsed_unit="s").schema
