@@ -8,6 +8,7 @@ import torch
 import goodfast
 from goodfast.good.capture import runner_status
 from goodfast.good.one_launch import check_default_sampler
+from goodfast.good.padded import check_default_packing
 from goodfast.hardware import choose_device, uses_bfloat16, why_torch_cannot_run
 from goodfast.ops.check_all import describe
 from goodfast.training.graphed import why_not_graphed
@@ -17,7 +18,7 @@ def diagnose(device: str = "auto") -> dict[str, Any]:
     """Versions, and the path that each kind of work takes on `device`. On a GPU it checks every kernel."""
     chosen = choose_device(device)
     runner, eager = runner_status(), why_not_graphed(chosen)
-    kernels = describe(chosen, {"sampler": check_default_sampler})
+    kernels = describe(chosen, {"packing": check_default_packing, "sampler": check_default_sampler})
     if device == "auto" and chosen.type == "cpu" and torch.cuda.is_available():
         kernels["reason"] = why_torch_cannot_run(torch.device("cuda"))
     return {

@@ -37,6 +37,7 @@ def adaln_bwd_kernel(
 
 
 def forward(x: Tensor, gamma: Tensor, beta: Tensor, dtype: torch.dtype) -> Tensor:
+    """γ ⊙ LayerNorm(x) + β, in `dtype`."""
     out = x.new_empty(x.shape, dtype=dtype)
     grid, options = tiling(*x.shape)
     launch(adaln_fwd_kernel, grid, out, *rows(x), *rows(gamma), *rows(beta), len(x), **options)

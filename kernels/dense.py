@@ -79,6 +79,7 @@ def add_norm_bwd_kernel(
 
 
 def relu_dropout_forward(x: Tensor, seed: Tensor, rate: float) -> Tensor:
+    """dropout(ReLU(x)), with the random numbers of `seed`."""
     out = x.new_empty(x.shape)
     grid, options = tiling(*x.shape)
     launch(relu_dropout_fwd_kernel, grid, out, *rows(x), seed, rate, len(x), **options)
@@ -86,6 +87,7 @@ def relu_dropout_forward(x: Tensor, seed: Tensor, rate: float) -> Tensor:
 
 
 def relu_dropout_backward(grad: Tensor, out: Tensor, rate: float) -> Tensor:
+    """The gradient at the input, from the gradient at the output and the output itself."""
     grad_x = out.new_empty(out.shape)
     grid, options = tiling(*out.shape)
     launch(relu_dropout_bwd_kernel, grid, grad_x, *rows(grad), *rows(out), rate, len(out), **options)
@@ -101,6 +103,7 @@ def add_norm_forward(
     rate: float,
     dtype: torch.dtype,
 ) -> Tensor:
+    """LayerNorm(x + dropout(branch)), with the random numbers of `seed`."""
     out = x.new_empty(x.shape, dtype=dtype)
     grid, options = tiling(*x.shape)
     inputs = *rows(x), *rows(branch), vector(weight), vector(bias)

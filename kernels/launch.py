@@ -49,10 +49,12 @@ def rows(x: Tensor | None) -> tuple[Tensor | None, int]:
 
 
 def vector(x: Tensor | None) -> Tensor | None:
+    """x with its entries adjacent, or None."""
     return None if x is None else x.contiguous()
 
 
 def indices(*tensors: Tensor) -> list[Tensor]:
+    """Each tensor as adjacent 32-bit integers."""
     return [t.int().contiguous() for t in tensors]
 
 
@@ -62,4 +64,5 @@ def padded(width: int) -> int:
 
 
 def tiles(size: int, tile: int) -> int:
+    """How many tiles it takes to cover `size`."""
     return -(-size // tile)

@@ -30,6 +30,7 @@ def load_rows(X, stride, row, live, column, WIDTH: tl.constexpr):
 
 @triton.jit
 def store_rows(X, stride, row, live, column, WIDTH: tl.constexpr, x):
+    """Store a tile in X's dtype, inside the mask of `locate`."""
     pointers, mask = locate(X, stride, row, live, column, WIDTH)
     tl.store(pointers, x.to(X.dtype.element_ty), mask)
 
@@ -68,6 +69,7 @@ def gelu_gate(x):
 
 @triton.jit
 def gelu_slope(x):
+    """The derivative of GELU at x."""
     gate = gelu_gate(x)
     return gate + gate * (1 - gate) * 2 * x * (GELU_LINEAR + 3 * GELU_CUBIC * x * x)
 

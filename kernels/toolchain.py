@@ -13,6 +13,8 @@ FIRST_SOUND_PTXAS = (13, 3)  # earlier releases miscompile wgmma with an operand
 
 
 class Card(NamedTuple):
+    """What the kernels need to know of a GPU."""
+
     name: str
     capability: int  # 89 for 8.9
     processors: int
@@ -20,6 +22,7 @@ class Card(NamedTuple):
 
 @cache
 def card(device: torch.device) -> Card:
+    """The card behind `device`. Triton's interpreter counts as a card with one processor."""
     if device.type != "cuda":
         return Card("interpreter", 80, 1)
     found = torch.cuda.get_device_properties(device)
@@ -32,11 +35,13 @@ def ptxas_version(capability: int) -> tuple[int, ...]:
 
 
 def wgmma_allowed(capability: int) -> bool:
+    """Whether kernels may use Hopper's own matrix instructions."""
     return capability == HOPPER and ptxas_version(capability) >= FIRST_SOUND_PTXAS
 
 
 @cache
 def compiler_options(capability: int) -> dict[str, object]:
+    """The options that every launch on such a card is given."""
     options: dict[str, object] = {"enable_fp_fusion": True}  # Triton's default is due to change
     if capability == HOPPER and not wgmma_allowed(capability):
         options["arch"] = "sm80"  # an A100's matrix instructions, in a binary for the real card
@@ -51,6 +56,7 @@ def start(device: torch.device) -> None:
 
 
 def summary(device: torch.device) -> dict[str, object]:
+    """The card and the toolchain, for `goodfast doctor`."""
     name, capability, _ = card(device)
     if INTERPRETED:
         return {"triton": triton.__version__, "card": "interpreter"}

@@ -25,3 +25,11 @@ def test_auto_leaves_any_other_card_and_says_why(simulated_cuda, capability):
     assert found["device"] == "cpu" and reason in found["reason"]
     with pytest.raises(BackendError, match=reason):
         choose_device("cuda")
+
+
+@pytest.mark.parametrize("kernel", ["sampler", "packing"])
+def test_doctor_reports_a_wrong_kernel_of_goods_own(simulated_cuda, monkeypatch, kernel):
+    monkeypatch.setattr(
+        "goodfast.ops.selfcheck.fault", lambda wanted: "it is wrong" * (wanted.name == kernel)
+    )
+    assert diagnose()["reason"] == f"a slower path replaces {kernel}"

@@ -121,6 +121,11 @@ def _in_one_launch(state: Tensor, mask: Tensor | None, dtype: torch.dtype) -> tu
     return Packing((students, length), source, history), packed
 
 
+def check_default_packing(device: torch.device) -> None:
+    """Run the packing kernel's self-check at the default width. Raises BackendError if it fails."""
+    accepts("fused", check_packing, [torch.empty(1, 64, device=device)], True, torch.float32)
+
+
 def check_packing(problem: CheckProblem, masked: bool, dtype: torch.dtype) -> None:
     """Compare the packing kernel with torch's operations. Raises Mismatch unless they agree exactly."""
 

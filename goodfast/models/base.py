@@ -88,6 +88,7 @@ class Backbone(nn.Module):
         self.load_state_dict(weights)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
+        """Each token's embedding of its question alone, and of its question with its answer."""
         raise NotImplementedError
 
     def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
@@ -99,6 +100,7 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     def logits(self, state: Tensor, steps: Steps) -> Tensor:
+        """[tokens]: the log-odds of a right answer, from the result of `read`."""
         return self.head(state)
 
     def live_network(self) -> LiveNetwork | None:
@@ -119,6 +121,8 @@ class Backbone(nn.Module):
 
 
 class Prediction(NamedTuple):
+    """What a plug-in makes of the states: the logits, what its head was given, and an auxiliary loss."""
+
     logits: Tensor  # one for each wanted token
     head_input: Tensor
     penalty: Tensor | float = 0.0
@@ -137,6 +141,7 @@ class Plugin(nn.Module):
         return None, 0.0
 
     def predict(self, backbone: Backbone, batch: Batch, embedded: Embedded, state: Tensor) -> Prediction:
+        """The prediction for the batch's wanted tokens, from every token's `state` [tokens, d_state]."""
         steps = batch.steps
         if batch.wanted is not None:
             state, steps = state.index_select(0, batch.wanted), steps[batch.wanted]

@@ -38,18 +38,22 @@ class Blueprint:
 
     @property
     def label(self) -> str:
+        """The model's name in results, such as "akt + good"."""
         return (
             self.backbone_name if self.plugin_name == "none" else f"{self.backbone_name} + {self.plugin_name}"
         )
 
 
 class Member(nn.Module):
+    """One backbone with its plug-in. A model with several members averages their logits."""
+
     def __init__(self, plan: Blueprint) -> None:
         super().__init__()
         self.backbone = plan.backbone(plan.sizes, not plan.plugin.replaces_head, **plan.backbone_options)
         self.plugin = plan.plugin(self.backbone, **plan.plugin_options)
 
     def forward(self, batch: Batch) -> Prediction:
+        """The prediction for the batch's wanted tokens. A training batch also gets its auxiliary losses."""
         with nvtx_range("backbone", batch.steps.question.device):
             embedded = self.backbone.embed(batch.steps, batch.history)
             encoded, keep, gate_loss = self._encode(batch, embedded)
@@ -137,10 +141,12 @@ class Model(nn.Module):
         cast(Member, self.members[0]).backbone.solve(batches)
 
     def head_input(self, batch: Batch) -> Tensor:
+        """[wanted tokens, width]: what the first member's head is given."""
         return self.members[0](batch).head_input.float()
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return next(self.parameters()).device
 
     @property

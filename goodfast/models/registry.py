@@ -22,10 +22,12 @@ def _names(package: ModuleType) -> tuple[str, ...]:
 
 
 def backbone_names() -> list[str]:
+    """The built-in backbones and baselines, in alphabetical order."""
     return sorted([*_names(backbones), *_names(baselines)])
 
 
 def plugin_names() -> list[str]:
+    """The built-in plug-ins, with "none"."""
     return list(_names(plugins))
 
 
@@ -43,6 +45,7 @@ def _is_own(backbone: Any) -> bool:
 
 
 def is_ours(kind: type) -> bool:
+    """Whether `kind` is a built-in backbone, baseline or plug-in."""
     return kind.__module__.startswith(tuple(f"{home.__name__}." for home in (backbones, baselines, plugins)))
 
 
@@ -57,6 +60,7 @@ def backbone_type(backbone: Any) -> type[Backbone]:
 
 
 def plugin_type(name: str) -> type[Plugin]:
+    """The class of the plug-in with this name."""
     require_choice("plug-in", name, plugin_names())
     return import_module(f"{plugins.__name__}.{name}").PLUGIN
 
@@ -91,6 +95,7 @@ def _check_like(default: Any, value: Any, what: str) -> None:
 
 
 def summary(kind: type) -> str:
+    """The first line of a model's docstring."""
     return (inspect.getdoc(kind) or "").partition("\n")[0]
 
 

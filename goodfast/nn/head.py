@@ -12,6 +12,7 @@ class Linear(nn.Linear):
     """`nn.Linear`, which takes the tuned form on a CPU."""
 
     def forward(self, input: Tensor) -> Tensor:
+        """[..., in_features] -> [..., out_features]."""
         return linear(input, self.weight, self.bias)
 
 
@@ -26,6 +27,7 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
 
     def forward(self, x: Tensor) -> Tensor:
+        """[tokens, first width] -> [tokens, last width]."""
         *inner, last = self.layers
         for layer in inner:
             x = relu_dropout(layer(x), self.dropout * self.training, backend=self.backend)
@@ -39,4 +41,5 @@ class Head(MLP):
         super().__init__(width, *hidden, 1, dropout=dropout)
 
     def forward(self, x: Tensor) -> Tensor:
+        """[tokens, width] -> [tokens]."""
         return super().forward(x).squeeze(-1)

@@ -21,6 +21,7 @@ def adaln(x: Tensor, gamma: Tensor, beta: Tensor, *, backend: str = "auto") -> T
 
 
 def check_adaln(problem: CheckProblem, dtype: torch.dtype) -> None:
+    """The kernel's self-check. Raises Mismatch if it differs from the reference on `problem`."""
     problem.compare(
         lambda *inputs: adaln_op(*inputs, dtype), reference.adaln, problem.draw(*[problem.queries] * 3)
     )

@@ -90,6 +90,7 @@ def _why_not_heads(
 
 
 def check_attention(problem: CheckProblem) -> None:
+    """The kernel's self-check. Raises Mismatch if it differs from the reference on `problem`."""
     queries, history, heads = problem.queries, problem.history, problem.shape(0)[0]
     *inputs, decay, slopes = problem.draw(queries, history, history, queries, queries, heads, heads)
     decay, slopes = None if decay is None else decay.sigmoid(), None if slopes is None else slopes.abs() / 16

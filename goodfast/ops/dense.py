@@ -63,6 +63,7 @@ def _dropout_for_check(problem: CheckProblem) -> tuple[Tensor, Tensor]:
 
 
 def check_relu_dropout(problem: CheckProblem) -> None:
+    """The kernel's self-check. Raises Mismatch if it differs from the reference on `problem`."""
     seed, factor = _dropout_for_check(problem)
     problem.compare(
         lambda x: relu_dropout_op(x, seed, CHECK_RATE),
@@ -72,6 +73,7 @@ def check_relu_dropout(problem: CheckProblem) -> None:
 
 
 def check_add_norm(problem: CheckProblem, dtype: torch.dtype, drops: bool) -> None:
+    """The kernel's self-check. Raises Mismatch if it differs from the reference on `problem`."""
     seed, factor = _dropout_for_check(problem) if drops else (None, 1)
     problem.compare(
         lambda *inputs: add_norm_op(*inputs, seed, CHECK_RATE * drops, dtype),

@@ -41,6 +41,7 @@ def _why_not_taps(x: Tensor, history: Tensor, weight: Tensor, bias: Tensor) -> s
 
 
 def check_temporal_conv(problem: CheckProblem, dtype: torch.dtype) -> None:
+    """The kernel's self-check. Raises Mismatch if it differs from the reference on `problem`."""
     (width,) = problem.shape(0)
     x, history, weight, bias = problem.draw(problem.queries, problem.history, width, width)
     spans = problem.spans(problem.device)

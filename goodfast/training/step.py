@@ -23,6 +23,15 @@ GRAIN = 128  # few distinct sizes let the matrix library reuse its kernels, and 
 
 
 class Step:
+    """Trains a model one optimiser step at a time, and keeps a running average of its weights.
+
+    Args:
+        model: the model to train, in place.
+        data: the training windows.
+        recipe: the optimiser's settings.
+        precision: "auto", "bfloat16" or "float32".
+    """
+
     def __init__(self, model: Model, data: Dataset, recipe: Recipe, precision: str) -> None:
         self.model, self.data, self.recipe, self.precision = model.train(), data, recipe, precision
         self.averaged = deepcopy(model).eval().requires_grad_(False).to(data.device)
