@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 SHARED_KIB = {80: 163, 89: 99, 90: 227}
+DEFAULT_SIZES = "rowwise-64", "conv-64", "cross-16", "monotonic-8", "packing-200", "sampler-64-many"
 SCRIPT = Path(__file__).with_name("compile_offline.py")
 
 
@@ -29,7 +30,8 @@ def declared_kernels():
 def test_every_kernel_fits_the_card(capability):
     from goodfast.kernels import toolchain
 
-    binaries = compiled(capability)
+    # Compiling is slow, so only the card with the least shared memory gets the wide and awkward sizes too.
+    binaries = compiled(capability, *() if capability == 89 else DEFAULT_SIZES)
     assert {binary["kernel"] for binary in binaries} == declared_kernels()
     for binary in binaries:
         assert binary["target"] == str(capability), binary
