@@ -122,8 +122,10 @@ def hash_log(log: Log, with_marks: bool = False) -> str:
     rows = [log.student, log.question, log.concept_set, marks, log.timestamp, log.elapsed_ms, log.bundle]
     for name in log.schema.features:
         values = log.extra[name]
-        is_text = isinstance(values, pd.Categorical)
-        rows += [hash_names(map(str, values.categories)), values.codes] if is_text else [values]
+        if isinstance(values, pd.Categorical):
+            rows += [hash_names(map(str, values.categories)), values.codes]
+        else:
+            rows.append(values)
     totals = np.array([np.count_nonzero(log.correct == 1), log.timestamps_mark_start, log.has_questions])
     columns = (*names, log.concept_sets, *rows, totals)
     for column in tracked(columns, "Fingerprinting the log", len(columns)):

@@ -58,7 +58,7 @@ def train(
     with torchrun_group(tracer.device) as first:
         with bars_hidden(not (tracer.progress and first)):
             answers = read_log(log, **tracer.reading_options() | reading).for_training()
-        saving = {"out": out, "resume": resume, "overwrite": overwrite}
+        saving: Given = {"out": out, "resume": resume, "overwrite": overwrite}
         tracer.fit(answers, validation=validation, trained_on=trained_on, **saving)
     if first:
         result = {"model": str(out), **describe_training(tracer.fitted)}

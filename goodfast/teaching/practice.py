@@ -49,7 +49,7 @@ class Practice:
         student = answers.student[row]
         opens = opens_run(concept) | opens_run(student)
         first, track = np.flatnonzero(opens), np.cumsum(opens) - 1
-        length = np.diff(first, append=len(row)).clip(max=longest)
+        length = np.diff(first, append=len(row)).clip(max=longest or len(row))
 
         by_length = np.argsort(-length, kind="stable")
         widths = np.cumsum(np.bincount(length)[:0:-1])[::-1]
