@@ -133,7 +133,7 @@ def make_loop(
     """The loop that trains this model. `further` says that it has been trained on another log already."""
     recipe = settings.recipe()
     schedule: Schedule = (
-        one_cycle(recipe, data, settings.batch_size, settings.learning_rate, further)
+        one_cycle(recipe, data, model.plan.sizes, settings.batch_size, settings.learning_rate, further)
         if recipe.one_cycle
         else until_no_gain(recipe, data, settings.batch_size, further)
     )

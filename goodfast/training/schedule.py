@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from goodfast.data.sizes import Sizes
 from goodfast.models.base import Recipe
 from goodfast.training.data import TrainingData
 
@@ -93,8 +94,20 @@ def until_no_gain(recipe: Recipe, data: TrainingData, batch_size: int | None, fu
     return UntilNoGain(recipe, batch_size)
 
 
+# These were chosen on validation students of eleven real logs.
+ANSWERS_A_STEP = {80: 10, 4_000: 500, 20_000: 500, 80_000: 2000, 1_000_000: 2000, 10_000_000: 6000}
+# Where each question has many answers, the tables already know most of what the network could learn.
+EPOCHS_BY_ANSWERS_A_QUESTION = {30: 5, 150: 3, 1500: 2}
+MOST_ANSWERS_TRAINED = 3_000_000  # over all epochs, though there is always one
+
+
 def one_cycle(
-    recipe: Recipe, data: TrainingData, batch_size: int | None, rate: float | None, further: bool
+    recipe: Recipe,
+    data: TrainingData,
+    sizes: Sizes,
+    batch_size: int | None,
+    rate: float | None,
+    further: bool,
 ) -> OneCycle:
     """The short schedule that fits a pretrained network. `batch_size` and `rate` are the user's, if set.
 
@@ -102,12 +115,19 @@ def one_cycle(
     A very large one takes fewer passes, in larger steps.
     """
     answers = data.tokens
-    sizes = np.log([80, 4_000, 20_000, 80_000, 1e6, 1e7])
-    answers_a_step = np.exp(np.interp(np.log(answers), sizes, np.log([10, 500, 500, 2000, 2000, 6000])))
+    answers_a_step = _along(ANSWERS_A_STEP, answers)
     if batch_size is not None:
         answers_a_step = batch_size * answers / sum(data.windows)
     if rate is None:
-        share = min((answers / 60_000) ** 0.4, 1) * min(answers / 300, 1)
-        rate = recipe.learning_rate * share * (0.3 if further else 1)
-    epochs = int(np.clip(3e6 // answers, 1, 5))
+        # The shipped network knows nothing of extra features, so with those it has further to go.
+        share = (answers / 60_000) ** 0.4 * min(answers / 300, 1) * (2.5 if sizes.features else 1)
+        rate = recipe.learning_rate * min(share, 1) * (0.3 if further else 1)
+    wanted = round(_along(EPOCHS_BY_ANSWERS_A_QUESTION, 0 if sizes.features else answers / sizes.questions))
+    epochs = int(np.clip(MOST_ANSWERS_TRAINED // answers, 1, wanted))
     return OneCycle(epochs, rate, math.ceil(answers_a_step), keeps_last=not further)
+
+
+def _along(points: dict[int, int], x: float) -> float:
+    """The value at `x` of the curve through these points, which is straight between them on log scales."""
+    xs, ys = np.log(list(points.items())).T
+    return float(np.exp(np.interp(math.log(max(x, 1)), xs, ys)))
