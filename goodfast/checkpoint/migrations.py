@@ -16,7 +16,7 @@ from goodfast.checkpoint.record import ENTRY, TrainingRecord
 from goodfast.data.schema import Schema
 from goodfast.data.sizes import Sizes
 from goodfast.features.easiness import ESTIMATE, KINDS, SET_KINDS, WEIGHT
-from goodfast.features.tallies import for_each_key
+from goodfast.features.tallies import Tallies, for_each_key
 from goodfast.models.backbones.tally import CONCEPT_SCALE, input_names, with_columns
 
 
@@ -76,7 +76,8 @@ def _widen_tally(checkpoint: Checkpoint) -> None:
         old = weights[f"features.{table}"]
         weights[f"features.{table}"] = wider = old.new_zeros(*old.shape[:-1], kinds)
         wider[..., [ESTIMATE, WEIGHT]] = old
-    weights["features.prior"] = torch.empty(0, 2, dtype=torch.float64)
+    for table, start in Tallies(sizes).state_dict().items():
+        weights.setdefault(f"features.{table}", start)
 
 
 # For each format version, the steps that lead to the next one, in order.

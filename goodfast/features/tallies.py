@@ -1,6 +1,7 @@
 """`tally`'s features: what is known of the question, and running statistics of the student's history."""
 
 from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from goodfast.features.base import Features
 from goodfast.features.breaks import SHORTEST_BREAK_MS, breaks
 from goodfast.features.easiness import KINDS, SET_KINDS, WEIGHT, Estimates, Evidence
 from goodfast.features.extras import extra_features, extra_names
-from goodfast.features.question_prior import fit_prior, prior_shift
+from goodfast.features.new_questions import evidence_by_concept, fit_prior, prior_shift, trust_in_sets
 from goodfast.features.scan import Scan, latest
 
 # Each statistic runs over the student's answers overall, on this question, and on each of its concepts.
@@ -59,6 +60,9 @@ class Tallies(Features):
     by_question: Tensor
     by_set: Tensor
     overall: Tensor
+    # These three follow from the others. They say what to expect of a question that has no answers.
+    trust: Tensor
+    by_concept: Tensor
     prior: Tensor
 
     def __init__(self, sizes: Sizes) -> None:
@@ -68,14 +72,17 @@ class Tallies(Features):
         self.register_buffer("by_question", torch.zeros(sizes.questions, KINDS, dtype=torch.float64))
         self.register_buffer("by_set", torch.zeros(sizes.concept_sets, SET_KINDS, dtype=torch.float64))
         self.register_buffer("overall", torch.zeros(SET_KINDS, dtype=torch.float64))
+        self.register_buffer("trust", torch.ones(sizes.concept_sets, dtype=torch.float64))
+        self.register_buffer("by_concept", torch.zeros(sizes.concepts, SET_KINDS, dtype=torch.float64))
         self.register_buffer("prior", torch.zeros(len(sizes.question_features), 2, dtype=torch.float64))
         self.register_load_state_dict_post_hook(Tallies._drop_host_tables)
 
     @cached_property
-    def _host_tables(self) -> tuple[np.ndarray, ...]:
-        """The tables with one row for each kind of evidence, so that no prediction copies from a GPU."""
-        tables = self.overall, self.by_set, self.by_question, self.prior
-        return tuple(np.ascontiguousarray(table.cpu().numpy().T) for table in tables)
+    def _host_tables(self) -> SimpleNamespace:
+        """The buffers with one row for each kind of evidence, so that no prediction copies from a GPU."""
+        return SimpleNamespace(
+            **{n: np.ascontiguousarray(t.cpu().numpy().T) for n, t in self.named_buffers()}
+        )
 
     def _drop_host_tables(self, *_: object) -> None:
         vars(self).pop("_host_tables", None)
@@ -89,16 +96,23 @@ class Tallies(Features):
         ):
             table += torch.from_numpy(added).to(table.device)
         self._drop_host_tables()
-        if self.sizes.question_features:
-            self._fit_prior(answers.vocabulary)
-
-    def _fit_prior(self, vocabulary: Vocabulary) -> None:
-        overall, by_set, by_question, _ = self._host_tables
-        answered = np.flatnonzero(by_question[WEIGHT])
-        of_set = by_set[:, vocabulary.for_model[1][vocabulary.usual_set[answered]]]
-        prior = fit_prior(vocabulary.extras.numbers_of(answered), by_question[:, answered], of_set, overall)
-        self.prior.copy_(torch.from_numpy(prior.T))
+        self._learn_for_new_questions(answers.vocabulary)
         self._drop_host_tables()
+
+    def _learn_for_new_questions(self, vocabulary: Vocabulary) -> None:
+        tables, (members, set_code) = self._host_tables, vocabulary.for_model
+        answered = np.flatnonzero(tables.by_question[WEIGHT])
+        own, sets = tables.by_question[:SET_KINDS, answered], set_code[vocabulary.usual_set[answered]]
+        trust = trust_in_sets(tables.by_set[WEIGHT], own[WEIGHT], sets)
+        by_concept = evidence_by_concept(tables.by_set * trust, members[: len(trust)], len(self.by_concept))
+        self.trust.copy_(torch.from_numpy(trust))
+        self.by_concept.copy_(torch.from_numpy(by_concept.T))
+        if self.sizes.question_features:
+            # A new question is compared with a set that it has given nothing to, so these are too.
+            others = tables.by_set[:, sets] - own
+            others *= trust[sets] * (others[WEIGHT] > 0)
+            prior = fit_prior(vocabulary.extras.numbers_of(answered), own, others, tables.overall)
+            self.prior.copy_(torch.from_numpy(prior.T))
 
     def for_training(self, answers: Answers, new: np.ndarray) -> np.ndarray:
         """Each student's own answers are left out of the tables, or the network would learn to find them."""
@@ -118,20 +132,34 @@ class Tallies(Features):
         return answers.gather(describe)
 
     def of(self, answers: Answers) -> np.ndarray:
-        return self._describe(answers, *self._totals(answers))
+        overall, of_set, of_question = self._totals(answers)
+        if not of_question[WEIGHT].all():
+            new = np.flatnonzero(of_question[WEIGHT] == 0)
+            of_set[:, new] = self._for_new_questions(answers.vocabulary, answers.concept_set.take(new))
+        return self._describe(answers, overall, of_set, of_question)
 
     def _totals(self, answers: Answers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        overall, by_set, by_question, _ = self._host_tables
-        question = answers.question * (answers.question < by_question.shape[1])
+        tables = self._host_tables
+        question = answers.question * (answers.question < tables.by_question.shape[1])
         concept_set = answers.vocabulary.for_model[1].take(answers.concept_set)
-        return overall, by_set.take(concept_set, 1), by_question.take(question, 1)
+        return tables.overall, tables.by_set.take(concept_set, 1), tables.by_question.take(question, 1)
+
+    def _for_new_questions(self, vocabulary: Vocabulary, sets: np.ndarray) -> np.ndarray:
+        """[SET_KINDS, rows]: the evidence about questions that have these sets and no answers."""
+        tables, (members, nearest) = self._host_tables, vocabulary.for_model
+        evidence = tables.by_set.take(nearest.take(sets), 1) * tables.trust.take(nearest.take(sets))
+        if (unseen := np.flatnonzero(sets >= len(tables.trust))).size:
+            sets = sets.take(unseen)
+            pooled = tables.by_concept[:, members[sets]].sum(2) / np.sqrt(vocabulary.set_sizes.take(sets))
+            evidence[:, unseen] = np.where(pooled[WEIGHT] > 0, pooled, evidence[:, unseen])
+        return evidence
 
     def _describe(
         self, answers: Answers, overall: np.ndarray, of_set: np.ndarray, of_question: np.ndarray
     ) -> np.ndarray:
         shift = None
         if self.sizes.question_features:
-            shift = prior_shift(self._host_tables[-1], answers.vocabulary.extras, answers.question)
+            shift = prior_shift(self._host_tables.prior, answers.vocabulary.extras, answers.question)
         item, scan = Estimates(overall, of_set, of_question, shift), Scan(answers, KEYS)
         history = scan.per_row(self._tallies(answers, scan, item.chance))
         is_new = history[WINS, 1] + history[LOSSES, 1] == 0

@@ -77,3 +77,15 @@ def test_it_stays_sensible_without_the_times_or_ids_that_it_was_trained_with():
     renamed = other.assign(question_id="new " + other["question_id"], concept_id="new " + other["concept_id"])
     unseen = tracer.evaluate(renamed)
     assert 0.6 < unseen["auc"] < whole["auc"] and unseen["ece"] < 0.08
+
+
+def test_many_answers_to_one_question_do_not_make_it_sure_of_the_next():
+    """Each concept has one question in training and one new one, whose difficulty is unrelated."""
+    rng = np.random.default_rng(0)
+    chance, question = rng.uniform(0.05, 0.95, 80), np.tile(np.arange(80), 100)
+    log = pd.DataFrame(
+        {"user_id": np.arange(8000) // 80, "question_id": question, "concept_id": question % 40}
+    )
+    log["correct"] = (rng.random(8000) < chance[question]).astype(int)
+    predicted = KnowledgeTracer(progress=False).fit(log[question < 40]).predict_proba(log)
+    assert predicted[question >= 40].std() < predicted[question < 40].std() / 2
