@@ -10,7 +10,7 @@ import numpy as np
 import uvloop
 
 _CONTENT_LENGTH = re.compile(rb"content-length: (\d+)")
-TIME_LIMIT_S = 120
+TIME_LIMIT_S = 600
 
 
 def request(path: str, body: object) -> bytes:

@@ -102,7 +102,7 @@ def test_an_empty_endpoint(measure, empty_endpoint):
     with Server("-m", "bench.empty_server") as server:
         send_all(server.port, [script[:10] for script in work])
         rate, cpu = throughput(measure, server, work, "An empty endpoint", base=True)
-    empty_endpoint["rate"] = rate
+    empty_endpoint.update(rate=rate, cpu=cpu)
     print(f"\nAn empty endpoint: {rate:,.0f} requests a second, {cpu:.0f} µs of CPU each.")
 
 
@@ -116,8 +116,10 @@ def test_answers_and_predictions(measure, benchmark, school, empty_endpoint, sit
         latency = send_all(server.port, scripts(rng, sitting), rate / 2) * 1000
     median, slowest = np.percentile(latency, [50, 99])
     benchmark.extra_info.update(cpu_us=cpu, median_ms=median, p99_ms=slowest)
-    share = f" ({rate / empty_endpoint['rate']:.2f} of an empty endpoint's)" if empty_endpoint else ""
-    print(f"\n{contender}: {rate:,.0f} requests a second{share}, {cpu:.0f} µs of CPU each.")
+    print(f"\n{contender}: {rate:,.0f} requests a second, {cpu:.0f} µs of CPU each.")
+    if empty_endpoint:
+        shares = rate / empty_endpoint["rate"], empty_endpoint["cpu"] / cpu
+        print("That is {:.2f} of an empty endpoint's rate, or {:.2f} by CPU time.".format(*shares))
     print(
         f"At half that load: median {median:.1f} ms, slowest 1% {slowest:.1f} ms ({slowest / median:.1f}×)."
     )

@@ -135,6 +135,8 @@ def _sqlite_engine(file: Path, create: bool) -> sql.Engine:
         connection.execute("PRAGMA synchronous = FULL")  # a commit survives a power cut
         connection.execute("PRAGMA fullfsync = ON")  # which on macOS takes this as well
         connection.execute("PRAGMA secure_delete = ON")  # erased rows are overwritten with zeros
+        # Now and then a commit copies the log to the main file, while answers wait. This keeps that short.
+        connection.execute("PRAGMA wal_autocheckpoint = 200")
 
     return engine
 

@@ -24,6 +24,7 @@ from goodfast.serve.warming import Warmer
 Result = TypeVar("Result")
 
 BACKGROUND_INTERVAL_S = 1.0
+SAVE_INTERVAL_S = 0.1  # answers wait while states are saved, so few are saved at a time
 IDLE_AFTER_S = 0.5
 logger = logging.getLogger("goodfast")
 
@@ -65,9 +66,9 @@ class Service:
         # Python's collector would otherwise walk all of torch and pandas now and then, and stall requests.
         gc.freeze()
         tasks = [
-            asyncio.create_task(_repeat(self.model.refresh, None)),
-            asyncio.create_task(_repeat(self._save_states, self._writes.thread)),
-            asyncio.create_task(_repeat(self._warm_while_idle, None)),
+            asyncio.create_task(_repeat(self.model.refresh, BACKGROUND_INTERVAL_S)),
+            asyncio.create_task(_repeat(self._save_states, SAVE_INTERVAL_S, self._writes.thread)),
+            asyncio.create_task(_repeat(self._warm_while_idle, BACKGROUND_INTERVAL_S)),
         ]
         try:
             yield
@@ -102,7 +103,7 @@ class Service:
             logger.warning(f"{error} Some long histories will be replayed when they are first asked for.")
 
 
-async def _repeat(work: Callable[[], None], executor: Executor | None) -> None:
+async def _repeat(work: Callable[[], None], seconds: float, executor: Executor | None = None) -> None:
     while True:
-        await asyncio.sleep(BACKGROUND_INTERVAL_S)
+        await asyncio.sleep(seconds)
         await asyncio.get_running_loop().run_in_executor(executor, work)
