@@ -38,6 +38,8 @@ class Student:
         history: one student's answers so far, if there are any.
     """
 
+    _state: StudentState | None
+
     def __init__(self, fitted: Fitted, history: Log | None = None) -> None:
         self._fitted, self._lock = fitted, threading.RLock()
         self._start([] if history is None else _events_in(history, fitted), None)
@@ -67,7 +69,7 @@ class Student:
     def _forget(self) -> None:
         """Drop all that was derived from the answers. It is rebuilt when it is next needed."""
         self._ordered: list[Event] | None = None
-        self._state: StudentState | None = None
+        self._state = None
         self._encoded, self._progress = EncodedWindow(), Progress()
 
     @property

@@ -71,7 +71,7 @@ def event(
     return Event(
         name,
         concept_set,
-        int(correct),
+        1 if correct else 0,
         _finite("timestamp", parse_timestamp(timestamp, schema)),
         _finite("elapsed_ms", elapsed),
         _optional_id("record_id", record_id),
@@ -151,7 +151,7 @@ def events_of(log: Log, vocabulary: Vocabulary | None = None) -> list[Event]:
     records = log.record_id
     if records is not None:
         repeated = pd.DataFrame({"student": log.student, "record": records}).duplicated().to_numpy()
-        records = np.where(repeated | (records == ""), None, records)
+        records = np.where(repeated | (records == ""), np.array(None), records)
     bundles = [name or None for name in values(log.bundle_id, "")]
     if log.bundle is not None:  # the reader also finds bundles that have no id
         for row in np.flatnonzero(pd.Series(log.bundle).duplicated(keep=False)).tolist():

@@ -47,7 +47,8 @@ def predict_from_hidden_states(
         ]
         steps = {name: column[np.concatenate(needed)] for name, column in steps.items()}
 
-    stops, queries, row = [], [], 0  # where each student's answers end, and the rows of the queries
+    queries: list[int] = []  # their rows
+    stops, row = [], 0  # where each student's answers end
     for new, asked in sizes:
         stops.append(row := row + min(new, window))
         queries += range(row, row := row + asked)

@@ -13,7 +13,7 @@ from goodfast.batching.history import Activations
 from goodfast.batching.live_tokens import LiveTokens, join_tokens
 from goodfast.batching.windows import window_start
 from goodfast.checkpoint.fitted import Fitted
-from goodfast.data.answers import Answers, Past
+from goodfast.data.answers import Answers, Past, Statistics
 from goodfast.data.log import UNANSWERED
 from goodfast.errors import ArgumentError
 from goodfast.inference.events import Candidates, Event
@@ -43,7 +43,7 @@ class Request(NamedTuple):
 class EncodedWindow:
     """What the network computed for one student's window, so that its next pass encodes only new answers.
 
-    It belongs to one model on one device, and to one line of states that each follow from the last.
+    It belongs to one model on one device, and to one student until an answer comes late.
     """
 
     start: int = 0  # how many answers come before the window
@@ -133,20 +133,8 @@ def _advance(
     features, sizes = model.features.of(answers), [(len(r.events), len(r.asked.questions)) for r in requests]
     if (of_questions := model.features.of_questions(answers)) is not None:
         features = np.concatenate([features, of_questions[answers.question]], 1)
-    states = [
-        StudentState(
-            state.fingerprint,
-            state.settled + len(events),
-            after,
-            state.window,
-            (),
-            state.place.after(events)[0],
-        )
-        if events
-        else state
-        for (state, events, _), after in zip(requests, past.after, strict=True)
-    ]
-    if networks := fitted.live_networks:
+    states = list(map(_state_after, requests, past.after))
+    if networks := fitted.live_networks:  # these add their hidden states to the new states' statistics
         return states, predict_from_hidden_states(networks, model.plan.sizes.window, answers, features, sizes)
 
     tokens = LiveTokens(answers, features, model.features.of_concepts(answers))
@@ -162,21 +150,31 @@ def _advance(
     return states, _predict(model, tokens, states, queries, cache)
 
 
+def _state_after(request: Request, statistics: Statistics) -> StudentState:
+    """The student's state with their new answers counted. Its window of tokens is still the old one."""
+    state, events, _ = request
+    if not events:
+        return state
+    place = state.place.after(events)[0]
+    return StudentState(state.fingerprint, state.settled + len(events), statistics, state.window, (), place)
+
+
 def _encode(fitted: Fitted, requests: list[Request], past: Past) -> Answers:
     """Each student's new answers, then their candidates as unanswered rows."""
     questions: list[str] = []
     sets: list[tuple[str, ...]] = []
     bundle_ids: list[str | None] = []
+    features: list[dict[str, float | str] | None] = []
     values: dict[str, list[Any]] = {name: [] for name in COPIED}
     for _, events, asked in requests:
         queries = len(asked.questions)
         questions += [event.question for event in events] + asked.questions
         sets += [event.concepts for event in events] + (asked.concepts or [()] * queries)
         bundle_ids += [event.bundle_id for event in events] + [None] * queries
+        features += [event.features for event in events] + [asked.features] * queries
         for name, (_, absent) in COPIED.items():
-            values[name] += [getattr(event, name) for event in events] + [
-                getattr(asked, name, absent)
-            ] * queries
+            values[name] += [getattr(event, name) for event in events]
+            values[name] += [getattr(asked, name, absent)] * queries
 
     vocabulary, question, concept_set = fitted.vocabulary.encode_names(questions, sets)
     student = np.arange(len(requests)).repeat([len(r.events) + len(r.asked.questions) for r in requests])
@@ -185,8 +183,7 @@ def _encode(fitted: Fitted, requests: list[Request], past: Past) -> Answers:
         pairs = zip(bundle_ids, [None, *bundle_ids], strict=False)
         columns["bundle"] = np.cumsum([own is None or own != previous for own, previous in pairs])
     if vocabulary.extras.categories:
-        rows = (row for r in requests for row in (*r.events, *[r.asked] * len(r.asked.questions)))
-        columns["extra"] = vocabulary.extras.of_events([row.features for row in rows])
+        columns["extra"] = vocabulary.extras.of_events(features)
     marks_start = fitted.timestamps_mark_start
     return Answers(
         vocabulary, student, question, concept_set, timestamps_mark_start=marks_start, past=past, **columns

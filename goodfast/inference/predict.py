@@ -24,13 +24,13 @@ CONCEPT_SLOTS_AT_ONCE = 2**19  # a batch is padded to its widest row, so wide ro
 
 
 def predict_log(fitted: Fitted, log: Log, wanted: np.ndarray) -> np.ndarray:
-    """float32: the chance of a right answer for each of the log's `wanted` rows."""
+    """The model's float32 chance of a right answer, for each row of the log where `wanted` is true."""
     fitted.check_timestamps(log)
     model, codes = fitted.model, fitted.vocabulary.codes_for(log)
     chances, done = np.empty(np.count_nonzero(wanted), np.float32), 0
     with progress_bar("Predicting", len(chances)) as advance:
         for rows in student_blocks(log.student, ROWS_AT_ONCE[model.device.type]):
-            if count := np.count_nonzero(wanted[rows]):
+            if count := int(np.count_nonzero(wanted[rows])):
                 answers, asked = Answers.of_rows(log, rows, codes, fitted.timestamps_mark_start), wanted[rows]
                 if count < len(answers):  # a student with no wanted row needs no features
                     needed = np.isin(answers.student, answers.student[asked], kind="table")

@@ -36,8 +36,8 @@ class StudentState:
 
     fingerprint: str
     settled: int = 0  # how many answers the next two fields sum up
-    statistics: Statistics = field(default_factory=dict)  # the running features' own, by name
-    window: np.ndarray = field(default_factory=lambda: NO_TOKENS)  # the current window, as `LiveTokens` rows
+    statistics: Statistics = field(default_factory=dict)  # of the features and any LSTM, by name
+    window: np.ndarray = field(default_factory=lambda: NO_TOKENS)  # `LiveTokens` rows, for other networks
     # The last answers, if they have a bundle id. The next may join them, and must not see them if it does.
     open_bundle: tuple[Event, ...] = ()
     place: Place = field(default_factory=Place)  # of the last answer

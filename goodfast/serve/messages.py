@@ -250,7 +250,7 @@ class StoredAnswer(TypedDict):
     timestamp: datetime | None
     elapsed_ms: float | None
     bundle_id: str | None
-    features: dict[str, float | str | None] | None
+    features: dict[str, float | str] | None
 
 
 class StudentRecord(TypedDict):
