@@ -21,7 +21,15 @@ def run_python_in(page, **names):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/compare.md", "docs/reference.md", "docs/students.md", "docs/teaching.md"]
+    "page",
+    [
+        "README.md",
+        "docs/compare.md",
+        "docs/inputs.md",
+        "docs/reference.md",
+        "docs/students.md",
+        "docs/teaching.md",
+    ],
 )
 def test_the_python_in_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
