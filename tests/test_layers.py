@@ -12,7 +12,7 @@ LAYERS = [
     {"evaluation"},
     {"report", "demo", "doctor"},
     {"estimator"},
-    {"tracer", "student"},
+    {"tracer", "predictor", "student"},
     {"training"},
     {"inference"},
     {"checkpoint"},
