@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from goodfast.hardware import uses_bfloat16
+
 MOST_SEQUENCES = 65535  # in one call to cuDNN; two of a CUDA grid's three axes go no further
 _PRECISION_SETTING = threading.Lock()
 
@@ -28,8 +30,11 @@ def keep_rnns_in_float32(module: nn.Module) -> None:
 def _forward(layer: nn.RNNBase, *args: Any, **kwargs: Any) -> Any:
     forward = partial(type(layer).forward, layer)
     if not next(layer.parameters()).is_cuda:
-        return forward(*args, **kwargs)
-    args, kwargs = _in_float32(args), {name: _in_float32(value) for name, value in kwargs.items()}
+        if not torch.is_autocast_enabled("cpu") or uses_bfloat16(torch.device("cpu"), "auto"):
+            return forward(*args, **kwargs)
+        with torch.autocast("cpu", enabled=False):  # oneDNN has no bfloat16 LSTM for this processor
+            return forward(*_in_float32(args), **_in_float32(kwargs))
+    args, kwargs = _in_float32(args), _in_float32(kwargs)
     # Training keeps TF32, since a backward pass must meet the setting that its forward pass did.
     with torch.autocast("cuda", enabled=False), nullcontext() if torch.is_grad_enabled() else _without_tf32():
         batch_axis = 0 if layer.batch_first else 1
@@ -42,6 +47,8 @@ def _forward(layer: nn.RNNBase, *args: Any, **kwargs: Any) -> Any:
 def _in_float32(value: Any) -> Any:
     if isinstance(value, Tensor | nn.utils.rnn.PackedSequence):
         return value.float() if value.data.dtype in (torch.float16, torch.bfloat16) else value
+    if isinstance(value, dict):
+        return {name: _in_float32(item) for name, item in value.items()}
     return tuple(map(_in_float32, value)) if isinstance(value, tuple | list) else value
 
 
