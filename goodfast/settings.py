@@ -155,8 +155,8 @@ class Settings:
         if (pretrained := self.pretrained_weights()) is None:
             return replace(registry.backbone_type(self.backbone).recipe, **given)
         # A user who sets the patience asks for early stopping, which needs a steady and lower rate.
-        steady = {"one_cycle": False, "learning_rate": 2e-3, "averaging": 0.97} if self.patience else {}
-        return replace(pretrained.recipe, **steady | given)
+        steady = replace(pretrained.recipe, one_cycle=False, learning_rate=2e-3, averaging=0.97)
+        return replace(steady if self.patience else pretrained.recipe, **given)
 
     def pretrained_weights(self) -> Pretrained | None:
         """The shipped weights that training starts from, if the backbone has some and they fit this model."""

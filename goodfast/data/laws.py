@@ -120,7 +120,7 @@ class Laws:
             switching_off=sometimes(0.3, scale(0.002, 0.03)),
             order=order,
             run_length=scale(1, 20),
-            streak_to_move_on=int(sometimes(0.35, rng.integers(2, 6))),
+            streak_to_move_on=int(sometimes(0.35, int(rng.integers(2, 6)))),
             retry=sometimes(0.3, min(between(0.1, 1.3), 0.97)),
             popularity_skew=sometimes(0.5, between(0, 2)),
             scheduler_insight=between(0, 1),

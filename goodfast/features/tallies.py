@@ -15,10 +15,10 @@ from goodfast.features.breaks import SHORTEST_BREAK_MS, breaks
 from goodfast.features.easiness import KINDS, SET_KINDS, WEIGHT, Estimates, Evidence
 from goodfast.features.extras import extra_features, extra_names
 from goodfast.features.new_questions import evidence_by_concept, fit_prior, prior_shift, trust_in_sets
-from goodfast.features.scan import Scan, latest
+from goodfast.features.scan import Kind, Scan, latest
 
 # Each statistic runs over the student's answers overall, on this question, and on each of its concepts.
-KEYS = ("student", "question", "concept")
+KEYS: tuple[Kind, ...] = ("student", "question", "concept")
 
 # The statistics, and the rate at which each decays with every answer. A surprise is the answer less the
 # question's usual chance. Its moving averages look back over about 2, 8 and 30 answers.
