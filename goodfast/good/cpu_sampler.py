@@ -48,12 +48,12 @@ def _every_step(
 
     first, last = linear(w.in_weight, w.in_bias), linear(w.out_weight, w.out_bias)
     blocks = [
-        (*vectors, *map(linear, layers[::2], layers[1::2]))
+        (vectors.unbind(), list(map(linear, layers[::2], layers[1::2])))
         for vectors, *layers in zip(modulation, *w[2:-2], strict=True)
     ]
     for time, (of_x, of_clean) in zip(table[:, :-2], table[:, -2:].tolist(), strict=True):
         y = first(gelu(x)).float().add_(time)
-        for n, (gamma_a, beta_a, gamma_m, beta_m, query, mix, up, down) in enumerate(blocks):
+        for n, ((gamma_a, beta_a, gamma_m, beta_m), (query, mix, up, down)) in enumerate(blocks):
             mix.add_to(y, attend(n, query(_adaln(y, gamma_a, beta_a))))
             down.add_to(y, up.then_gelu(_adaln(y, gamma_m, beta_m)))
         x.mul_(of_x).add_(last(gelu(y)), alpha=of_clean)

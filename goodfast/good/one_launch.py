@@ -112,8 +112,9 @@ def _sample_copies(
     device, tiles = problem.device, -(-problem.queries // tiling.queries)
     copies = programs_at_once(tiling, device) // tiles + 1
     query = (torch.arange(tiles * tiling.queries, device=device) % problem.queries).repeat(copies)
-    modulation, keys, values, *own = (t if t is None else t.to(device) for t in tensors)
-    conditioning = modulation[query], keys, values, *(t if t is None else t[query] for t in own)
+    modulation, keys, values = (t.to(device) for t in tensors[:3])
+    own = [t if t is None else t.to(device)[query] for t in tensors[3:]]
+    conditioning = modulation[query], keys, values, *own
     spans, weights = problem.spans(device)[query], [w.to(device) for w in weights]
     results = sampler.sample(
         layout, tiling, weights, conditioning, spans.start, spans.stop, x.to(device)[query], table.to(device)

@@ -55,7 +55,7 @@ def _in_float32(value: Any) -> Any:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """Torch has one setting for the whole process, so it is changed only while one layer is queued."""
-    settings = torch.backends.cudnn.rnn  # type: ignore[attr-defined]
+    settings: Any = torch.backends.cudnn.rnn
     with _PRECISION_SETTING:
         before, settings.fp32_precision = settings.fp32_precision, "ieee"
         try:

@@ -102,9 +102,9 @@ class LPKT(Backbone):
         q_rows.scatter_(1, steps.concepts, torch.where(steps.concepts > 0, 1.0, BACKGROUND))
         mix = q_rows / q_rows.sum(1, keepdim=True)
         order = TimeMajor(history)
-        columns = q_rows[:n], mix[:n], *self._inputs(steps[:n], learned, history.answers)
+        columns = [q_rows[:n], mix[:n], *self._inputs(steps[:n], learned, history.answers)]
         if history.has_bundles:
-            columns += ((history.position[:n] == history.answers.position)[:, None, None],)
+            columns.append((history.position[:n] == history.answers.position)[:, None, None])
         inputs = order.split(*columns)
         state = self.first_state.expand(len(history.first), -1, -1)
         state = state if history.past is None else history.past[self][0]
