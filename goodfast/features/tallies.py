@@ -224,4 +224,4 @@ def _as_half(features: np.ndarray) -> np.ndarray:
     """[features, rows] as float16 [rows, features]. Torch converts all but a few rows faster than NumPy."""
     if features.shape[1] <= 64:
         return features.T.astype(np.float16, order="C")
-    return torch.from_numpy(features).half().T.contiguous().numpy()
+    return np.ascontiguousarray(torch.from_numpy(features).half().numpy().T)

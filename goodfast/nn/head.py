@@ -30,7 +30,9 @@ class MLP(nn.Module):
         """[tokens, first width] -> [tokens, last width]."""
         *inner, last = self.layers
         for layer in inner:
-            x = relu_dropout(layer(x), self.dropout * self.training, backend=self.backend)
+            x, rate = layer(x), self.dropout * self.training
+            in_place = rate == 0 and not x.requires_grad  # prediction then makes no second tensor
+            x = x.relu_() if in_place else relu_dropout(x, rate, backend=self.backend)
         return last(x)
 
 
