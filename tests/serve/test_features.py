@@ -40,7 +40,7 @@ def test_features_reach_a_model_that_was_not_there_when_they_were_stored(model, 
             asked = pd.DataFrame({"user_id": "s1", "question_id": QUESTIONS, "mode": mode})
             batch = later.predict_proba(pd.concat([rows, asked]))[len(rows) :]
             np.testing.assert_allclose(served[mode], batch, atol=1e-4)
-        assert np.subtract(served["2"], served["quiz"]).min() > 0.01
+        assert np.divide(served["2"], served["quiz"]).min() > 2  # no answer in a quiz was right
 
         refused = client.post("/students/ann/answers", json=answers[0] | {"features": {"hints": "many"}})
         assert refused.json()["detail"][0]["loc"] == ["body", 0, "features", "hints"]
