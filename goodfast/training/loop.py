@@ -17,6 +17,7 @@ from goodfast.errors import TrainingError
 from goodfast.good.module import ROLLOUT_STEPS
 from goodfast.hardware import seeded, training_precision
 from goodfast.inference import metrics
+from goodfast.inference.intervals import auc_gain
 from goodfast.inference.predict import predict
 from goodfast.models.base import Recipe
 from goodfast.models.model import Model
@@ -44,6 +45,16 @@ class Validation:
         )
         auc, loss = distributed.mean_over_processes(pair).tolist()
         return auc, loss
+
+    def probabilities(self, model: Model) -> np.ndarray:
+        """The model's chance of a right answer for each validation answer."""
+        return predict(model.probability, self.data)[self.rows].cpu().numpy()
+
+    def least_gain(self, new: np.ndarray, old: np.ndarray) -> float:
+        """The lower end of the paired 95% interval of the gain in AUC between two sets of probabilities."""
+        low = auc_gain(new, old, self.correct.cpu().numpy(), self.student).low
+        # Processes may round differently, and must all make the same choice.
+        return distributed.mean_over_processes(torch.tensor(low, device=self.data.device)).item()
 
 
 def merit(auc: float, loss: float) -> float:
@@ -85,8 +96,8 @@ class Loop:
 
         `advance` is called after each shard, with the share of an epoch that it was.
         """
-        keeps_last = self.schedule.keeps_last or self.validation is None
-        while len(self.curve) < epochs and len(self.curve) - self.best_epoch < self.recipe.patience:
+        patience = math.inf if self.schedule.prefers_last else self.recipe.patience
+        while len(self.curve) < epochs and len(self.curve) - self.best_epoch < patience:
             epoch, began = len(self.curve) + 1, time.perf_counter()
             loss = self.train_epoch(epoch, epochs, advance)
             auc, validation_loss = self._validate()
@@ -95,7 +106,7 @@ class Loop:
                     raise TrainingError("The loss turned NaN in the first epoch. Try a lower learning rate.")
                 logger.warning("The loss turned NaN in epoch %d. Keeping epoch %d.", epoch, self.best_epoch)
                 return
-            if keeps_last or self._merit(auc, validation_loss) > self.best_merit:
+            if self._keeps(self._merit(auc, validation_loss), is_last=epoch == epochs):
                 self.best.load_state_dict(self.step.averaged.state_dict())
                 self.best_epoch = epoch
                 self.best_merit = self._merit(auc, validation_loss)
@@ -130,6 +141,15 @@ class Loop:
             for windows, rate in zip(steps, rates.tolist(), strict=True):
                 self.step.rate.fill_(rate)
                 self.step(windows)
+
+    def _keeps(self, merit: float, is_last: bool) -> bool:
+        """Whether the epoch that has just ended takes the place of the best so far."""
+        if self.validation is None or merit > self.best_merit:
+            return True
+        if not (is_last and self.schedule.prefers_last):
+            return False
+        earlier, last = map(self.validation.probabilities, (self.best, self.step.averaged))
+        return not self.validation.least_gain(earlier, last) > 0
 
     def _merit(self, auc: float, loss: float) -> float:
         if self.validation is None:

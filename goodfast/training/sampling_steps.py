@@ -2,13 +2,7 @@
 
 from itertools import pairwise
 
-import numpy as np
-import torch
-
-from goodfast.inference.intervals import auc_gain
-from goodfast.inference.predict import predict
 from goodfast.models.model import Model
-from goodfast.training import distributed
 from goodfast.training.loop import Validation
 
 PAPER_STEPS = 50
@@ -22,21 +16,10 @@ def choose_sampling_steps(model: Model, validation: Validation) -> int:
     Each choice is compared with the one before it on the same answers. It is taken only if the whole 95%
     interval of its gain in AUC lies above `SMALLEST_USEFUL_GAIN`, and the first that fails ends the search.
     """
-    correct = validation.correct.cpu().numpy()
-
-    def probabilities(steps: int) -> np.ndarray:
-        predicted = predict(model.with_run(sampling_steps=steps).probability, validation.data)
-        return predicted[validation.rows].cpu().numpy()
-
-    def clearly_better(new: np.ndarray, old: np.ndarray) -> bool:
-        least_gain = torch.tensor(auc_gain(new, old, correct, validation.student).low, device=model.device)
-        # Processes may round differently, and must all make the same choice.
-        return bool(distributed.mean_over_processes(least_gain) > SMALLEST_USEFUL_GAIN)
-
-    old = probabilities(STEP_CHOICES[0])
+    old = validation.probabilities(model.with_run(sampling_steps=STEP_CHOICES[0]))
     for fewer, more in pairwise(STEP_CHOICES):
-        new = probabilities(more)
-        if not clearly_better(new, old):
+        new = validation.probabilities(model.with_run(sampling_steps=more))
+        if not validation.least_gain(new, old) > SMALLEST_USEFUL_GAIN:
             return fewer
         old = new
     return STEP_CHOICES[-1]

@@ -15,8 +15,8 @@ class Schedule(Protocol):
     """What the training loop asks of a schedule."""
 
     @property
-    def keeps_last(self) -> bool:
-        """Whether to run every epoch and keep the last, in place of stopping at the best on validation."""
+    def prefers_last(self) -> bool:
+        """Whether to run every epoch, and keep the last unless an earlier one is clearly better."""
 
     def epochs(self, most: int) -> int:
         """How many epochs to plan for, given the user's limit."""
@@ -34,7 +34,7 @@ class UntilNoGain:
 
     recipe: Recipe
     batch_size: int
-    keeps_last = False
+    prefers_last = False
 
     def epochs(self, most: int) -> int:
         return most
@@ -61,7 +61,7 @@ class OneCycle:
     length: int  # in epochs
     peak_rate: float
     answers_a_step: int
-    keeps_last: bool = True
+    prefers_last: bool = True
     rising = 0.04  # the share of the cycle in which the rate rises
 
     def epochs(self, most: int) -> int:
@@ -124,7 +124,7 @@ def one_cycle(
         rate = recipe.learning_rate * min(share, 1) * (0.3 if further else 1)
     wanted = round(_along(EPOCHS_BY_ANSWERS_A_QUESTION, 0 if sizes.features else answers / sizes.questions))
     epochs = int(np.clip(MOST_ANSWERS_TRAINED // answers, 1, wanted))
-    return OneCycle(epochs, rate, math.ceil(answers_a_step), keeps_last=not further)
+    return OneCycle(epochs, rate, math.ceil(answers_a_step), prefers_last=not further)
 
 
 def _along(points: dict[int, int], x: float) -> float:

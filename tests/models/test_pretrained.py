@@ -81,3 +81,16 @@ def test_pretraining_follows_its_seed_and_makes_weights_like_the_shipped_ones():
     shipped = safetensors.torch.load_file(Tally.pretrained.file)
     assert {name: w.shape for name, w in shipped.items()} == {name: w.shape for name, w in first.items()}
     assert Tally.pretrained.file.stat().st_size < 2_000_000
+
+
+def test_an_earlier_epoch_is_kept_only_if_the_last_is_clearly_worse():
+    # The better that the network learns marks that alternate, the worse it predicts marks that come in runs.
+    log = simulate(200, 30)
+    log["correct"] = np.arange(len(log)) % 2
+    alternating = log[log.user_id.str[1:].astype(int) <= 100]
+    steady = log.drop(alternating.index).assign(correct=lambda rows: rows.index // 10 % 2)
+    misled = KnowledgeTracer(progress=False).fit(alternating, validation=steady).fitted
+    assert misled.best_epoch < len(misled.curve)
+    one = steady[steady.user_id == steady.user_id.iloc[0]]
+    one_student = KnowledgeTracer(progress=False).fit(alternating, validation=one).fitted
+    assert one_student.best_epoch == len(one_student.curve)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from goodfast.training import sampling_steps
+from goodfast.training import loop, sampling_steps
 from goodfast.training.loop import Validation
 
 
@@ -18,11 +18,9 @@ def chosen(monkeypatch, students, error_at, seed=0):
     def predict(steps, data):
         return torch.tensor(truth + error_at(steps) * rng.normal(size=len(truth))).sigmoid()
 
-    monkeypatch.setattr(sampling_steps, "predict", predict)
-    model = SimpleNamespace(
-        with_run=lambda sampling_steps: SimpleNamespace(probability=sampling_steps), device="cpu"
-    )
-    validation = Validation(None, torch.arange(len(student)), correct, student)
+    monkeypatch.setattr(loop, "predict", predict)
+    model = SimpleNamespace(with_run=lambda sampling_steps: SimpleNamespace(probability=sampling_steps))
+    validation = Validation(SimpleNamespace(device="cpu"), torch.arange(len(student)), correct, student)
     return sampling_steps.choose_sampling_steps(model, validation)
 
 
