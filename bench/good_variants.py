@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 
 from goodfast import KnowledgeTracer, read_log
-from goodfast.data.splits import tested_in_fold, under_protocol
+from goodfast.data.splits import kept_by, tested_in_fold
 
 VARIANTS = {
     "default": {},
@@ -37,7 +37,8 @@ def main():
     parser.add_argument("--backbone", default="qdkt")
     asked = parser.parse_args()
 
-    log = under_protocol(read_log(asked.log), "paper")
+    log = read_log(asked.log)
+    log = log.select(kept_by(log, "paper"))
     log = log.select(~tested_in_fold(log, 5, 0, 0))
     students = np.random.default_rng(0).permutation(np.unique(log.student))[: asked.students]
     log = log.select(np.isin(log.student, students))

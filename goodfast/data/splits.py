@@ -63,13 +63,8 @@ def kept_by(log: Log, protocol: str) -> np.ndarray:
     return kept & (answers >= FEWEST_ANSWERS[protocol])[log.student]
 
 
-def under_protocol(log: Log, protocol: str) -> Log:
-    """The log of the answers that a protocol uses."""
-    return log.select(kept_by(log, protocol))
-
-
 def scored_by(log: Log, protocol: str) -> np.ndarray:
-    """For a log that is already `under_protocol`, which answers may be scored.
+    """For a log of the answers that are `kept_by` a protocol, which answers may be scored.
 
     pyKT never scores a student's first answer.
     """

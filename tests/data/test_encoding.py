@@ -13,7 +13,7 @@ from goodfast import read_log, simulate
 from goodfast.batching.dataset import Columns, Dataset
 from goodfast.batching.windows import Windows, in_pieces
 from goodfast.data.answers import Answers, Past
-from goodfast.data.splits import hold_out, under_protocol
+from goodfast.data.splits import hold_out, kept_by
 from goodfast.data.splits import tested_in_fold as in_fold
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.features.scan import Scan
@@ -131,6 +131,6 @@ def test_folds_share_out_whole_students_whatever_the_row_order():
 def test_protocols_drop_short_histories_and_paper_keeps_the_last_hundred():
     student = np.repeat(["long", "short", "enough"], [130, 4, 5])
     log = log_of(user_id=student, question_id=np.arange(len(student)))
-    assert len(under_protocol(log, "full")) == 135
-    kept = under_protocol(log, "paper")
+    assert kept_by(log, "full").sum() == 135
+    kept = log.select(kept_by(log, "paper"))
     assert sorted(map(int, kept.questions[kept.question])) == [*range(30, 130), *range(134, 139)]
