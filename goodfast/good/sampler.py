@@ -54,9 +54,11 @@ def _sample(
         return graph.sample(w, given, x, table, backend).to(x.dtype)
     if backend == "auto" and eager_cpu(x) and w.in_weight.dtype == torch.float32 and len(x):
         tuned = cpu_sampler.sample(w, given, x, table)
-        # Its softmax gives up on extreme scores, which the loop can still handle.
-        if tuned.isfinite().all():
-            return tuned.to(x.dtype)
+        # Its softmax gives up on extreme scores, which the loop can still handle. The other queries keep
+        # their results, so that not even their rounding depends on someone else's answers.
+        if not (finite := tuned.isfinite().all(1, keepdim=True)).all():
+            tuned = torch.where(finite, tuned, loop(w, given, x, table, backend))
+        return tuned.to(x.dtype)
     return loop(w, given, x, table, backend).to(x.dtype)
 
 
