@@ -21,7 +21,7 @@ class MyBackbone(nn.Module):
 
 print(goodfast.check_causality(MyBackbone))
 
-log = goodfast.simulate(students=60, answers=20, questions=30)
+log = goodfast.simulate(students=80, answers=25, questions=20)
 for plugin in ("none", "hd", "good"):
-    tracer = goodfast.KnowledgeTracer(MyBackbone, plugin, epochs=2, sampling_steps=5, progress=False)
+    tracer = goodfast.KnowledgeTracer(MyBackbone, plugin, epochs=4, sampling_steps=1, progress=False)
     print(f"{plugin}: AUC {goodfast.cross_validate(tracer, log, fold=0)['auc']:.3f}")

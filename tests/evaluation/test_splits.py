@@ -24,9 +24,9 @@ def fits(monkeypatch):
         ids = {"user_id": log.students[log.student], "question_id": log.questions[log.question]}
         return pd.DataFrame(ids | {"timestamp": log.timestamp})
 
-    def recording(log, *arguments, validation):
+    def recording(log, *arguments, validation, **options):
         seen.append((frame(log), validation and frame(validation)))
-        return fit(log, *arguments, validation=validation)
+        return fit(log, *arguments, validation=validation, **options)
 
     monkeypatch.setattr(runs, "fit", recording)
     return seen

@@ -52,9 +52,9 @@ class Case(NamedTuple):
         return goodfast.KnowledgeTracer(self.backbone, self.plugin, **fixed | settings)
 
 
-def school(students=12, answers=14, seed=0, questions=16):
+def school(students=12, answers=14, seed=0, questions=16, laws="typical"):
     """Simulated answers, most of them past the first window. Every third question has a second concept."""
-    log = goodfast.simulate(students, answers, questions, concepts=4, seed=seed)
+    log = goodfast.simulate(students, answers, questions, concepts=4, seed=seed, laws=laws)
     second = log.question_id.str[1:].astype(int) % 3 == 0
     return log.assign(concept_id=log.concept_id.where(~second, log.concept_id + ";reading"))
 

@@ -15,6 +15,7 @@ import goodfast
 from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import Windows
+from goodfast.data.laws import Laws
 from goodfast.inference.predict import predict
 from goodfast.models import registry
 from goodfast.models.backbones.simplekt import SimpleKT
@@ -59,10 +60,10 @@ COPIES = pd.concat(
 FROM_T, UP_TO_T = (COPIES.step >= COPIES.t).to_numpy(), (COPIES.step <= COPIES.t).to_numpy()
 COPIES = COPIES[LOG.columns]
 FLIPPED = COPIES.assign(correct=COPIES.correct ^ FROM_T)
-# Answer t takes 200 seconds longer, and is followed by a day's break.
+# Answer t takes a day longer, which is no break, and is followed by a day's break.
 DELAYED = COPIES.assign(
-    timestamp=COPIES.timestamp + 200_000 * FROM_T + 10**8 * ~UP_TO_T,
-    elapsed_ms=COPIES.elapsed_ms + 200_000 * FROM_T,
+    timestamp=COPIES.timestamp + 10**8 * FROM_T + 2 * 10**8 * ~UP_TO_T,
+    elapsed_ms=COPIES.elapsed_ms + 10**8 * FROM_T,
 )
 
 
@@ -266,7 +267,9 @@ def fit(case, log, epochs):
 def pupils(case):
     """Students to train on, and others to test on. A model blind to questions gets one to a concept."""
     students = 800 if case.backbone in SLOW_LEARNERS else 400
-    log = school(students, answers=24, questions=4 if case.backbone in CONCEPTS_ONLY else 8)
+    # Students differ widely, so that a short training is enough to learn something from their histories.
+    questions = 4 if case.backbone in CONCEPTS_ONLY else 8
+    log = school(students, answers=24, questions=questions, laws=Laws(ability_spread=1.5))
     training = log.user_id.str[1:].astype(int) <= students - 200
     return log[training], log[~training]
 

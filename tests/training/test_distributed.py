@@ -73,7 +73,8 @@ def test_two_processes_train_as_one_does_and_one_of_them_writes(tmp_path):
     np.testing.assert_allclose(two.history_["loss"], one.history_["loss"], rtol=1e-5)
     np.testing.assert_allclose(two.predict_proba(log), one.predict_proba(log), atol=1e-3)
     assert json.loads(done.stdout)["epochs"] == 2 and done.stderr.count("epoch 1 ") == 1
-    assert len(list((tmp_path / "model").iterdir())) == 2
+    written = sorted(file.stem.partition("-")[0] for file in (tmp_path / "model").glob("[!.]*"))
+    assert written == ["model", "record", "weights"]
 
 
 def test_good_trains_in_a_users_distributed_loop(tmp_path):
