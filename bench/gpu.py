@@ -87,7 +87,14 @@ def run_part(part: Part, out: Path) -> dict:
 def _run_within(seconds: float, command: list[str], environment: dict[str, str], output) -> str:
     """The outcome of `command`. No process that it started is left to hold the GPU."""
     process = subprocess.Popen(
-        command, cwd=ROOT, env=environment, stdout=output, stderr=subprocess.STDOUT, start_new_session=True
+        command,
+        cwd=ROOT,
+        env=environment,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        # A job that a shell runs in the background ignores interrupts, and so would its children.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         status = process.wait(seconds)

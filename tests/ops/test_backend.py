@@ -67,9 +67,10 @@ def unfit_calls(device):
 
 @pytest.mark.usefixtures("auto_fuses")
 @pytest.mark.parametrize("reason", unfit_calls("cpu"))
-def test_what_no_kernel_serves_goes_to_the_reference_or_raises(reason, device):
+def test_what_no_kernel_serves_runs_in_plain_torch_or_raises(reason, device):
     operation, *arguments = unfit_calls(device)[reason]
-    assert torch.equal(operation(*arguments), operation(*arguments, backend="reference"))
+    # On a CPU the tuned form stands in, and it rounds differently from the reference.
+    torch.testing.assert_close(operation(*arguments), operation(*arguments, backend="reference"))
     with pytest.raises(BackendError, match=reason):
         operation(*arguments, backend="fused")
 
