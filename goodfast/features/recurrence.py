@@ -1,7 +1,7 @@
 """Solves many short linear recurrences that lie end to end, at the speed of NumPy's array operations."""
 
 import numpy as np
-from scipy.linalg.blas import dtbsv, stbsv
+from scipy.linalg.blas import dtbsv
 
 BLOCK = 32  # slots
 FEWEST_FOR_BLOCKS = 4096  # with fewer slots, the calls for each step of a block cost more than they save
@@ -30,8 +30,15 @@ class Recurrence:
         return (slots - block * BLOCK) * self._blocks + block
 
     def solve(self, inputs: np.ndarray, decay: np.ndarray) -> np.ndarray:
-        """The totals [columns, places], for finite `inputs` [columns, sources] and each column's `decay`."""
-        totals = inputs.take(self._source, 1)
+        """The totals [columns, places], for finite `inputs` [columns, sources] and each column's `decay`.
+
+        The work is done in float64. Its rounding depends on where the blocks fall, and so on other students,
+        and in float32 that would be large enough to show in a prediction.
+        """
+        totals = inputs.astype(np.float64, copy=False).take(self._source, 1)
+        return self._solve(totals, decay.astype(np.float64)).astype(inputs.dtype, copy=False)
+
+    def _solve(self, totals: np.ndarray, decay: np.ndarray) -> np.ndarray:
         if not self._blocks:
             return _one_at_a_time(totals, decay, self._follows)
         rates = decay[:, None, None] * self._follows.astype(decay.dtype)
@@ -43,7 +50,7 @@ class Recurrence:
         totals[:, 0, 1:] += rates[:, 0, 1:] * ends[:, :-1]
         for step in range(1, BLOCK):
             totals[:, step] += np.multiply(rates[:, step], totals[:, step - 1], out=ends)
-        return totals.reshape(len(inputs), BLOCK * self._blocks)
+        return totals.reshape(len(totals), BLOCK * self._blocks)
 
 
 def _one_at_a_time(values: np.ndarray, decay: np.ndarray, follows: np.ndarray) -> np.ndarray:
@@ -52,6 +59,5 @@ def _one_at_a_time(values: np.ndarray, decay: np.ndarray, follows: np.ndarray) -
         return values
     band = np.zeros((*values.shape, 2), values.dtype)
     np.multiply(-decay[:, None], follows[1:], out=band[:, :-1, 1])
-    solve = stbsv if values.dtype == np.float32 else dtbsv
-    solved = solve(1, band.reshape(-1, 2).T, values.ravel(), lower=1, diag=1, overwrite_x=1)
+    solved = dtbsv(1, band.reshape(-1, 2).T, values.ravel(), lower=1, diag=1, overwrite_x=1)
     return solved.reshape(values.shape)

@@ -89,3 +89,11 @@ def test_many_answers_to_one_question_do_not_make_it_sure_of_the_next():
     log["correct"] = (rng.random(8000) < chance[question]).astype(int)
     predicted = KnowledgeTracer(progress=False).fit(log[question < 40]).predict_proba(log)
     assert predicted[question >= 40].std() < predicted[question < 40].std() / 2
+
+
+def test_not_even_the_rounding_of_a_feature_depends_on_the_other_students():
+    school = simulate(40, 200)
+    copies = pd.concat([school.assign(user_id=school.user_id + f" {n}") for n in range(6)], ignore_index=True)
+    tallies, answers, _, order = learned(copies)
+    features = tallies.over(answers)[order].reshape(6, len(school), -1)
+    assert (features == features[0]).all()
