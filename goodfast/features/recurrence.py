@@ -46,7 +46,7 @@ class Recurrence:
         for step in range(1, BLOCK):
             ends *= rates[:, step]
             ends += totals[:, step]
-        ends = _one_at_a_time(ends, decay**BLOCK, self._follows.all(0))
+        ends = _one_at_a_time(ends, decay**BLOCK, np.logical_and.reduce(self._follows))
         totals[:, 0, 1:] += rates[:, 0, 1:] * ends[:, :-1]
         for step in range(1, BLOCK):
             totals[:, step] += np.multiply(rates[:, step], totals[:, step - 1], out=ends)
