@@ -34,6 +34,7 @@ def choose_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu, "ROOT", tmp_path)
     monkeypatch.setattr(gpu, "DATA_FOLDERS", ())
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it would switch the parts' benchmarks off
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_benchmark.plugin")
     return choose
 
