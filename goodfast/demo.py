@@ -5,7 +5,10 @@ import time
 from typing import Any
 
 from goodfast.data.simulate import simulate
-from goodfast.tracer import Tracer
+from goodfast.inference.evaluate import evaluate
+from goodfast.io.read import read_log
+from goodfast.settings import Settings
+from goodfast.training.fit import fit
 
 logger = logging.getLogger("goodfast")
 STUDENTS, TESTED = 400, 100
@@ -17,7 +20,7 @@ _QUICK: dict[str, Any] = {
     "learning_rate": 5e-3,
     "batch_size": 16,
 }
-MODELS: list[dict[str, Any]] = [{"epochs": 12}, _QUICK, {**_QUICK, "plugin": "good"}]
+MODELS: list[dict[str, Any]] = [{}, _QUICK, {**_QUICK, "plugin": "good"}]
 
 
 def run_demo(device: str = "auto") -> list[dict[str, Any]]:
@@ -27,10 +30,10 @@ def run_demo(device: str = "auto") -> list[dict[str, Any]]:
     logger.info(
         f"Simulated {len(school):,} answers: {STUDENTS - TESTED} students to learn from, {TESTED} to test."
     )
-    results = []
+    train, test, results = read_log(school[~tested]), read_log(school[tested]), []
     for options in MODELS:
         began = time.perf_counter()
-        scores = Tracer(**options, device=device).fit(school[~tested]).evaluate(school[tested])
+        scores = evaluate(fit(train, Settings(**options, device=device)), test, include_trained=False)
         shown = ("backbone", "plugin", "protocol", "sampling_steps", "auc", "acc", "rmse")
         results.append(
             {name: scores[name] for name in shown} | {"seconds": round(time.perf_counter() - began)}
