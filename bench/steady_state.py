@@ -8,7 +8,7 @@ import torch
 
 import goodfast
 from bench import hardware
-from goodfast.good.sampler import SAMPLERS
+from goodfast.run_config import SAMPLERS
 
 WARM_UPS = 2  # the first compiles kernels and builds graphs; the second lets the allocator settle
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from goodfast.checkpoint.overlap import trained_answers
-from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.log import Log
+from goodfast.record.overlap import trained_answers
+from goodfast.record.record import TrainingRecord
 
 STUDENTS, LENGTH, QUESTIONS = 1_000_000, 100, 20_000
 ANSWERS = STUDENTS * LENGTH

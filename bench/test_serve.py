@@ -15,7 +15,7 @@ import pytest
 
 import goodfast
 from bench.http_load import request, send_all
-from goodfast.inference.state import fingerprint
+from goodfast.inference.live.state import fingerprint
 from goodfast.serve.store import Store
 from goodfast.serve.transfer import import_log
 from tests.serve.running import Server, serve, wait_until

@@ -17,7 +17,7 @@ _HOMES = {
     "compare": "evaluation.compare",
     "cross_validate": "evaluation.cross_validation",
     "check_causality": "training.causality",
-    "Recipe": "models.base",
+    "Recipe": "models.recipe",
     "Sequences": "models.custom.sequences",
     "Sizes": "data.sizes",
     "ExtraFeature": "data.sizes",

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from goodfast.errors import ArgumentError, BackendError, require_choice
+from goodfast.run_config import PRECISIONS
 
-PRECISIONS = ("auto", "bfloat16", "float32")
 _RANDOM_STATE = threading.RLock()
 
 

@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 import pandas as pd
 
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
+from goodfast.data.single_values import parse_timestamp
 from goodfast.errors import ArgumentError, NotFittedError, explaining_memory
+from goodfast.fitted import Fitted
 from goodfast.inference.evaluate import evaluate, probabilities
 from goodfast.io.questions import read_questions
 from goodfast.io.read import read_log
-from goodfast.io.single_values import parse_timestamp
 from goodfast.io.write import check_output, prediction_table, write_predictions
 from goodfast.progress import bars_hidden
 from goodfast.settings import Settings
@@ -182,7 +182,7 @@ class Predictor(Settings):
         with bars_hidden(not self.progress):
             answers = self.read(log, **reading)
             self.fitted.warn_of_unknown_questions(answers)
-            return answers, probabilities(self.fitted, answers).numpy()
+            return answers, probabilities(self.fitted, answers)
 
     def _enrol(self, student: Student) -> Student:
         _LIVE_STUDENTS.setdefault(self, WeakSet()).add(student)

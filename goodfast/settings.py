@@ -10,14 +10,11 @@ import numpy as np
 from goodfast.data.schema import Schema
 from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError, require_choice
-from goodfast.good.module import check_steps
-from goodfast.good.sampler import SAMPLERS
-from goodfast.hardware import PRECISIONS
 from goodfast.io.options import column_names
 from goodfast.models import registry
-from goodfast.models.base import Pretrained, Recipe
 from goodfast.models.model import Blueprint
-from goodfast.ops.backend import BACKENDS
+from goodfast.models.recipe import Pretrained, Recipe
+from goodfast.run_config import BACKENDS, PRECISIONS, SAMPLERS, check_steps
 
 LONGEST_WINDOW = 4096
 LARGEST_SEED, LARGEST_SIZE = 2**64 - 1, 2**31 - 1  # the most that torch takes

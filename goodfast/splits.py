@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from goodfast.data.log import Log
+from goodfast.data.single_values import parse_timestamp
 from goodfast.data.splits import tested_in_fold
 from goodfast.errors import ArgumentError, DataError, require_whole_number
-from goodfast.io.single_values import parse_timestamp
 
 __all__ = ["ByStudent", "ByTime", "Given", "NewQuestions"]
 

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from goodfast.checkpoint.fitted import Fitted
+from goodfast.data import events
+from goodfast.data.events import Candidates, Event, Place
 from goodfast.data.log import Log
+from goodfast.data.single_values import parse_timestamp
 from goodfast.errors import ArgumentError, DataError, OutputError
-from goodfast.inference import events, saved_student
-from goodfast.inference.events import Candidates, Event, Place
-from goodfast.inference.live import EncodedWindow, advance
-from goodfast.inference.state import StudentState, fingerprint
-from goodfast.io.single_values import parse_timestamp
+from goodfast.fitted import Fitted
+from goodfast.inference.live import saved_student
+from goodfast.inference.live.advance import EncodedWindow, advance
+from goodfast.inference.live.state import StudentState, fingerprint
 from goodfast.io.write import atomic_output
 from goodfast.teaching.progress import Progress, mastery_over_time, mastery_table
 from goodfast.teaching.recommend import recommend

@@ -11,20 +11,20 @@ from typing import Any, Self
 import pandas as pd
 
 from goodfast.checkpoint import folder, packing
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.migrations import migrate
-from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.schema import Schema
+from goodfast.data.single_values import id_text
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ArgumentError, explaining_memory, require_choice
+from goodfast.fitted import Fitted
 from goodfast.hardware import choose_device
 from goodfast.io.read import read_log
-from goodfast.io.single_values import id_text
 from goodfast.io.summary import log_reading_notes
 from goodfast.io.write import check_output
 from goodfast.predictor import Predictor
 from goodfast.progress import bars_hidden
+from goodfast.record.record import TrainingRecord
 from goodfast.student import Student
 from goodfast.teaching.fit import mastery_from_predictions
 from goodfast.training import distributed

@@ -16,7 +16,9 @@ LAYERS = [
     {"training"},
     {"inference"},
     {"checkpoint"},
+    {"fitted"},
     {"teaching"},
+    {"record"},
     {"settings"},
     {"models"},
     {"good"},
@@ -29,7 +31,17 @@ LAYERS = [
     {"ops"},
     {"reference"},
     {"kernels", "_C"},
-    {"errors", "hardware", "json_values", "profiling", "progress", "terminal", "__init__"},
+    {
+        "cores",
+        "errors",
+        "hardware",
+        "run_config",
+        "json_values",
+        "profiling",
+        "progress",
+        "terminal",
+        "__init__",
+    },
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

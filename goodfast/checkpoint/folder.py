@@ -18,20 +18,20 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
-from torch import Tensor
+import numpy as np
+import safetensors.numpy
 
 from goodfast.errors import ModelFileError, OutputError
 from goodfast.io.write import atomic_output
 from goodfast.json_values import json_ready
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "model.json"
 LOCK = ".goodfast.lock"
 LOCK_WAIT_SECONDS = 20  # enough for another save to end; a run that is training is not waited for
 _OURS = re.compile(r"(weights|record|training)-[0-9a-f]{16}\.safetensors|\.goodfast-.*")
 
-Tensors = dict[str, Tensor]
+Tensors = dict[str, np.ndarray]
 
 
 @dataclass
@@ -75,9 +75,7 @@ def write(path: str | os.PathLike, checkpoint: Checkpoint) -> None:
     folder, hashes = Path(path).expanduser(), {}
     for kind in ("weights", "record", "training"):
         if (tensors := getattr(checkpoint, kind)) is not None:
-            # Copies, because cuDNN keeps an LSTM's weights in one shared buffer.
-            copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-            data = safetensors.torch.save(copies)
+            data = safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in tensors.items()})
             hashes[kind] = sha256(data).hexdigest()
             with atomic_output(folder / _file_name(kind, hashes[kind])) as temporary:
                 temporary.write_bytes(data)
@@ -114,7 +112,7 @@ def read(path: str | os.PathLike, with_training: bool = False) -> Checkpoint:
         for kind, file, raw in zip(kinds, files, data, strict=True):
             if sha256(raw).hexdigest() != hashes[kind]:
                 raise ModelFileError(f"{file.name} is truncated or has been altered.")
-        tensors = dict(zip(kinds, map(safetensors.torch.load, data), strict=True))
+        tensors = dict(zip(kinds, map(safetensors.numpy.load, data), strict=True))
         return Checkpoint(content, **tensors, format_version=version)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from goodfast.checkpoint import folder
 from goodfast.checkpoint.migrations import migrate
-from goodfast.checkpoint.record import TrainingRecord
+from goodfast.record.record import TrainingRecord
 
 
 def forget_students(path: str | os.PathLike, students: Iterable[str]) -> int:

@@ -5,18 +5,19 @@ from typing import Any
 
 import torch
 
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.folder import Checkpoint, Tensors
-from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.schema import Schema
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ModelFileError
+from goodfast.fitted import Fitted
 from goodfast.hardware import seeded
 from goodfast.json_values import json_ready
 from goodfast.models import registry
 from goodfast.models.model import Blueprint, Model
-from goodfast.models.run import RunConfig
+from goodfast.models.weights import as_arrays, as_tensors
+from goodfast.record.record import TrainingRecord
+from goodfast.run_config import RunConfig
 from goodfast.settings import Settings
 from goodfast.teaching.mastery import MasteryModel
 
@@ -56,9 +57,11 @@ def pack(
         "vocabulary": fitted.vocabulary.to_json(),
         "retired": sorted(fitted.retired),
     }
-    tables = {MASTERY + name: torch.from_numpy(table) for name, table in fitted.mastery.arrays().items()}
-    tables[QUESTION_NUMBERS] = torch.from_numpy(fitted.vocabulary.extras.numbers)
-    return Checkpoint(description, fitted.model.state_dict() | tables, fitted.record.to_tensors(), training)
+    tables = {MASTERY + name: table for name, table in fitted.mastery.arrays().items()}
+    tables[QUESTION_NUMBERS] = fitted.vocabulary.extras.numbers
+    return Checkpoint(
+        description, as_arrays(fitted.model.state_dict()) | tables, fitted.record.to_tensors(), training
+    )
 
 
 def model_weights(checkpoint: Checkpoint) -> Tensors:
@@ -88,17 +91,15 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
         run = RunConfig(sampling_steps=model["sampling_steps"]) if model["sampling_steps"] else None
         with seeded(0, torch.device("cpu")):  # new layers draw their first weights
             network = Model(plan, run).eval().requires_grad_(False)
-        network.load_state_dict(model_weights(checkpoint))
+        network.load_state_dict(as_tensors(model_weights(checkpoint)))
     except (RuntimeError, TypeError) as error:  # the weights' shapes, or the options' names
         raise ModelFileError(
             f"The saved weights do not fit the backbone {model['backbone']}: {error}"
         ) from error
-    mastery = {
-        n.removeprefix(MASTERY): t.numpy() for n, t in checkpoint.weights.items() if n.startswith(MASTERY)
-    }
+    mastery = {n.removeprefix(MASTERY): t for n, t in checkpoint.weights.items() if n.startswith(MASTERY)}
     return Fitted(
         network,
-        Vocabulary.from_json(saved["vocabulary"], checkpoint.weights[QUESTION_NUMBERS].numpy()),
+        Vocabulary.from_json(saved["vocabulary"], checkpoint.weights[QUESTION_NUMBERS]),
         TrainingRecord.from_tensors(checkpoint.record),
         saved["timestamps_mark_start"],
         Schema.from_json(saved["schema"]),

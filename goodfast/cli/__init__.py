@@ -5,7 +5,17 @@ import os
 import sys
 
 # Each module adds its commands as it is imported, and `--help` lists them in this order.
-from goodfast.cli import logs, training, evaluation, teaching, serve, setup  # noqa: F401  # isort: skip
+from goodfast.cli import (  # noqa: F401  # isort: skip
+    logs,
+    training,
+    updating,
+    scoring,
+    evaluation,
+    reproduce,
+    teaching,
+    serve,
+    setup,
+)
 from goodfast.cli.app import app
 from goodfast.errors import GoodfastError, explaining_memory
 from goodfast.terminal import printable_lines

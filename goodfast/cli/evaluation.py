@@ -1,25 +1,22 @@
-"""Commands that score and compare models."""
+"""Commands that compare models."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import goodfast
-from goodfast.cli.app import Given, app, logger, noted
+from goodfast.cli.app import Given, app, logger
 from goodfast.cli.options import (
-    LOADING,
     READING,
     TRAINING,
-    All,
     Fold,
     Folds,
     Jobs,
     Json,
     LogPath,
-    ModelPath,
-    TrainedOn,
+    Logs,
+    StepsAhead,
     parse_pairs,
     with_options,
 )
@@ -30,73 +27,10 @@ if TYPE_CHECKING:
     from goodfast.splits import Split
     from goodfast.tracer import Tracer
 
-FAILED_COMPARISON = 3  # an exit status. 1 is an error, and 2 a mistake in the command's arguments
-
-Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Files or folders of answers.")]
 Protocol = Annotated[
     str,
     typer.Option(help="full scores every answer; paper, each student's last 100; pykt, what pyKT scores."),
 ]
-StepsAhead = Annotated[
-    int, typer.Option(help="Predict this many answers ahead, with the answers in between hidden.")
-]
-
-
-class FailIf(StrEnum):
-    """The verdicts of `evaluate --against` that can count as a failure."""
-
-    WORSE = "worse"
-    NOT_BETTER = "not-better"
-
-
-FAILING_VERDICTS = {FailIf.WORSE: ["worse"], FailIf.NOT_BETTER: ["worse", "undecided"]}
-
-
-@app.command()
-@with_options(running=LOADING, reading=READING)
-def evaluate(
-    model: ModelPath,
-    log: LogPath,
-    against: Annotated[
-        Path | None,
-        typer.Option(metavar="MODEL", help="Score this model too, on the answers that neither trained on."),
-    ] = None,
-    against_backbone: Annotated[
-        str | None, typer.Option(help="package.module:Class, if the --against model has your own backbone.")
-    ] = None,
-    fail_if: Annotated[
-        FailIf | None,
-        typer.Option(help="Exit with status 3 if the gain's interval lies below 0, or unless it lies above."),
-    ] = None,
-    steps_ahead: StepsAhead = 1,
-    every: All = False,
-    trained_on: TrainedOn = None,
-    as_json: Json = False,
-    *,
-    running: Given,
-    reading: Given,
-) -> None:
-    """Score a model, alone or against another. Answers that it was trained on are left out."""
-    from goodfast.inference.evaluate import evaluate
-    from goodfast.tracer import Tracer
-
-    if fail_if and against is None:
-        raise ArgumentError("--fail-if needs --against, the model to compare with.")
-    tracer, other = Tracer.load(model, **running), None
-    if against is not None:
-        old = Tracer.load(against, **running | {"backbone": against_backbone})
-        other = old.fitted, old.read(log, **reading)
-    result = evaluate(
-        tracer.fitted, noted(tracer.read(log, **reading)), every, other, steps_ahead, trained_on
-    )
-    if result["left_out"]:
-        logger.info(
-            f"Left out {result['left_out']:,} answers that {'either' if against else 'the'} model was "
-            "trained on; --all scores them too."
-        )
-    show(result, as_json)
-    if fail_if and result["verdict"] in FAILING_VERDICTS[fail_if]:
-        raise typer.Exit(FAILED_COMPARISON)
 
 
 @app.command()
@@ -215,30 +149,3 @@ def cv(
         result["folds"] = [{name: figures[name] for name in brief} for figures in result["folds"]]
     if first:
         show(result, as_json)
-
-
-@app.command()
-@with_options(reading=READING)
-def reproduce(
-    logs: Logs,
-    out: Annotated[Path, typer.Option(help="The folder for results. A second run resumes the first.")],
-    part: Annotated[list[str] | None, typer.Option(help="Run only this experiment. May be repeated.")] = None,
-    backbone: Annotated[list[str] | None, typer.Option(help="Run only this model. May be repeated.")] = None,
-    protocol: Annotated[
-        str | None, typer.Option(help="full, paper or pykt. Each paper's own by default.")
-    ] = None,
-    folds: Folds = 5,
-    fold: Fold = None,
-    epochs: int = 200,
-    seed: int = 0,
-    device: str = "auto",
-    jobs: Jobs = 1,
-    *,
-    reading: Given,
-) -> None:
-    """Run the experiments of the GOOD and TBKT papers on any logs."""
-    from goodfast.experiments.reproduce import reproduce
-
-    chosen = {"parts": part, "backbones": backbone, "protocol": protocol, "folds": folds, "fold": fold}
-    reproduce(logs, out, **chosen, epochs=epochs, seed=seed, device=device, jobs=jobs, **reading)  # type: ignore[arg-type]
-    logger.info(f"Wrote the results to {out}.")

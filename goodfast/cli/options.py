@@ -17,6 +17,14 @@ LogPath = Annotated[Path, typer.Argument(metavar="LOG", help="A file or folder o
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A folder written by `train`.", readable=False)
 ]
+Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Files or folders of answers.")]
+StepsAhead = Annotated[
+    int, typer.Option(help="Predict this many answers ahead, with the answers in between hidden.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model in --out.")]
+Validation = Annotated[
+    Path | None, typer.Option(help="A log to validate on, in place of held-out students.", show_default=False)
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 All = Annotated[bool, typer.Option("--all", help="Also score the answers that the model was trained on.")]
 TrainedOn = Annotated[

@@ -10,19 +10,15 @@ from goodfast.cli.options import (
     LOADING,
     READING,
     TRAINING,
-    UPDATING,
     Json,
     LogPath,
     ModelPath,
+    Overwrite,
     TrainedOn,
+    Validation,
     with_options,
 )
 from goodfast.cli.show import show
-
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model in --out.")]
-Validation = Annotated[
-    Path | None, typer.Option(help="A log to validate on, in place of held-out students.", show_default=False)
-]
 
 
 @app.command()
@@ -66,50 +62,6 @@ def train(
             result["device"] = str(tracer.fitted.model.device)
             result |= {"reading": reading_details(answers), "notes": reading_notes(answers)}
         show(result, as_json)
-
-
-@app.command()
-@with_options(running=UPDATING, reading=READING)
-def update(
-    model: ModelPath,
-    log: LogPath,
-    out: Annotated[Path, typer.Option(help="The folder for the result. With --overwrite it may be MODEL.")],
-    overwrite: Overwrite = False,
-    epochs: Annotated[int | None, typer.Option(help="The most epochs.", show_default=False)] = None,
-    validation: Validation = None,
-    trained_on: TrainedOn = None,
-    force: Annotated[bool, typer.Option("--force", help="Accept the update without judging it.")] = False,
-    as_json: Json = False,
-    *,
-    running: Given,
-    reading: Given,
-) -> None:
-    """Train a model further on new answers. If that does not make it better, --out gets it as it was."""
-    from goodfast.checkpoint.folder import check_free
-    from goodfast.io.write import check_output
-    from goodfast.tracer import Tracer
-
-    check_output(out, [log, validation])
-    check_free(out, overwrite)
-    tracer = Tracer.load(model, **running)
-    tracer.partial_fit(
-        log, epochs=epochs, validation=validation, trained_on=trained_on, force=force, **reading
-    )
-    tracer.save(out, overwrite=overwrite)
-    show({"model": str(out), **tracer.update_}, as_json)
-
-
-@app.command()
-def forget(
-    model: ModelPath,
-    students: Annotated[list[str], typer.Argument(metavar="ID...", help="The students' ids.")],
-    as_json: Json = False,
-) -> None:
-    """Remove students from a model's training record. Its folder changes, and its predictions do not."""
-    from goodfast.checkpoint.forget import forget_students
-
-    removed = forget_students(model, students)
-    show({"model": str(model), "removed": removed, "not_in_record": len(set(students)) - removed}, as_json)
 
 
 @app.command()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from goodfast.errors import require_whole_number
 from goodfast.evaluation.runs import finish, runs_over_folds
@@ -52,7 +51,7 @@ def cross_validate(
     scores, each = Scores(divided, {tracer.seed: outcomes}), [outcome.figures for outcome in outcomes]
     probability = np.concatenate([outcome.arrays["probability"] for outcome in outcomes])
     correct = np.concatenate([divided.first.test.correct[run.fold.test] for run in runs])
-    pooled, auc = metrics.score(torch.from_numpy(probability), torch.from_numpy(correct)), scores.auc()
+    pooled, auc = metrics.score(probability, correct), scores.auc()
     steps = [figures["sampling_steps"] for figures in each if figures["sampling_steps"]]
     return {
         "auc": auc.value,

@@ -21,12 +21,12 @@ import safetensors.numpy
 import torch
 
 import goodfast
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.checkpoint.packing import MACHINE_SETTINGS
 from goodfast.data.log import Log
 from goodfast.data.sizes import Sizes
 from goodfast.errors import OutputError
 from goodfast.evaluation.split_log import Reading, SplitLog
+from goodfast.fitted import Fitted
 from goodfast.inference import metrics
 from goodfast.inference.evaluate import describe, probabilities
 from goodfast.io.write import atomic_output, check_output
@@ -94,7 +94,7 @@ class Run:
         model, epoch_seconds = fitted.model, [epoch["seconds"] for epoch in fitted.curve]
         figures = {
             "fold": self.number,
-            **metrics.score(probability, torch.from_numpy(log.correct[wanted])),
+            **metrics.score(probability, log.correct[wanted]),
             **describe(fitted, self.protocol),
             "validation_auc": fitted.validation_auc,
             "epochs": len(fitted.curve),
@@ -104,7 +104,7 @@ class Run:
             "caveat": model.plan.backbone.caveat(model.plan.sizes),
             "device": torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else "CPU",
         }
-        arrays = {"probability": probability.numpy(), **(self.probe(fitted, log) if self.probe else {})}
+        arrays = {"probability": probability, **(self.probe(fitted, log) if self.probe else {})}
         if file is not None and distributed.rank() == 0:
             write_file(file, safetensors.numpy.save(arrays, {"figures": json.dumps(figures)}))
         return Outcome(figures, arrays)

@@ -11,13 +11,13 @@ from typing import Any
 import joblib
 import numpy as np
 
-from goodfast.checkpoint.hashing import hash_log
 from goodfast.data.log import Log
 from goodfast.data.splits import kept_by, scored_by
 from goodfast.errors import ArgumentError, DataError
 from goodfast.inference.evaluate import require_same_answers
 from goodfast.io.read import read_log
 from goodfast.io.summary import log_reading_notes
+from goodfast.record.hashing import hash_log
 from goodfast.splits import Given, Split
 
 

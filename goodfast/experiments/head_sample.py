@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
-from goodfast.inference.predict import predict
+from goodfast.fitted import Fitted
+from goodfast.inference.bulk.predict import predict
 
 MOST_ANSWERS, MOST_FOR_A_STUDENT = 1000, 20
 

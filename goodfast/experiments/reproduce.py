@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from goodfast.checkpoint.hashing import hash_log
 from goodfast.data.splits import PROTOCOLS
 from goodfast.errors import ArgumentError, DataError, require_choice, require_whole_number
 from goodfast.evaluation.runs import Outcome, Run, finish, results_folder, runs_over_folds, write_file
@@ -20,6 +19,7 @@ from goodfast.hardware import choose_device
 from goodfast.io.read import read_log
 from goodfast.io.summary import summarise
 from goodfast.json_values import json_ready
+from goodfast.record.hashing import hash_log
 from goodfast.report.style import image
 from goodfast.settings import Settings
 from goodfast.splits import ByStudent

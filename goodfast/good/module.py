@@ -14,12 +14,12 @@ from goodfast.good import schedule
 from goodfast.good.denoiser import Conditioning, Denoiser, denoise
 from goodfast.good.leak_check import refuse_leaky_state
 from goodfast.good.padded import Packing, as_mask, check_tensor, may_read, pack_states
-from goodfast.good.sampler import SAMPLERS, sample
+from goodfast.good.sampler import sample
 from goodfast.good.subset import Subset
 from goodfast.nn.head import Head
-from goodfast.ops.backend import BACKENDS
 from goodfast.ops.cpu import eager_cpu
 from goodfast.profiling import nvtx_range
+from goodfast.run_config import BACKENDS, SAMPLERS, check_steps
 
 ROLLOUT_STEPS = 5  # in training, the DDIM steps of the students who get more than one
 FEWEST_STUDENTS = 4  # on average, in each of training's costly passes
@@ -31,12 +31,6 @@ class GoodOutput(NamedTuple):
     logits: Tensor  # [B, L]: the log-odds of a right answer
     generated: Tensor  # [B, L, d_model]
     generation_loss: Tensor  # a scalar; 0 if no target was given
-
-
-def check_steps(name: str, steps: object) -> None:
-    """Refuse, by `name`, a number of DDIM steps that the schedule cannot take."""
-    if not isinstance(steps, Integral) or not 1 <= int(steps) <= schedule.LEVELS:
-        raise ArgumentError(f"{name} must be a whole number from 1 to {schedule.LEVELS}, not {steps!r}.")
 
 
 class GOOD(nn.Module):

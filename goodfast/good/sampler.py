@@ -10,8 +10,6 @@ from goodfast.good.schedule import ddim_table
 from goodfast.ops.cpu import eager_cpu
 from goodfast.reference.spans import Spans
 
-SAMPLERS = ("auto", "kernel", "graph")
-
 
 def sample(w: Weights, given: Conditioning, x: Tensor, steps: int, backend: str, sampler: str) -> Tensor:
     """Run `steps` DDIM steps from x [queries, d], with no gradient and no dropout. Returns the last x̂⁰."""

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from goodfast.nn.sinusoids import time_embedding
-
-LEVELS = 1000
+from goodfast.run_config import LEVELS
 
 
 def signal(device: torch.device | None = None) -> Tensor:

@@ -3,20 +3,20 @@
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.errors import DataError, require_whole_number
+from goodfast.fitted import Fitted
 from goodfast.inference import metrics
-from goodfast.inference.ahead import asked_early
+from goodfast.inference.bulk.ahead import asked_early
+from goodfast.inference.bulk.predict import predict_log
 from goodfast.inference.intervals import auc_gain, auc_interval, log_loss_gain, resampled_auc
-from goodfast.inference.predict import predict_log
 from goodfast.inference.unseen import honest_test
 
 
-def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None, steps_ahead: int = 1) -> Tensor:
+def probabilities(
+    fitted: Fitted, log: Log, wanted: np.ndarray | None = None, steps_ahead: int = 1
+) -> np.ndarray:
     """The chance of a right answer for each of the log's rows, or for each `wanted` one, on the CPU.
 
     Each is predicted without the `steps_ahead - 1` answers that come just before it.
@@ -25,7 +25,7 @@ def probabilities(fitted: Fitted, log: Log, wanted: np.ndarray | None = None, st
     wanted = np.ones(len(log), bool) if wanted is None else wanted
     if steps_ahead > 1:
         log, wanted = asked_early(log, wanted, steps_ahead)
-    return torch.from_numpy(predict_log(fitted, log, wanted))
+    return predict_log(fitted, log, wanted)
 
 
 def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def describe_training(fitted: Fitted) -> dict[str, Any]:
 
 def score(probability: np.ndarray, correct: np.ndarray, student: np.ndarray) -> dict[str, Any]:
     """Every metric of these answers, with the 95% interval of the AUC as `auc_low` and `auc_high`."""
-    scores = metrics.score(torch.from_numpy(probability), torch.from_numpy(correct))
+    scores = metrics.score(probability, correct)
     auc = auc_interval([resampled_auc(probability, correct, student)], correct)
     return {"auc": scores["auc"], "auc_low": auc.low, "auc_high": auc.high} | scores
 
@@ -90,14 +90,14 @@ def evaluate(
             if left_out
             else "The log has no answered rows to score."
         )
-    predicted = [probabilities(*each, wanted, steps_ahead).numpy() for each in models]
+    predicted = [probabilities(*each, wanted, steps_ahead) for each in models]
     answers = log.correct[wanted], log.student[wanted]
     gains = _gains(predicted[0], predicted[1], *answers) if against else {}
     return {**score(predicted[0], *answers), **gains, "left_out": left_out, **describe(fitted, "full")}
 
 
 def _gains(new: np.ndarray, old: np.ndarray, correct: np.ndarray, student: np.ndarray) -> dict[str, Any]:
-    theirs = metrics.score(torch.from_numpy(old), torch.from_numpy(correct))
+    theirs = metrics.score(old, correct)
     auc, loss = (gain(new, old, correct, student) for gain in (auc_gain, log_loss_gain))
     return {
         "against_auc": theirs["auc"],

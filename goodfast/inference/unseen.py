@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from goodfast.batching.shards import Shards
-from goodfast.checkpoint.fitted import Fitted
-from goodfast.checkpoint.overlap import trained_answers
-from goodfast.checkpoint.record import rows_of
 from goodfast.data.log import Log
+from goodfast.fitted import Fitted
 from goodfast.hardware import seeded
+from goodfast.record.overlap import trained_answers
+from goodfast.record.record import rows_of
 
 logger = logging.getLogger("goodfast")
 

@@ -18,9 +18,10 @@ from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.good.module import GOOD
 from goodfast.models.base import Backbone, LiveNetwork, Plugin, Prediction
-from goodfast.models.run import RunConfig, hand_to_layers
+from goodfast.models.run import hand_to_layers
 from goodfast.nn.embeddings import Embedded
 from goodfast.profiling import nvtx_range
+from goodfast.run_config import RunConfig
 
 
 @dataclass(frozen=True)

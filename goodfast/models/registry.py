@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from goodfast.errors import ArgumentError, require_choice
-from goodfast.models import backbones, baselines, plugins
+from goodfast.models import backbones, baselines, plugins, tally
 from goodfast.models.base import Backbone, Plugin
 from goodfast.models.custom import adapter
 
@@ -23,7 +23,7 @@ def _names(package: ModuleType) -> tuple[str, ...]:
 
 def backbone_names() -> list[str]:
     """The built-in backbones and baselines, in alphabetical order."""
-    return sorted([*_names(backbones), *_names(baselines)])
+    return sorted([DEFAULT_BACKBONE, *_names(backbones), *_names(baselines)])
 
 
 def plugin_names() -> list[str]:
@@ -46,7 +46,9 @@ def _is_own(backbone: Any) -> bool:
 
 def is_ours(kind: type) -> bool:
     """Whether `kind` is a built-in backbone, baseline or plug-in."""
-    return kind.__module__.startswith(tuple(f"{home.__name__}." for home in (backbones, baselines, plugins)))
+    return kind.__module__.startswith(
+        tuple(f"{home.__name__}." for home in (backbones, baselines, plugins, tally))
+    )
 
 
 def backbone_type(backbone: Any) -> type[Backbone]:
@@ -55,6 +57,8 @@ def backbone_type(backbone: Any) -> type[Backbone]:
         return adapter.adapt(adapter.user_class(backbone))
     name = name_of(backbone)
     require_choice("backbone", name, backbone_names())
+    if name == DEFAULT_BACKBONE:
+        return import_module(f"{tally.__name__}.network").BACKBONE
     home = backbones if name in _names(backbones) else baselines
     return import_module(f"{home.__name__}.{name}").BACKBONE
 

@@ -1,30 +1,14 @@
-"""The choices about how a model runs, as opposed to what it has learned."""
-
-from dataclasses import dataclass
+"""Tells a model's layers how to run."""
 
 from torch import nn
 
 from goodfast.good.module import GOOD
 from goodfast.nn.attention import AddNorm, Attention
 from goodfast.nn.head import MLP
+from goodfast.run_config import RunConfig
 
 # The layers that call a fused operation. No other layer, and nothing of a user's own, is ever configured.
 LAYERS_WITH_KERNELS = (AddNorm, Attention, GOOD, MLP)
-
-
-@dataclass(frozen=True)
-class RunConfig:
-    """How a model computes its predictions. A model keeps the one that it was made with.
-
-    Attributes:
-        backend: "auto", "reference" or "fused".
-        sampler: "auto", "kernel" or "graph".
-        sampling_steps: GOOD's DDIM steps. A model without GOOD ignores it.
-    """
-
-    backend: str = "auto"
-    sampler: str = "auto"
-    sampling_steps: int = 50
 
 
 def hand_to_layers(run: RunConfig, model: nn.Module) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from goodfast.errors import BackendError, require_choice
 from goodfast.ops.check_problem import Form
+from goodfast.run_config import BACKENDS
 
-BACKENDS = ("auto", "reference", "fused")
 KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 OLDEST_CARD = (8, 0)
 

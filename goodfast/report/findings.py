@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
 from goodfast.data.splits import answers_by_student
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError, unknown
+from goodfast.fitted import Fitted
 from goodfast.inference import metrics
 from goodfast.inference.evaluate import describe, probabilities, score
 from goodfast.inference.unseen import honest_test, untrained
@@ -104,9 +103,9 @@ def examine(
         judged, fresh = fitted, untrained(fitted, log, trained_on)
     scored = fresh if fresh.any() and not include_trained else log.answered
 
-    probability, correct = probabilities(judged, log, scored), torch.from_numpy(log.correct[scored])
+    probability, correct = probabilities(judged, log, scored), log.correct[scored]
     simple, cross_fitted = question_baseline(log, scored)
-    bins = metrics.calibration(probability, correct).numpy()
+    bins = metrics.calibration(probability, correct)
     return Findings(
         overview=overview,
         questions=question_analysis(log),
@@ -122,15 +121,13 @@ def examine(
         left_out=int((~scored).sum()),
         scored_though_trained=int((scored & ~fresh).sum()),
         doubt=doubt,
-        metrics=score(probability.numpy(), log.correct[scored], log.student[scored]),
-        baseline=metrics.score(torch.from_numpy(simple), correct),
+        metrics=score(probability, log.correct[scored], log.student[scored]),
+        baseline=metrics.score(simple, correct),
         baseline_is_cross_fitted=cross_fitted,
         curve=tracer.history_,
         best_epoch=fitted.best_epoch,
         calibration=pd.DataFrame(bins, columns=["predicted", "observed", "answers"]),
-        by_history=_by_history(
-            log.position[scored], correct.numpy(), model=probability.numpy(), baseline=simple
-        ),
+        by_history=_by_history(log.position[scored], correct, model=probability, baseline=simple),
     )
 
 

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from fastapi.exceptions import RequestValidationError
 
+from goodfast.data.events import Candidates, Event
 from goodfast.data.schema import Schema
+from goodfast.data.single_values import parse_concepts, parse_feature, parse_timestamp
 from goodfast.errors import ArgumentError, DataError
-from goodfast.inference.events import Candidates, Event
-from goodfast.io.single_values import parse_concepts, parse_feature, parse_timestamp
 from goodfast.serve.messages import MAX_NUMBER, Answer, Questions, StoredAnswer
 
 Value = TypeVar("Value")

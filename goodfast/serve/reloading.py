@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from goodfast.checkpoint.fitted import Fitted
+from goodfast.data.events import Candidates, Event
 from goodfast.errors import ModelFileError
-from goodfast.inference.events import Candidates, Event
-from goodfast.inference.live import advance
+from goodfast.fitted import Fitted
+from goodfast.inference.live.advance import advance
 from goodfast.serve import metrics
 from goodfast.tracer import Tracer
 

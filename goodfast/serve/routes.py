@@ -10,8 +10,8 @@ from fastapi import Body, FastAPI, HTTPException, Query, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from goodfast.inference.events import Candidates
-from goodfast.inference.live import advance
+from goodfast.data.events import Candidates
+from goodfast.inference.live.advance import advance
 from goodfast.serve import messages, metrics, parsing
 from goodfast.serve.messages import IdInPath
 from goodfast.serve.service import Service

@@ -11,11 +11,11 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from goodfast.data.events import Candidates, Event, merges_copies
 from goodfast.errors import StoreError
-from goodfast.inference.events import Candidates, Event, merges_copies
 from goodfast.serve import metrics
 from goodfast.serve.batcher import Batcher
-from goodfast.serve.predictor import Prediction, Predictor, Query
+from goodfast.serve.predictions import Prediction, Predictor, Query
 from goodfast.serve.reloading import ServedModel
 from goodfast.serve.server import ServiceSettings
 from goodfast.serve.store import Store, Submission

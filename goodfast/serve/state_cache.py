@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from goodfast.inference.state import StudentState
+from goodfast.inference.live.state import StudentState
 from goodfast.serve import metrics
 from goodfast.serve.store import SavedState, Store, StoredStudent, Transaction
 from goodfast.teaching.progress import Progress

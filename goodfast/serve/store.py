@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
-from goodfast.inference.events import Event, copy_key
+from goodfast.data.events import Event, copy_key
 from goodfast.serve import tables
 from goodfast.serve.database import Database
 

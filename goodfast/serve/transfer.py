@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goodfast.data.events import events_of, in_order, keeping_their_order
 from goodfast.data.log import Log
 from goodfast.errors import DataError, OutputError, StoreError
-from goodfast.inference.events import events_of, in_order, keeping_their_order
 from goodfast.io.cells import id_text
 from goodfast.io.write import check_output, write_table
 from goodfast.progress import progress_bar

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from goodfast.inference.events import Candidates
-from goodfast.inference.state import fingerprint
-from goodfast.serve.predictor import Predictor, Query
+from goodfast.data.events import Candidates
+from goodfast.inference.live.state import fingerprint
+from goodfast.serve.predictions import Predictor, Query
 from goodfast.serve.reloading import ServedModel
 from goodfast.serve.store import Store
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from goodfast.data.log import Log
+from goodfast.data.single_values import id_text
 from goodfast.data.vocabulary import ConceptSet, Ids, Vocabulary
 from goodfast.errors import ArgumentError, DataError, unknown
 from goodfast.io.questions import Questions
-from goodfast.io.single_values import id_text
 from goodfast.teaching.mastery import MasteryModel, rows_of
 from goodfast.teaching.practice import concepts_of_sets
 

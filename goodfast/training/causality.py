@@ -15,7 +15,7 @@ from goodfast.data.sizes import ExtraFeature, Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ArgumentError, LeakError, TrainingError
 from goodfast.hardware import choose_device, seeded
-from goodfast.inference.predict import predict
+from goodfast.inference.bulk.predict import predict
 from goodfast.models import registry
 from goodfast.models.base import Plugin
 from goodfast.models.model import Blueprint, Model

@@ -9,19 +9,19 @@ import numpy as np
 import safetensors.torch
 
 from goodfast.batching.shards import Shards
-from goodfast.checkpoint.fitted import Fitted
-from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
 from goodfast.data.sizes import Sizes
 from goodfast.data.splits import answers_by_student, hold_out
 from goodfast.errors import DataError
+from goodfast.fitted import Fitted
 from goodfast.hardware import choose_device, seeded
-from goodfast.inference.predict import TOKENS_AT_ONCE, batches
+from goodfast.inference.bulk.predict import TOKENS_AT_ONCE, batches
 from goodfast.inference.unseen import untrained
 from goodfast.models.model import Member, Model
-from goodfast.models.run import RunConfig
 from goodfast.progress import tracked
+from goodfast.record.record import TrainingRecord
+from goodfast.run_config import RunConfig
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training import distributed

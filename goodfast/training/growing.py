@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.log import Log
+from goodfast.fitted import Fitted
 from goodfast.hardware import seeded
 
 

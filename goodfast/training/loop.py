@@ -17,10 +17,10 @@ from goodfast.errors import TrainingError
 from goodfast.good.module import ROLLOUT_STEPS
 from goodfast.hardware import seeded, training_precision
 from goodfast.inference import metrics
+from goodfast.inference.bulk.predict import predict
 from goodfast.inference.intervals import auc_gain
-from goodfast.inference.predict import predict
-from goodfast.models.base import Recipe
 from goodfast.models.model import Model
+from goodfast.models.recipe import Recipe
 from goodfast.training import distributed
 from goodfast.training.data import TrainingData
 from goodfast.training.graphed import GraphedSteps, why_not_graphed
@@ -39,10 +39,9 @@ class Validation:
 
     def measure(self, model: Model) -> tuple[float, float]:
         """The AUC and the log loss."""
-        probability = predict(model.probability, self.data)[self.rows]
-        pair = torch.stack(
-            [metrics.auc(probability, self.correct), metrics.log_loss(probability, self.correct)]
-        )
+        answers = self.probabilities(model), self.correct.cpu().numpy()
+        figures = [metrics.auc(*answers), metrics.log_loss(*answers)]
+        pair = torch.tensor(figures, dtype=torch.float64, device=self.data.device)
         auc, loss = distributed.mean_over_processes(pair).tolist()
         return auc, loss
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from goodfast.models.base import Recipe
+from goodfast.models.recipe import Recipe
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 

@@ -23,8 +23,8 @@ from goodfast.data.vocabulary import Vocabulary
 from goodfast.features.tallies import Tallies
 from goodfast.hardware import seeded
 from goodfast.io.read import read_log
-from goodfast.models.backbones.tally import EVERY_INPUT, Tally
 from goodfast.models.model import Model
+from goodfast.models.tally.network import EVERY_INPUT, Tally
 from goodfast.progress import tracked
 from goodfast.settings import Settings
 from goodfast.training.loop import Loop

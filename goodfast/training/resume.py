@@ -4,12 +4,14 @@ import os
 from contextlib import ExitStack
 
 import joblib
+from torch import Tensor
 
 from goodfast.checkpoint import folder, packing
-from goodfast.checkpoint.fitted import Fitted
-from goodfast.checkpoint.hashing import hash_log
 from goodfast.data.log import Log
 from goodfast.errors import ArgumentError
+from goodfast.fitted import Fitted
+from goodfast.models.weights import as_arrays, as_tensors
+from goodfast.record.hashing import hash_log
 from goodfast.settings import Settings
 from goodfast.training import distributed
 from goodfast.training.inputs import question_table
@@ -51,12 +53,12 @@ class SavedRun:
         """Put the loop where the interrupted run stopped, if there was one."""
         if self._earlier and self._earlier.training:
             loop.restore(
-                self._earlier.training,
-                packing.model_weights(self._earlier),
+                as_tensors(self._earlier.training),
+                as_tensors(packing.model_weights(self._earlier)),
                 self._earlier.description["curve"],
             )
 
-    def save(self, fitted: Fitted, training: folder.Tensors | None = None) -> None:
+    def save(self, fitted: Fitted, training: dict[str, Tensor] | None = None) -> None:
         """Write the best model so far. `training` is the loop's state, which a finished run leaves out."""
         if distributed.rank() != 0:
             return
@@ -65,7 +67,8 @@ class SavedRun:
             self._lock.enter_context(folder.locked(self._path))
             # Another run may have taken the folder since this one began.
             folder.check_free(self._path, self._overwrite, resume=self._earlier is not None)
-        folder.write(self._path, packing.pack(fitted, self._settings, self._log_hash, training))
+        state = None if training is None else as_arrays(training)
+        folder.write(self._path, packing.pack(fitted, self._settings, self._log_hash, state))
 
     def close(self) -> None:
         """Let others write to the folder."""

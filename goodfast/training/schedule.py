@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from goodfast.data.sizes import Sizes
-from goodfast.models.base import Recipe
+from goodfast.models.recipe import Recipe
 from goodfast.training.data import TrainingData
 
 

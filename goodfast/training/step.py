@@ -12,8 +12,8 @@ from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
 from goodfast.hardware import training_precision
-from goodfast.models.base import Recipe
 from goodfast.models.model import Model
+from goodfast.models.recipe import Recipe
 from goodfast.training import distributed
 from goodfast.training.optimiser import AdamW
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from goodfast.batching.shards import Shards
-from goodfast.checkpoint.fitted import Fitted
-from goodfast.checkpoint.record import count_by_student, rows_of
 from goodfast.data.log import UNANSWERED, Log
 from goodfast.data.splits import hold_out
 from goodfast.errors import DataError
+from goodfast.fitted import Fitted
 from goodfast.inference.evaluate import probabilities
 from goodfast.inference.intervals import LEVEL, auc_gain, log_loss_gain
 from goodfast.inference.unseen import untrained
+from goodfast.record.record import count_by_student, rows_of
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training.data import TrainingData
@@ -158,7 +158,7 @@ def _train_copy(
 
 def _judge(candidate: Fitted, current: Fitted, taught: _Part, judged: _Part, new_answers: int) -> Update:
     """Compare the two whole models, tables and all, on the same held-out answers."""
-    new, old = (probabilities(fitted, judged.log, judged.new).numpy() for fitted in (candidate, current))
+    new, old = (probabilities(fitted, judged.log, judged.new) for fitted in (candidate, current))
     correct, student = judged.log.correct[judged.new], judged.log.student[judged.new]
     # Only the lower bound matters, so it gets all of the allowed error. These answers also chose the best
     # epoch, so that error is divided among as many looks at them.

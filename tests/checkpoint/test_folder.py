@@ -153,7 +153,7 @@ def test_a_model_of_format_version_1_loses_its_hashes_of_marks_when_saved_again(
     old = KnowledgeTracer.load(SAVED_MODELS / "1" / "das3h")
     old.save(tmp_path)
     kept = b"".join(file.read_bytes() for file in tmp_path.iterdir())
-    hashes = model_folder.read(SAVED_MODELS / "1" / "das3h").weights["ledger"].numpy()[:, [0, 2, 5, 6, 7]]
+    hashes = model_folder.read(SAVED_MODELS / "1" / "das3h").weights["ledger"][:, [0, 2, 5, 6, 7]]
     assert not any(value.tobytes() in kept for value in hashes.ravel())
     new = KnowledgeTracer.load(tmp_path)
     assert new.evaluate(log)["left_out"] == old.evaluate(log.assign(correct=1 - log.correct))["left_out"]

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 
 from goodfast import KnowledgeTracer, read_log, simulate
-from goodfast.checkpoint import hashing
 from goodfast.checkpoint.forget import forget_students
-from goodfast.checkpoint.hashing import hash_log
-from goodfast.checkpoint.overlap import trained_answers
-from goodfast.checkpoint.record import TrainingRecord
 from goodfast.errors import ArgumentError, DataError
+from goodfast.record import hashing
+from goodfast.record.hashing import hash_log
+from goodfast.record.overlap import trained_answers
+from goodfast.record.record import TrainingRecord
 
 STUDENTS, LENGTH, TRAINED = 20, 60, 40
 HOUR, DAY, START = 3_600_000, 86_400_000, 1_700_006_400_000  # START is a midnight

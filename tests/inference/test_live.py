@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from goodfast import KnowledgeTracer, simulate
+from goodfast.data.events import Candidates, Event, events_of
 from goodfast.errors import ArgumentError, DataError
-from goodfast.inference import predict
-from goodfast.inference.events import Candidates, Event, events_of
-from goodfast.inference.live import advance
-from goodfast.inference.state import StudentState
+from goodfast.inference.bulk import predict
+from goodfast.inference.live.advance import advance
+from goodfast.inference.live.state import StudentState
 
 LOG = simulate(40, 24, questions=12, concepts=3)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from goodfast import KnowledgeTracer, simulate
-from goodfast.inference import shared_rows
-from goodfast.inference.predict import predict
+from goodfast.inference.bulk import shared_rows
+from goodfast.inference.bulk.predict import predict
 
 LOG = simulate(30, 24, questions=12, concepts=3)
 

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import goodfast
-from goodfast.inference.predict import predict
+from goodfast.inference.bulk.predict import predict
 from goodfast.models import registry
 from goodfast.nn.attention import Attention
 from goodfast.ops.cpu import eager_cpu

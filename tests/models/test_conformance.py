@@ -16,7 +16,7 @@ from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import Windows
 from goodfast.data.laws import Laws
-from goodfast.inference.predict import predict
+from goodfast.inference.bulk.predict import predict
 from goodfast.models import registry
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.training.step import Step

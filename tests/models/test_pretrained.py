@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from goodfast import KnowledgeTracer, simulate
 from goodfast.errors import ArgumentError
 from goodfast.features.easiness import WEIGHT
-from goodfast.models.backbones.tally import Tally
+from goodfast.models.tally.network import Tally
 from goodfast.training.pretrain import pretrain
 
 LOG = simulate(120, 40, questions=30, concepts=5)

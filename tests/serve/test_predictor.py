@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goodfast import Student
-from goodfast.inference.events import Candidates, Event
-from goodfast.inference.state import fingerprint
-from goodfast.serve import predictor as predictor_module
+from goodfast.data.events import Candidates, Event
+from goodfast.inference.live.state import fingerprint
+from goodfast.serve import predictions as predictor_module
 from goodfast.serve import state_cache, warming
 from goodfast.serve.parsing import events_from
-from goodfast.serve.predictor import Predictor, Query
+from goodfast.serve.predictions import Predictor, Query
 from goodfast.serve.store import Store, Submission, Transaction
 from goodfast.teaching.progress import mastery_table
 from tests.serve.school import QUESTIONS, batch_prediction, bodies, school

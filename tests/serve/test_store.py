@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sql
 
+from goodfast.data.events import Event
 from goodfast.errors import StoreError
-from goodfast.inference.events import Event
 from goodfast.serve import tables
 from goodfast.serve.database import POSTGRESQL, _postgresql_engine, _sqlite_engine
 from goodfast.serve.store import SavedState, Store, Submission

@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 import goodfast
 from goodfast.cli import app
+from goodfast.data.events import Event
 from goodfast.errors import DataError, OutputError, StoreError
-from goodfast.inference.events import Event
 from goodfast.serve import transfer
 from goodfast.serve.store import Store, Submission
 from tests.serve.school import school

@@ -7,7 +7,7 @@ import torch
 from goodfast import KnowledgeTracer, read_log, simulate
 from goodfast.errors import TrainingError
 from goodfast.hardware import seeded
-from goodfast.inference import predict
+from goodfast.inference.bulk import predict
 from goodfast.training import loop, step
 from goodfast.training.fit import make_loop, prepare
 

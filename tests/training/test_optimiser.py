@@ -1,6 +1,6 @@
 import torch
 
-from goodfast.models.base import Recipe
+from goodfast.models.recipe import Recipe
 from goodfast.training.optimiser import AdamW
 
 

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from goodfast.batching.batch import Batch, Steps
 from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
-from goodfast.models.base import Backbone, Recipe
+from goodfast.models.base import Backbone
+from goodfast.models.recipe import Recipe
 from goodfast.nn.attention import AddNorm, Block, GeluMLP, MonotonicAttention
 from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.ops.cpu import eager_cpu

@@ -12,7 +12,8 @@ from goodfast.batching.batch import Steps
 from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.errors import DataError
-from goodfast.models.base import Backbone, Recipe
+from goodfast.models.base import Backbone
+from goodfast.models.recipe import Recipe
 from goodfast.nn.embeddings import Embedded, Embedding, response_table
 from goodfast.nn.head import Linear
 from goodfast.nn.time_major import TimeMajor

@@ -21,8 +21,9 @@ from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError
 from goodfast.features.base import Features
 from goodfast.features.times import INTERVAL, UNKNOWN
-from goodfast.models.base import Backbone, Recipe
+from goodfast.models.base import Backbone
 from goodfast.models.custom.sequences import CONCEPT_SLOTS, Sequences
+from goodfast.models.recipe import Recipe
 from goodfast.nn.cudnn_rnn import keep_rnns_in_float32
 from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.nn.head import Head

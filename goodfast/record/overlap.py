@@ -4,10 +4,10 @@ import logging
 
 import numpy as np
 
-from goodfast.checkpoint.hashing import Histories
-from goodfast.checkpoint.record import TrainingRecord, rows_of
 from goodfast.data.log import Log
 from goodfast.errors import DataError, require_choice
+from goodfast.record.hashing import Histories
+from goodfast.record.record import TrainingRecord, rows_of
 
 logger = logging.getLogger("goodfast")
 

@@ -10,10 +10,10 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from goodfast.batching.live_tokens import NO_TOKENS
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.answers import Statistics
+from goodfast.data.events import Event, Place
 from goodfast.errors import DataError
-from goodfast.inference.events import Event, Place
+from goodfast.fitted import Fitted
 
 # Raise this whenever the features of some model, or the way in which they are stored, change. States of
 # another layout are then rebuilt from their answers.

@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from goodfast.checkpoint.hashing import plainly_spelled
-from goodfast.checkpoint.record import TrainingRecord
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
 from goodfast.data.schema import Schema
@@ -21,6 +19,8 @@ from goodfast.errors import DataError
 from goodfast.json_values import json_ready
 from goodfast.models.base import LiveNetwork
 from goodfast.models.model import Model
+from goodfast.record.hashing import plainly_spelled
+from goodfast.record.record import TrainingRecord
 from goodfast.teaching.catalogue import Catalogue
 from goodfast.teaching.mastery import MasteryModel
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goodfast.checkpoint.fitted import Fitted
-from goodfast.inference.events import Candidates, Event, in_order
-from goodfast.inference.live import advance
-from goodfast.inference.state import StudentState, fingerprint
+from goodfast.data.events import Candidates, Event, in_order
+from goodfast.fitted import Fitted
+from goodfast.inference.live.advance import advance
+from goodfast.inference.live.state import StudentState, fingerprint
 from goodfast.serve import metrics
 from goodfast.serve.reloading import ServedModel
 from goodfast.serve.state_cache import NO_ANSWERS, StateCache, Summary

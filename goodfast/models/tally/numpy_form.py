@@ -7,11 +7,11 @@ import numpy as np
 from torch import nn
 
 from goodfast.features.tallies import EASINESS
+from goodfast.models.tally.lstm import LiveLSTM, on_host
 from goodfast.nn.head import Head
-from goodfast.nn.live_lstm import LiveLSTM, on_host
 
 if TYPE_CHECKING:
-    from goodfast.models.backbones.tally import Tally
+    from goodfast.models.tally.network import Tally
 
 
 class LiveTally:

@@ -12,10 +12,10 @@ import pandas as pd
 
 from goodfast.data.log import Log
 from goodfast.data.schema import Schema
+from goodfast.data.single_values import id_text, parse_concepts, parse_feature, parse_timestamp, record_number
 from goodfast.data.vocabulary import ConceptSet, Vocabulary, set_names
 from goodfast.errors import ArgumentError, unknown
 from goodfast.io.repeats import SAME_SECOND
-from goodfast.io.single_values import id_text, parse_concepts, parse_feature, parse_timestamp, record_number
 from goodfast.io.timestamps import MINUTE
 
 LARGEST_NUMBER = 1e30  # for a time or a duration; float32 has room for the difference of two such

@@ -12,14 +12,14 @@ from torch import Tensor
 from goodfast.batching.history import Activations
 from goodfast.batching.live_tokens import LiveTokens, join_tokens
 from goodfast.batching.windows import window_start
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.answers import Answers, Past, Statistics
+from goodfast.data.events import Candidates, Event
 from goodfast.data.log import UNANSWERED
 from goodfast.errors import ArgumentError
-from goodfast.inference.events import Candidates, Event
-from goodfast.inference.hidden_states import predict_from_hidden_states
-from goodfast.inference.predict import TOKENS_AT_ONCE
-from goodfast.inference.state import StudentState, fingerprint
+from goodfast.fitted import Fitted
+from goodfast.inference.bulk.predict import TOKENS_AT_ONCE
+from goodfast.inference.live.hidden_states import predict_from_hidden_states
+from goodfast.inference.live.state import StudentState, fingerprint
 from goodfast.models.model import Model
 
 NOTHING = Candidates([])

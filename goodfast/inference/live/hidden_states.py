@@ -13,7 +13,7 @@ from goodfast.batching.batch import step_columns
 from goodfast.batching.windows import window_start
 from goodfast.data.answers import Answers
 from goodfast.models.base import LiveNetwork
-from goodfast.nn.live_lstm import Run
+from goodfast.models.tally.lstm import Run
 
 
 def predict_from_hidden_states(

@@ -12,8 +12,9 @@ from goodfast.batching.batch import Steps
 from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.features.tallies import EASINESS, SET_CERTAINTY, UNTIMED, Tallies, feature_names
-from goodfast.models.base import Backbone, Pretrained, Recipe
-from goodfast.models.live_tally import LiveTally
+from goodfast.models.base import Backbone
+from goodfast.models.recipe import Pretrained, Recipe
+from goodfast.models.tally.numpy_form import LiveTally
 from goodfast.nn.embeddings import Embedded, Embedding
 from goodfast.nn.head import Head, Linear
 from goodfast.nn.recurrent import Recurrent
@@ -49,7 +50,7 @@ class Tally(Backbone):
 
     recipe = Recipe(batch_size=64, learning_rate=3e-3, patience=4, fewest_for_auc=2000, averaging=0.97)
     pretrained: ClassVar[Pretrained] = Pretrained(
-        Path(__file__).with_suffix(".safetensors"),
+        Path(__file__).with_name("pretrained.safetensors"),
         shape={"d_model": WIDTH, "d_head": HEAD_WIDTH},
         options={"dropout": 0.0},
         recipe=replace(

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
-from goodfast.checkpoint.hashing import Histories, hash_names, plainly_spelled, salted
 from goodfast.data.blocks import count_codes
 from goodfast.data.log import Log
+from goodfast.record.hashing import Histories, hash_names, plainly_spelled, salted
 
 # One student's entry.
 ENTRY = np.dtype(
@@ -89,21 +87,21 @@ class TrainingRecord:
         found = self.find(pd.Index(sorted(set(students)), dtype=object))
         return replace(self, entries=np.delete(self.entries, found[found >= 0]))
 
-    def to_tensors(self) -> dict[str, Tensor]:
+    def to_tensors(self) -> dict[str, np.ndarray]:
         """The record as a tensor for each field, which `from_tensors` takes."""
         fields = {name: self.entries[name].copy() for name in ENTRY.names or ()}
         fields |= {"salt": np.array(list(self.salt), np.uint8), "complete": np.array([self.complete])}
-        return {name: torch.from_numpy(values) for name, values in fields.items()}
+        return fields
 
     @staticmethod
-    def from_tensors(tensors: dict[str, Tensor] | None) -> "TrainingRecord":
+    def from_tensors(tensors: dict[str, np.ndarray] | None) -> "TrainingRecord":
         """The record that `to_tensors` gave these for. None stands for a record that was left out."""
         if tensors is None:
             return TrainingRecord(complete=False)
         entries = np.empty(len(tensors["id"]), ENTRY)
         for name in ENTRY.names or ():
-            entries[name] = tensors[name].numpy()
-        return TrainingRecord(entries, tensors["salt"].numpy().tobytes(), bool(tensors["complete"]))
+            entries[name] = tensors[name]
+        return TrainingRecord(entries, tensors["salt"].tobytes(), bool(tensors["complete"][0]))
 
     def _hash_ids(self, students: pd.Index) -> tuple[np.ndarray, np.ndarray]:
         spelled, plain = students.to_numpy(object), plainly_spelled(students)

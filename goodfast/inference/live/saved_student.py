@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from goodfast.inference.events import LARGEST_NUMBER, Event
-from goodfast.inference.state import StudentState
+from goodfast.data.events import LARGEST_NUMBER, Event
+from goodfast.inference.live.state import StudentState
 
 FORMAT = "goodfast student 2"
 # How many of an `Event`'s fields each format has. Format 1 has no state.

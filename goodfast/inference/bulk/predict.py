@@ -9,11 +9,11 @@ from torch import Tensor
 from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
-from goodfast.checkpoint.fitted import Fitted
 from goodfast.data.answers import Answers, ranges
 from goodfast.data.blocks import student_blocks
 from goodfast.data.log import Log
-from goodfast.inference import shared_rows
+from goodfast.fitted import Fitted
+from goodfast.inference.bulk import shared_rows
 from goodfast.progress import progress_bar
 
 # A CPU is fastest on what fits its cache; a GPU on what fills it.

@@ -1,0 +1,1 @@
+"""A live student's state, and how it takes in new answers."""

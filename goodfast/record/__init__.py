@@ -1,0 +1,1 @@
+"""The training record: which answers a model has learned from."""
