@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from goodfast.batching.history import History
-from goodfast.data.answers import Answers
-from goodfast.features.times import ELAPSED, INTERVAL, LAG, times
+from goodfast.batching.step_columns import step_columns  # noqa: F401
+from goodfast.features.times import ELAPSED, INTERVAL, LAG
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,24 +76,6 @@ def _join(columns: Sequence[Tensor]) -> Tensor:
         width = max(c.shape[1] for c in columns)
         columns = [c if c.shape[1] == width else F.pad(c, (0, width - c.shape[1])) for c in columns]
     return torch.cat(list(columns))
-
-
-def step_columns(answers: Answers, features: np.ndarray) -> dict[str, np.ndarray]:
-    """Every field of `Steps` but `concepts`, for each row. Training, bulk and live batches all start here.
-
-    A field that is not computed here is the column of `answers` that has its name.
-    """
-    vocabulary = answers.vocabulary
-    computed = {
-        "question": answers.question * (answers.question < vocabulary.modelled[0]),
-        "concept": vocabulary.for_model[1].take(answers.concept_set),
-        "features": features,
-        "correct": np.maximum(answers.correct, 0),
-        "times": times(answers),
-        "extra": np.empty((len(answers), 0), np.float32) if answers.extra is None else answers.extra,
-    }
-    names = (name for name in STEP_COLUMNS if name != "concepts")
-    return {name: computed[name] if name in computed else getattr(answers, name) for name in names}
 
 
 @dataclass(frozen=True, eq=False)

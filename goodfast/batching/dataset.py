@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from goodfast.batching.batch import Steps, step_columns
+from goodfast.batching.batch import Steps
 from goodfast.batching.history import History
+from goodfast.batching.step_columns import step_columns
 from goodfast.batching.windows import Windows
 from goodfast.data.answers import Answers, ranges
 from goodfast.ops.cpu import eager_cpu

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from goodfast.batching.batch import Batch, Steps, step_columns
+from goodfast.batching.batch import Batch, Steps
 from goodfast.batching.history import Activations, History
+from goodfast.batching.step_columns import step_columns
 from goodfast.data.answers import Answers
 from goodfast.reference.spans import Spans
 
