@@ -1,11 +1,12 @@
 """The questions that a model can offer, and what it knows about them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from goodfast.data.log import Log
 from goodfast.data.single_values import id_text
@@ -46,6 +47,14 @@ def with_listed_questions(vocabulary: Vocabulary, table: Questions) -> Vocabular
     return replace(grown, usual_set=usual, extras=extras, **flat)
 
 
+class Listing(NamedTuple):
+    """What a catalogue says of one question."""
+
+    concepts: ConceptSet = ()  # sorted. If empty, a known question keeps those that it has
+    course: str | None = None
+    retired: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Catalogue:
     """The part of a trained model that mastery and recommendations use, with look-ups that students share."""
@@ -53,6 +62,7 @@ class Catalogue:
     vocabulary: Vocabulary
     mastery: MasteryModel
     retired: frozenset[str]  # questions that are still known, but are no longer offered
+    courses: Mapping[str, str] = field(default_factory=dict)  # by question, for those that have one
 
     @cached_property
     def question_names(self) -> np.ndarray:
@@ -124,10 +134,56 @@ class Catalogue:
             unknown &= (log.concept_sets[:, 0] < 0)[log.concept_set]
         return unknown
 
+    def in_course(self, course: Any) -> np.ndarray:
+        """For each question's code, whether it is in this course, or in any of several."""
+        chosen = np.zeros(len(self.question_names), bool)
+        for name in id_list(course, "course"):
+            if name not in self._questions_by_course:
+                raise unknown("course", name, sorted(self._questions_by_course))
+            chosen[self._questions_by_course[name]] = True
+        return chosen
+
+    @cached_property
+    def _questions_by_course(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for question, course in self.courses.items():
+            found.setdefault(course, []).append(self.vocabulary.questions.code[question])
+        return found
+
+    def listings(self) -> dict[str, Listing]:
+        """Every question's listing, by id. `with_listings` takes them."""
+        vocabulary = self.vocabulary
+        sets = vocabulary.usual_set[1:] * vocabulary.has_concepts
+        return {
+            name: Listing(self.concept_sets[concept_set], self.courses.get(name), name in self.retired)
+            for name, concept_set in zip(vocabulary.questions.names, sets.tolist(), strict=True)
+        }
+
+    def with_listings(self, listings: Mapping[str, Listing]) -> "Catalogue":
+        """The catalogue with these questions added or changed.
+
+        Its vocabulary is the very same unless a question or its concepts are new, and then students' states
+        and profiles stay valid.
+        """
+        code, usual_set = self.vocabulary.questions.code, self.vocabulary.usual_set
+        changed = sorted(
+            name
+            for name, listing in listings.items()
+            if name not in code or listing.concepts not in ((), self.concept_sets[usual_set[code[name]]])
+        )
+        vocabulary = self.vocabulary
+        if changed:
+            concepts, no_numbers = [listings[n].concepts for n in changed], np.empty((len(changed), 0), "f")
+            table = Questions(pd.Index(changed, dtype=str), concepts, no_numbers, ())
+            vocabulary = with_listed_questions(vocabulary, table)
+        retired = self.retired.difference(listings).union(n for n in listings if listings[n].retired)
+        courses = {**self.courses, **{name: listing.course for name, listing in listings.items()}}
+        return Catalogue(vocabulary, self.mastery, retired, {n: c for n, c in courses.items() if c})
+
     def with_questions(self, table: Questions) -> "Catalogue":
         """The catalogue with these questions on offer. Concepts in the table replace older ones."""
         vocabulary = with_listed_questions(self.vocabulary, table)
-        return Catalogue(vocabulary, self.mastery, self.retired.difference(table.ids))
+        return replace(self, vocabulary=vocabulary, retired=self.retired.difference(table.ids))
 
     def without_questions(self, ids: Any) -> "Catalogue":
         """The catalogue with these questions retired."""

@@ -17,7 +17,7 @@ from scipy.special import expit
 from goodfast.errors import ArgumentError, require_choice
 from goodfast.teaching.catalogue import Catalogue
 from goodfast.teaching.mastery import MASTERED, STATUSES, faded, forgotten_by, share_forgotten, status_codes
-from goodfast.teaching.progress import Progress
+from goodfast.teaching.profile import Profile
 
 GOALS = ("learn", "review")
 # Priorities when learning: a concept that is started but not mastered comes before a new one.
@@ -52,13 +52,13 @@ class Outlook:
     mastered: np.ndarray
 
     @staticmethod
-    def of(catalogue: Catalogue, progress: Progress, timestamp_ms: float) -> "Outlook":
+    def of(catalogue: Catalogue, profile: Profile, timestamp_ms: float) -> "Outlook":
         """The outlook at `timestamp_ms`, or at the student's latest answer if that is NaN."""
-        peak, answers, last_seen, last_answer, run = progress.standing_on(catalogue, catalogue.concept_names)
+        peak, answers, last_seen, last_answer, run = profile.standing_on(catalogue, catalogue.concept_names)
         now = np.fmax.reduce(last_seen) if math.isnan(timestamp_ms) else timestamp_ms
         level = faded(peak, forgotten_by(now, last_seen, catalogue.mastery.fade_rate))
         mastered = status_codes(expit(level), answers) == STATUSES.index("mastered")
-        since = progress.answers - last_answer
+        since = profile.answers - last_answer
         return Outlook(expit(peak), level, answers, (now - last_seen).clip(0), since, run, mastered)
 
     @property
@@ -99,7 +99,7 @@ class Outlook:
 
 def recommend(
     catalogue: Catalogue,
-    progress: Progress,
+    profile: Profile,
     predict: Callable[[list[str]], np.ndarray],
     count: int = 10,
     *,
@@ -109,8 +109,10 @@ def recommend(
     timestamp_ms: float = math.nan,
     goal: str = "learn",
     among: Any = None,
+    course: Any = None,
+    seed: int | None = None,
 ) -> pd.DataFrame:
-    """`Student.recommend`, from a student's progress.
+    """`Student.recommend`, from a student's profile.
 
     `predict` gives the student's chance of success on each of a list of questions. It is called at most once.
     """
@@ -119,26 +121,28 @@ def recommend(
         raise ArgumentError(f"target is a chance, from 0 to 1, not {target!r}.")
     if not isinstance(count, Integral) or count < 1:
         raise ArgumentError(f"count must be at least 1, and a whole number, not {count!r}.")
-    outlook = Outlook.of(catalogue, progress, timestamp_ms)
+    outlook = Outlook.of(catalogue, profile, timestamp_ms)
     learning = goal == "learn"
     priority = (
         outlook.learning_priority() if learning else outlook.review_priority(catalogue.mastery.fade_rate)
     )
     if concept is not None:
-        wanted = catalogue.vocabulary.concepts.codes(progress.concepts(catalogue, concept))
+        wanted = catalogue.vocabulary.concepts.codes(profile.concepts(catalogue, concept))
         priority[~np.isin(np.arange(len(priority)), wanted[wanted > 0])] = -np.inf
 
     # A question is judged by its focus, which is its concept of the highest priority.
     focus = _focus_of_sets(catalogue, priority)[catalogue.vocabulary.usual_set]
     seen, recency = np.zeros(len(focus), bool), np.zeros(len(focus), int)
-    seen[list(progress.seen)] = True
-    recency[list(progress.recent)] = np.arange(1, len(progress.recent) + 1)
+    seen[list(profile.seen)] = True
+    recency[list(profile.recent)] = np.arange(1, len(profile.recent) + 1)
     allowed = catalogue.offered & (priority[focus] > -np.inf) & ~(seen & bool(exclude_seen))
     if among is not None:
         allowed &= np.isin(np.arange(len(focus)), catalogue.question_codes(among))
+    if course is not None:
+        allowed &= catalogue.in_course(course)
 
     # The shuffle is seeded by the history, so asking twice gives one answer, and students' lists differ.
-    shuffle = np.random.default_rng([progress.answers, *progress.recent]).random(len(focus))
+    shuffle = np.random.default_rng([seed or 0, profile.answers, *profile.recent]).random(len(focus))
     merit = priority[focus] - SEEN_BEFORE[goal] * seen + SHUFFLE * shuffle
 
     def best_first(questions: np.ndarray, chance: np.ndarray, same_concept: float) -> np.ndarray:
@@ -152,7 +156,7 @@ def recommend(
     if len(questions) > (shortlist := max(SHORTLIST, 4 * count)):
         offset = np.nan_to_num(catalogue.easiness - catalogue.concept_parameters[0, focus])
         # The network will judge the student better than this guess, so it gets a spread of difficulties.
-        spread = np.random.default_rng(progress.answers).uniform(-1, 1, len(questions))
+        spread = np.random.default_rng(profile.answers).uniform(-1, 1, len(questions))
         guess = expit((outlook.level[focus] + offset)[questions] + spread)
         questions = questions[best_first(questions, guess, SAME_CONCEPT / 8)[:shortlist]]
     chance = predict(catalogue.question_names[questions].tolist()) if len(questions) else np.empty(0)

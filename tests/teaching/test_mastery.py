@@ -16,7 +16,7 @@ from goodfast.models import registry
 from goodfast.student import Student
 from goodfast.teaching import classroom, fit
 from goodfast.teaching.mastery import FADE_RANGE, MasteryModel
-from goodfast.teaching.progress import Progress, mastery_table
+from goodfast.teaching.profile import Profile, mastery_table
 from goodfast.tracer import Tracer
 
 LOG = goodfast.simulate(60, 30, 24, 4)
@@ -151,11 +151,11 @@ def test_a_log_with_nothing_answered_has_no_mastery(tracer):
 
 
 def test_progress_goes_on_after_being_stored(tracer):
-    catalogue, whole, half = tracer.fitted.catalogue, Progress(), Progress()
+    catalogue, whole, half = tracer.fitted.catalogue, Profile(), Profile()
     rows = LOG[:40].assign(question=LOG.question_id, concepts=[()] * 40)
     answers = list(rows.assign(timestamp=rows.timestamp.mask(rows.concept_id == "ratios")).itertuples())
     whole.add(catalogue, answers), half.add(catalogue, answers[:25])
-    restored = Progress.from_json(json.loads(json.dumps(half.to_json(), allow_nan=False)))
+    restored = Profile.from_json(json.loads(json.dumps(half.to_json(), allow_nan=False)))
     restored.add(catalogue, answers[25:])
     assert restored.to_json() == whole.to_json()
     pd.testing.assert_frame_equal(mastery_table(catalogue, restored), mastery_table(catalogue, whole))

@@ -6,7 +6,7 @@ import pytest
 
 import goodfast
 from goodfast.errors import ArgumentError, DataError
-from goodfast.teaching.progress import RECENT
+from goodfast.teaching.profile import RECENT
 from goodfast.teaching.recommend import RUN, SHORTLIST, SUITABLE
 from goodfast.tracer import Tracer
 
