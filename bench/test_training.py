@@ -39,10 +39,10 @@ class Problem:
         self.tracer = goodfast.KnowledgeTracer(
             backbone, plugin, backbone_options=OPTIONS.get(backbone), device=str(DEVICE), **settings
         )
-        self.recipe = self.tracer.recipe()
+        self.recipe = self.tracer.settings.recipe()
         self.tracer.batch_size = self.recipe.batch_size
         log = goodfast.read_log(frame)
-        fitted, self.data, _ = prepare(log, self.tracer)
+        fitted, self.data, _ = prepare(log, self.tracer.settings)
         self.model = fitted.model
         self.answers = fitted.encode(
             log.select(~hold_out(log, self.tracer.validation_share, self.tracer.seed))
@@ -50,7 +50,7 @@ class Problem:
         assert len(self.answers) == self.data[0].rows
 
     def goodfast(self):
-        loop, epochs = make_loop(self.model, self.data, None, self.tracer, further=True), count(1)
+        loop, epochs = make_loop(self.model, self.data, None, self.tracer.settings, further=True), count(1)
         return lambda: loop.train_epoch(next(epochs), 10**4)
 
     def pykt(self):

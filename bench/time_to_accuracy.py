@@ -32,7 +32,7 @@ def predicted_by_pykt(log: pd.DataFrame) -> np.ndarray:
 def train_akt(train: pd.DataFrame, validation: pd.DataFrame, test: pd.DataFrame) -> tuple[float, ...]:
     """The best validation AUC, the seconds until then, and the test AUC at that epoch."""
     logs = [goodfast.read_log(part) for part in (train, validation, test)]
-    fitted = prepare(logs[0], goodfast.KnowledgeTracer("akt", window=WINDOW), logs[1])[0]
+    fitted = prepare(logs[0], goodfast.KnowledgeTracer("akt", window=WINDOW).settings, logs[1])[0]
     epoch, *scored = (pykt_peer.Epoch(fitted.model, fitted.encode(log), BATCH, "auto") for log in logs)
 
     @torch.no_grad()

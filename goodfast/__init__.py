@@ -35,7 +35,8 @@ def __getattr__(name: str) -> Any:
         return import_module("goodfast.splits")
     if name not in _HOMES:
         raise AttributeError(f"module 'goodfast' has no attribute {name!r}")
-    return getattr(import_module(f"goodfast.{_HOMES[name]}"), name)
+    with import_module("goodfast.errors").explaining_shortages():
+        return getattr(import_module(f"goodfast.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

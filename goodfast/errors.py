@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
+from typing import Any
 
 
 class GoodfastError(Exception):
@@ -21,10 +22,6 @@ class MissingColumnError(DataError):
 
 class ArgumentError(GoodfastError, ValueError):
     """An option or argument has a value that cannot work."""
-
-
-class NotFittedError(GoodfastError, ValueError, AttributeError):
-    """A tracer was used before `fit` or `load`."""
 
 
 class ModelFileError(GoodfastError):
@@ -55,6 +52,16 @@ class OutOfMemoryError(GoodfastError, MemoryError):
     """The machine or the GPU has too little memory for the job."""
 
 
+def __getattr__(name: str) -> Any:
+    """`NotFittedError` is made on first use: it derives from scikit-learn's, which is slow to import."""
+    if name != "NotFittedError":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from sklearn import exceptions
+
+    members = {"__module__": __name__, "__doc__": "A tracer was used before `fit` or `load`."}
+    return globals().setdefault(name, type(name, (GoodfastError, exceptions.NotFittedError), members))
+
+
 # Torch reports these as a plain RuntimeError on a CPU.
 _TORCH_LACKS_MEMORY = re.compile(
     "can't allocate memory|not enough memory|out of memory|size calculation overflowed|bad_alloc"
@@ -62,10 +69,17 @@ _TORCH_LACKS_MEMORY = re.compile(
 
 
 @contextmanager
-def explaining_memory() -> Iterator[None]:
-    """Turn NumPy's, Arrow's and torch's ways of running out of memory into `OutOfMemoryError`."""
+def explaining_shortages() -> Iterator[None]:
+    """Turn a lack of torch into `BackendError`, and each library's lack of memory into `OutOfMemoryError`."""
     try:
         yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != "torch":
+            raise
+        raise BackendError(
+            "This needs PyTorch, which is not installed. Without it, goodfast only uses a trained default "
+            "model on the CPU. `pip install .` installs everything."
+        ) from error
     except (MemoryError, RuntimeError) as error:
         if not (isinstance(error, MemoryError) or _TORCH_LACKS_MEMORY.search(str(error))):
             raise

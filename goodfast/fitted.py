@@ -16,9 +16,11 @@ from goodfast.data.log import Log
 from goodfast.data.schema import Schema
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
+from goodfast.features.base import Features
+from goodfast.hardware import choose_device
 from goodfast.json_values import json_ready
 from goodfast.models.base import LiveNetwork
-from goodfast.models.model import Model
+from goodfast.models.model import Blueprint, Model
 from goodfast.record.hashing import plainly_spelled
 from goodfast.record.record import TrainingRecord
 from goodfast.teaching.catalogue import Catalogue
@@ -42,6 +44,26 @@ class Fitted:
     chosen_steps: int | None = None  # what training chose, if `model` may now sample another number of steps
     mastery: MasteryModel = field(default_factory=MasteryModel)
     retired: frozenset[str] = frozenset()  # questions that are no longer recommended
+
+    @property
+    def plan(self) -> Blueprint:
+        """What kind of model this is."""
+        return self.model.plan
+
+    @property
+    def features(self) -> Features:
+        """The model's running features, with their tables."""
+        return self.model.features
+
+    @property
+    def device(self) -> str:
+        """Where it predicts, as in "cpu" or "cuda:0"."""
+        return str(self.model.device)
+
+    @cached_property
+    def module(self) -> Model:
+        """The model as a torch module. Asking for it imports torch."""
+        return self.model
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -80,13 +102,13 @@ class Fitted:
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()[:32]
 
-    def with_run(self, device: torch.device, backend: str, sampler: str, steps: int | str) -> "Fitted":
+    def with_run(self, device: str, backend: str, sampler: str, steps: int | str) -> "Fitted":
         """The same trained model, on `device` and under another run configuration.
 
         `steps` is a number of DDIM steps, or "auto" for what training chose. If nothing differs, the
         result is this very object.
         """
-        model = self.model.on(device).with_run(backend=backend, sampler=sampler)
+        model = self.model.on(choose_device(device)).with_run(backend=backend, sampler=sampler)
         if self.sampling_steps is not None:
             model = model.with_run(sampling_steps=self.sampling_steps if steps == "auto" else steps)
         return self if model is self.model else replace(self, model=model, chosen_steps=self.sampling_steps)

@@ -1,8 +1,8 @@
 """What a user can choose about a model and its training."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from goodfast.models.recipe import Pretrained, Recipe
 from goodfast.run_config import BACKENDS, PRECISIONS, SAMPLERS, check_steps
 
 LONGEST_WINDOW = 4096
+OPTION_GROUPS = ("backbone_options", "plugin_options")
 LARGEST_SEED, LARGEST_SIZE = 2**64 - 1, 2**31 - 1  # the most that torch takes
 
 _LEAST_WHOLE_NUMBERS = {
@@ -83,6 +84,23 @@ class Settings:
         # The constructor, `set_params` and plain assignment all come through here.
         super().__setattr__(name, _without_numpy(value))
 
+    def params(self, deep: bool = False) -> dict[str, Any]:
+        """The parameters by name. `deep` adds each option that is set, as in `backbone_options__heads`."""
+        params = {name: getattr(self, name) for name in PARAMETERS}
+        for group in OPTION_GROUPS if deep else ():
+            params |= {f"{group}__{name}": value for name, value in (params[group] or {}).items()}
+        return params
+
+    def with_params(self, params: Mapping[str, Any]) -> "Settings":
+        """A copy with some parameters changed. They are named as `params(deep=True)` names them."""
+        changed = replace(self)
+        for name in sorted(params):  # a whole group sorts before its single options
+            group, nested, option = name.partition("__")
+            require_choice("parameter", group, OPTION_GROUPS if nested else PARAMETERS)
+            value = {**(getattr(changed, group) or {}), option: params[name]} if nested else params[name]
+            setattr(changed, group, value)
+        return changed
+
     @property
     def backbone_name(self) -> str:
         """What results and saved models call the backbone."""
@@ -128,7 +146,7 @@ class Settings:
             value = getattr(self, name)
             if not (self._left_to_model(name) or (isinstance(value, int | float) and fits(value))):
                 raise ArgumentError(f"{name} must be {expected}, not {value!r}.")
-        for name in ("backbone_options", "plugin_options"):
+        for name in OPTION_GROUPS:
             if not isinstance(value := getattr(self, name), dict | None):
                 raise ArgumentError(f"{name} must be a dict, as in {{'heads': 4}}, not {value!r}.")
         named = self.features is not None and column_names("features", self.features)
@@ -187,3 +205,6 @@ class Settings:
             self.recipe().members,
             sizes,
         )
+
+
+PARAMETERS = tuple(field.name for field in fields(Settings))

@@ -1,58 +1,87 @@
-"""The tracer: train on a log, update, save and load. Users know it as `KnowledgeTracer`."""
+"""The tracer: it trains, predicts, follows live students, saves and loads. To users, `KnowledgeTracer`.
 
+Training needs torch, and prediction with the default model must not, so `training` is imported on first use.
+"""
+
+import inspect
 import logging
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
-from copy import copy
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, replace
 from typing import Any, Self
+from weakref import WeakSet
 
+import numpy as np
 import pandas as pd
 
+from goodfast import errors
 from goodfast.checkpoint import folder, packing
 from goodfast.checkpoint.migrations import migrate
+from goodfast.cores import single_threaded
+from goodfast.data.log import Log
 from goodfast.data.schema import Schema
-from goodfast.data.single_values import id_text
+from goodfast.data.single_values import id_text, parse_timestamp
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.errors import ArgumentError, explaining_memory, require_choice
+from goodfast.errors import ArgumentError, explaining_shortages
 from goodfast.fitted import Fitted
-from goodfast.hardware import choose_device
+from goodfast.inference.evaluate import evaluate, probabilities
+from goodfast.io.questions import read_questions
 from goodfast.io.read import read_log
 from goodfast.io.summary import log_reading_notes
-from goodfast.io.write import check_output
-from goodfast.predictor import Predictor
+from goodfast.io.write import check_output, prediction_table, write_predictions
+from goodfast.processes import is_first_process
 from goodfast.progress import bars_hidden
 from goodfast.record.record import TrainingRecord
-from goodfast.student import Student
+from goodfast.settings import PARAMETERS, Settings
+from goodfast.student import Student, predict_for_class
+from goodfast.teaching.catalogue import Catalogue
+from goodfast.teaching.classroom import class_mastery
 from goodfast.teaching.fit import mastery_from_predictions
-from goodfast.training import distributed
-from goodfast.training.callbacks import Callback, checked_callbacks
-from goodfast.training.fit import fit, new_model
-from goodfast.training.resume import SavedRun
-from goodfast.training.update import update
+from goodfast.teaching.questions import question_analysis
 
 logger = logging.getLogger("goodfast")
-OPTION_GROUPS = ("backbone_options", "plugin_options")
 EXTRA_INPUTS = ("features", "known_before", "questions")
 
 
-@dataclass(eq=False, repr=False)
-class Tracer(Predictor):
+class Tracer:
     """All of `KnowledgeTracer` that does not need scikit-learn.
 
-    A `log` is a DataFrame, a path or a `Log`, and `**reading` stands for `read_log`'s options.
+    It takes the parameters of `Settings`, and each can be read and set as an attribute. A `log` is a
+    DataFrame, a path or a `Log`, and `**reading` stands for `read_log`'s options.
     """
 
-    @explaining_memory()
+    settings: Settings
+    fitted_: Fitted
+
+    def __init__(self, *values: Any, **params: Any) -> None:
+        self.settings = Settings(*values, **params)
+        self._students: WeakSet[Student] = WeakSet()  # they must hear of changes to the catalogue
+
+    __init__.__signature__ = inspect.signature(Settings.__init__)  # type: ignore[attr-defined]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.settings, name) if name in PARAMETERS else object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in PARAMETERS:
+            name, value = "settings", replace(self.settings, **{name: value})
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_students": None}  # a copy has no live students
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _students=WeakSet())
+
     def fit(
         self,
         log: Any,
         y: None = None,
         *,
         validation: Any = None,
-        callbacks: Iterable[Callback] | None = None,
+        callbacks: Iterable[Callable[[dict[str, Any]], Any]] | None = None,
         out: str | os.PathLike | None = None,
         resume: bool = False,
         overwrite: bool = False,
@@ -77,16 +106,20 @@ class Tracer(Predictor):
         Returns:
             This tracer.
         """
-        settings = copy(self)
-        vars(settings).update({name: reading.pop(name) for name in EXTRA_INPUTS if name in reading})
-        settings.check()
-        device, callbacks = choose_device(self.device), checked_callbacks(callbacks)
         self._refuse_y(y)
+        inputs = {name: reading.pop(name) for name in EXTRA_INPUTS if name in reading}
+        settings = replace(self.settings, **inputs)
         if resume and out is None:
             raise ArgumentError("resume needs out, the folder of the run to go on with.")
-        with ExitStack() as stack:
-            stack.enter_context(bars_hidden(not self.progress))
-            saved = None
+        with self._working(), ExitStack() as stack:
+            from goodfast.hardware import choose_device
+            from goodfast.training.callbacks import checked_callbacks
+            from goodfast.training.fit import fit
+            from goodfast.training.resume import SavedRun
+
+            stack.enter_context(single_threaded())  # torch may only now have been loaded
+            settings.check()
+            device, callbacks, saved = choose_device(settings.device), checked_callbacks(callbacks), None
             if out is not None:
                 check_output(out, [log, validation, settings.questions])
                 saved = stack.enter_context(closing(SavedRun(out, settings, resume, overwrite)))
@@ -97,10 +130,10 @@ class Tracer(Predictor):
         vars(self).pop("update_", None)
         return self
 
-    @explaining_memory()
     def partial_fit(
         self,
         log: Any,
+        y: None = None,
         *,
         epochs: int | None = None,
         validation: Any = None,
@@ -115,6 +148,7 @@ class Tracer(Predictor):
 
         Args:
             log: the new answers. Earlier answers of the same students serve as their history.
+            y: must be None, as for `fit`.
             epochs: the most epochs, in place of the parameter of that name.
             validation: a log to judge the update on, in place of students held out of `log`.
             trained_on: as for `evaluate`.
@@ -123,19 +157,160 @@ class Tracer(Predictor):
         Returns:
             This tracer. Students made before the call keep the earlier model.
         """
-        settings = copy(self)
-        settings.epochs = self.epochs if epochs is None else epochs
+        self._refuse_y(y)
+        settings = self.settings if epochs is None else replace(self.settings, epochs=epochs)
         if not self.__sklearn_is_fitted__():
-            settings.fit(log, validation=validation, trained_on=trained_on, **reading)
-            return self._adopt(settings.fitted)
-        settings.check()
-        with bars_hidden(not self.progress):
+            first = Tracer(**settings.params()).fit(
+                log, validation=validation, trained_on=trained_on, **reading
+            )
+            return self._adopt(first.fitted)
+        with self._working():
+            from goodfast.training.update import update
+
+            settings.check()
             answers = log_reading_notes(self.read(log, **reading))
             judged = None if validation is None else self.read(validation, **reading)
             most = None if epochs is None else settings.epochs
-            fitted, outcome = update(self.fitted, answers, self, most, judged, trained_on, force)
+            with single_threaded():  # torch may only now have been loaded
+                fitted, outcome = update(self.fitted, answers, self.settings, most, judged, trained_on, force)
         self.update_ = asdict(outcome)
         return self._adopt(fitted)
+
+    def predict_proba(self, log: Any, **reading: Any) -> np.ndarray:
+        """Predict each row of a log from the same student's earlier answers.
+
+        Returns:
+            The chance of a right answer for each row, in the log's order. It is NaN for a skipped row.
+        """
+        answers, probability = self._predict(log, reading)
+        return np.append(probability, np.nan)[answers.answer_of_row]
+
+    def predict_table(self, log: Any, **reading: Any) -> pd.DataFrame:
+        """Predict each row of a log, as `predict_proba` does.
+
+        Returns:
+            The columns user_id, question_id, correct and probability, in the log's order. If some rows ask a
+            question that the model does not know and give it no concepts, a column `unknown` marks them.
+        """
+        answers, probability = self._predict(log, reading)
+        return prediction_table(answers, probability, self.fitted.catalogue.unknown_answers(answers))
+
+    def write_predictions(self, log: Any, path: str | os.PathLike, **reading: Any) -> None:
+        """Write `predict_table` to a .csv, .csv.gz, .tsv or .parquet file, without ever holding it whole."""
+        check_output(path, [log])
+        answers, probability = self._predict(log, reading)
+        with self._working():
+            write_predictions(answers, probability, self.fitted.catalogue.unknown_answers(answers), path)
+
+    def evaluate(
+        self,
+        log: Any,
+        *,
+        all: bool = False,
+        against: "Tracer | None" = None,
+        steps_ahead: int = 1,
+        trained_on: str | None = None,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Score the model on the answers that it was not trained on.
+
+        Args:
+            log: the answers to score, with any earlier ones as their history.
+            all: also score the answers that it was trained on.
+            against: another fitted tracer. Both are scored on the answers that neither was trained on.
+            steps_ahead: predict each answer with the `steps_ahead - 1` answers before it hidden.
+            trained_on: which answers of known students it was trained on, where its record cannot
+                tell: "none", "start", "times" or "all". docs/training.md explains them.
+
+        Returns:
+            The metrics by name. With `against`, also this model's `gain` in AUC, and a `verdict`.
+        """
+        if not isinstance(against, Tracer | None):
+            raise ArgumentError("against takes a fitted tracer, such as KnowledgeTracer.load(folder) gives.")
+        with self._working():
+            other = None if against is None else (against.fitted, against.read(log, **reading))
+            return evaluate(self.fitted, self.read(log, **reading), all, other, steps_ahead, trained_on)
+
+    def student(self, history: Any = None, **reading: Any) -> Student:
+        """A live student, who starts from one student's rows, or from nothing."""
+        empty = history is None or (isinstance(history, pd.DataFrame | Log | list) and len(history) == 0)
+        return self._enrol(
+            Student(self.fitted, None if empty else self.read(history, keep_ids=True, **reading))
+        )
+
+    def load_student(self, saved: dict[str, Any] | str | os.PathLike) -> Student:
+        """A student from `Student.state`, or from the file that `Student.save` wrote."""
+        return self._enrol(Student.restore(self.fitted, saved))
+
+    def predict_class(
+        self,
+        students: Sequence[Student],
+        questions: Iterable[Any],
+        concepts: Any = None,
+        timestamp: Any = None,
+    ) -> np.ndarray:
+        """[students, questions]: `Student.predict` for a whole class, in few passes."""
+        with self._working():
+            return predict_for_class(self.fitted, students, questions, concepts, timestamp)
+
+    def class_mastery(self, log: Any, *, timestamp: Any = None, **reading: Any) -> pd.DataFrame:
+        """Every student's mastery of each concept that they have attempted.
+
+        Args:
+            log: the students' answers.
+            timestamp: the moment to which mastery has faded. By default it has not faded.
+
+        Returns:
+            The columns user_id and concept_id, then those of `Student.mastery_table`.
+        """
+        moment = parse_timestamp(timestamp, self.fitted.schema)
+        with self._working():
+            return class_mastery(self.fitted.catalogue, self.read(log, **reading), moment)
+
+    def question_analysis(self, log: Any, **reading: Any) -> pd.DataFrame:
+        """Judge each question that is answered in a log, from that log alone.
+
+        Returns:
+            The columns question_id, answers, correct_rate, difficulty (the log-odds that an average student
+            gets it wrong), discrimination (the correlation of success with ability on the other questions)
+            and suspect (whether stronger students do clearly worse, as with a wrong answer key).
+        """
+        with self._working():
+            return question_analysis(self.read(log, **reading))
+
+    def add_questions(self, table: Any, **reading: Any) -> Self:
+        """Make questions known and recommendable, with no training. A retired one is offered again.
+
+        Args:
+            table: a DataFrame or a path, with the column question_id and, optionally, concept_id.
+
+        Returns:
+            This tracer. Its live students know the questions too.
+        """
+        questions = read_questions(table, self.fitted.schema, **reading)
+        return self._adopt_catalogue(self.fitted.catalogue.with_questions(questions))
+
+    def retire_questions(self, ids: Any) -> Self:
+        """Stop recommending questions. Answers to them still count, and they can still be predicted.
+
+        Args:
+            ids: one question's id, or several.
+
+        Returns:
+            This tracer. Its live students are no longer offered the questions either.
+        """
+        return self._adopt_catalogue(self.fitted.catalogue.without_questions(ids))
+
+    def read(self, log: Any, **reading: Any) -> Log:
+        """Read a log as the training log was read, except where `reading` says otherwise.
+
+        Returns:
+            A `Log`, which every method takes in place of a path, so that a large file is read once.
+        """
+        with self._working():
+            return read_log(
+                log, schema=self.fitted.schema.with_options(self.settings.reading_options()), **reading
+            )
 
     def forget(self, students: Any) -> int:
         """Remove students from the training record. The weights stay as they are.
@@ -149,7 +324,7 @@ class Tracer(Predictor):
         several = isinstance(students, Iterable) and not isinstance(students, str)
         before = self.fitted.record
         after = before.without(map(id_text, students if several else [students]))
-        self.fitted_ = replace(self.fitted, record=after)
+        self._share(replace(self.fitted, record=after))
         return len(before) - len(after)
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False, record: bool = True) -> None:
@@ -160,14 +335,14 @@ class Tracer(Predictor):
             overwrite: replace a model that is there.
             record: if false, leave out the training record, as for a model that is to be published.
         """
-        checkpoint = packing.pack(self.fitted, self)
+        checkpoint = packing.pack(self.fitted, self.settings)
         if not record:
             checkpoint.record = None
-        if distributed.rank() == 0:
+        if is_first_process():
             folder.save(path, checkpoint, overwrite)
 
     @classmethod
-    @explaining_memory()
+    @explaining_shortages()
     def load(cls, path: str | os.PathLike, *, backbone: Any = None, **params: Any) -> Self:
         """Open a saved model of this or any earlier release. No code from the folder runs.
 
@@ -187,15 +362,15 @@ class Tracer(Predictor):
         if predates_mastery:
             fitted = _with_predicted_easiness(fitted)
         # `unpack` has checked this name. The one among the settings could name a module to import.
-        backbone = backbone or fitted.model.plan.backbone_name
+        backbone = backbone or fitted.plan.backbone_name
         return tracer.set_params(backbone=backbone, **params)._adopt(fitted)
 
     @classmethod
     def pretrained(cls, **params: Any) -> Self:
         """The default model as it ships, which predicts with no training log at all.
 
-        It knows no question, so it goes by each student's own history. `add_questions` gives it questions to
-        recommend, and `fit` replaces it with a model that has learned from your students.
+        It goes by each student's own history. The parameter `questions`, or `add_questions`, gives it
+        questions to recommend, and `fit` replaces it with a model that has learned from your students.
 
         Args:
             **params: parameters of the tracer, such as `device`.
@@ -204,13 +379,26 @@ class Tracer(Predictor):
             A fitted tracer.
         """
         tracer = cls(**params)
-        tracer.check()
-        if tracer.pretrained_weights() is None:
+        settings = tracer.settings
+        settings.check()
+        if settings.pretrained_weights() is None:
             raise ArgumentError("Only the default model, at its default size, ships with pretrained weights.")
+        from goodfast.training.fit import new_model
+
         sizes = Sizes(1, 1, 1, tracer.window, has_timestamps=True, has_elapsed=True)
-        model = new_model(tracer, sizes).eval().requires_grad_(False)
+        model = new_model(settings, sizes).eval().requires_grad_(False)
         marks_start = tracer.timestamps == "start"
-        return tracer._adopt(Fitted(model, Vocabulary(), TrainingRecord(), marks_start, Schema(), [], 0))
+        tracer._adopt(Fitted(model, Vocabulary(), TrainingRecord(), marks_start, Schema(), [], 0))
+        return tracer if settings.questions is None else tracer.add_questions(settings.questions)
+
+    @property
+    def fitted(self) -> Fitted:
+        """The trained model. Raises `NotFittedError` before `fit` or `load`."""
+        if not self.__sklearn_is_fitted__():
+            raise errors.NotFittedError(
+                "This KnowledgeTracer is not fitted yet. Call fit, or KnowledgeTracer.load."
+            )
+        return self.fitted_
 
     @property
     def sampling_steps_(self) -> int | None:
@@ -228,10 +416,7 @@ class Tracer(Predictor):
         Args:
             deep: also list each option that is set, under a name such as `backbone_options__heads`.
         """
-        params = {field.name: getattr(self, field.name) for field in fields(self)}
-        for group in OPTION_GROUPS if deep else ():
-            params |= {f"{group}__{name}": value for name, value in (params[group] or {}).items()}
-        return params
+        return self.settings.params(deep)
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters, or single options under names such as `backbone_options__heads`.
@@ -242,32 +427,62 @@ class Tracer(Predictor):
         Returns:
             This tracer.
         """
-        changed = copy(self)
-        for name in sorted(params):  # a whole group sorts before its single options
-            group, nested, option = name.partition("__")
-            require_choice("parameter", group, OPTION_GROUPS if nested else self.get_params(deep=False))
-            value = {**(getattr(changed, group) or {}), option: params[name]} if nested else params[name]
-            setattr(changed, group, value)
-        changed.check_machine()
+        settings = self.settings.with_params(params)
+        settings.check_machine()
         if self.__sklearn_is_fitted__():
-            changed._adopt(self.fitted_)
-        vars(self).update(vars(changed))
+            self.fitted_ = _running(self.fitted_, settings)
+        self.settings = settings
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "fitted_" in vars(self)
 
     @staticmethod
     def _refuse_y(y: None) -> None:
         if y is not None:
             raise ArgumentError("Pass no y: the answers are the log's column `correct`.")
 
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """What every method that may take long runs in."""
+        with explaining_shortages(), bars_hidden(not self.settings.progress), single_threaded():
+            yield
+
+    def _predict(self, log: Any, reading: dict[str, Any]) -> tuple[Log, np.ndarray]:
+        with self._working():
+            answers = self.read(log, **reading)
+            self.fitted.warn_of_unknown_questions(answers)
+            return answers, probabilities(self.fitted, answers)
+
+    def _enrol(self, student: Student) -> Student:
+        self._students.add(student)
+        return student
+
     def _adopt(self, fitted: Fitted) -> Self:
-        self.check_machine()
-        device = choose_device(self.device)
-        self.fitted_ = fitted.with_run(device, self.backend, self.sampler, self.sampling_steps)
+        """Change to another model. Students that exist keep the one that they have."""
+        self.fitted_ = _running(fitted, self.settings)
         return self
+
+    def _adopt_catalogue(self, catalogue: Catalogue) -> Self:
+        return self._share(replace(self.fitted, vocabulary=catalogue.vocabulary, retired=catalogue.retired))
+
+    def _share(self, fitted: Fitted) -> Self:
+        """Change to a model with the same weights, and take the live students along."""
+        before, self.fitted_ = self.fitted, fitted
+        for student in list(self._students):
+            student.follow_catalogue(before, fitted)
+        return self
+
+
+@explaining_shortages()
+def _running(fitted: Fitted, settings: Settings) -> Fitted:
+    """The model on the device, and with the backend, that the settings ask for."""
+    settings.check_machine()
+    return fitted.with_run(settings.device, settings.backend, settings.sampler, settings.sampling_steps)
 
 
 def _with_predicted_easiness(fitted: Fitted) -> Fitted:
     """Give a model that was saved without mastery's tables the easiness that its own predictions imply."""
-    quick = fitted.with_run(fitted.model.device, "auto", "auto", 1)
+    quick = fitted.with_run("cpu", "auto", "auto", 1)
     chance = Student(quick).predict(fitted.vocabulary.questions.names)
     return replace(fitted, mastery=mastery_from_predictions(fitted.vocabulary, chance))

@@ -21,8 +21,11 @@ def test_it_follows_scikit_learns_habits():
     assert copy.get_params() == tracer.get_params()
     assert repr(KnowledgeTracer("akt").set_params(seed=3)) == "KnowledgeTracer(backbone='akt', seed=3)"
     for use in (copy.predict_proba, copy.evaluate, copy.score, copy.student, copy.save):
-        with pytest.raises(NotFittedError, match="fit"):
+        with pytest.raises(NotFittedError, match="fit") as raised:
             use(LOG)
+        assert isinstance(raised.value, exceptions.NotFittedError)
+    assert type(pickle.loads(pickle.dumps(raised.value))) is NotFittedError
+    assert (clone(tracer).partial_fit(LOG, None).predict_proba(LOG) == tracer.predict_proba(LOG)).all()
     with pytest.raises(ArgumentError, match="Did you mean 'epochs'"):
         copy.set_params(epoch=3)
     assert (pickle.loads(pickle.dumps(tracer)).predict_proba(LOG) == tracer.predict_proba(LOG)).all()

@@ -171,7 +171,7 @@ def test_numpy_settings_become_pythons_own(tmp_path):
     tracer = KnowledgeTracer("sakt", epochs=np.int8(1), backbone_options={"heads": np.int64(2)}, **given)
     tracer.set_params(weight_decay=np.float32(0.5), progress=np.False_).fit(LOG[:300], out=tmp_path)
     assert not any(isinstance(value, np.generic) for value in tracer.get_params().values())
-    assert tracer.recipe().weight_decay == 0.5
+    assert tracer.settings.recipe().weight_decay == 0.5
 
 
 def test_too_little_memory_gets_our_own_error():

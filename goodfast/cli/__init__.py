@@ -17,7 +17,7 @@ from goodfast.cli import (  # noqa: F401  # isort: skip
     setup,
 )
 from goodfast.cli.app import app
-from goodfast.errors import GoodfastError, explaining_memory
+from goodfast.errors import GoodfastError, explaining_shortages
 from goodfast.terminal import printable_lines
 
 
@@ -36,7 +36,7 @@ def main() -> None:
     # Under torchrun, one process speaks for all.
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
-        with explaining_memory():
+        with explaining_shortages():
             app(prog_name="goodfast")
     except GoodfastError as error:
         sys.exit(printable_lines(f"Error: {error}"))

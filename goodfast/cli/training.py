@@ -48,18 +48,18 @@ def train(
     from goodfast.training.distributed import torchrun_group
 
     tracer = Tracer(**training)
-    tracer.check()
+    tracer.settings.check()
     check_output(out, [log, validation])
     check_free(out, overwrite, resume)
     with torchrun_group(tracer.device) as first:
         with bars_hidden(not (tracer.progress and first)):
-            answers = read_log(log, **tracer.reading_options() | reading).for_training()
+            answers = read_log(log, **tracer.settings.reading_options() | reading).for_training()
         saving: Given = {"out": out, "resume": resume, "overwrite": overwrite}
         tracer.fit(answers, validation=validation, trained_on=trained_on, **saving)
     if first:
         result = {"model": str(out), **describe_training(tracer.fitted)}
         if as_json:  # people were told this when training began
-            result["device"] = str(tracer.fitted.model.device)
+            result["device"] = tracer.fitted.device
             result |= {"reading": reading_details(answers), "notes": reading_notes(answers)}
         show(result, as_json)
 

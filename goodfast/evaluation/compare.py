@@ -94,16 +94,17 @@ def tracer_named(name: str) -> Tracer:
 def _named_models(models: Any) -> dict[str, Settings]:
     given = list(models.values()) if isinstance(models, Mapping) else as_list(models)
     tracers = [tracer_named(model) if isinstance(model, str) else model for model in given]
-    if not tracers or not all(isinstance(tracer, Settings) for tracer in tracers):
+    if not tracers or not all(isinstance(tracer, Tracer) for tracer in tracers):
         raise ArgumentError(
             'The models to compare are KnowledgeTracers or names, as in {"mine": KnowledgeTracer(Mine), '
             '"akt": "akt"}. They come before the log.'
         )
-    labels = (f"{t.backbone_name}+{t.plugin_name}".removesuffix("+none") for t in tracers)
+    settings = [tracer.settings for tracer in tracers]
+    labels = (f"{t.backbone_name}+{t.plugin_name}".removesuffix("+none") for t in settings)
     names = [str(name) for name in (models if isinstance(models, Mapping) else labels)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ArgumentError(f"Two models are called {repeated[0]!r}. Give a dict with a name for each.")
-    return dict(zip(names, tracers, strict=True))
+    return dict(zip(names, settings, strict=True))
 
 
 def _with_each_seed(model: Settings, seeds: Any, jobs: int) -> list[Settings]:

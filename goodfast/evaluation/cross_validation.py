@@ -10,12 +10,12 @@ from goodfast.evaluation.runs import finish, runs_over_folds
 from goodfast.evaluation.scores import Scores
 from goodfast.evaluation.split_log import SplitLog
 from goodfast.inference import metrics
-from goodfast.settings import Settings
 from goodfast.splits import ByStudent
+from goodfast.tracer import Tracer
 
 
 def cross_validate(
-    tracer: Settings,
+    tracer: Tracer,
     log: Any,
     *,
     protocol: str = "full",
@@ -40,11 +40,11 @@ def cross_validate(
     Returns:
         The mean of each metric over folds, the AUC's interval, and each fold's figures in `folds`.
     """
-    tracer.check()
+    tracer.settings.check()
     require_whole_number("jobs", jobs, 1)
     split = ByStudent(folds, tracer.seed)
-    divided = SplitLog(log, tracer.reading_options() | reading, split, protocol, fold)
-    runs = runs_over_folds(tracer.backbone_name, tracer, divided, reading)
+    divided = SplitLog(log, tracer.settings.reading_options() | reading, split, protocol, fold)
+    runs = runs_over_folds(tracer.settings.backbone_name, tracer.settings, divided, reading)
     finished = finish(runs, None, jobs)
     outcomes = [finished[run.key] for run in runs]
 

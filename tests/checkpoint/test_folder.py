@@ -206,7 +206,7 @@ def test_a_run_keeps_its_folder_to_itself_until_it_ends(unbroken, tmp_path, monk
 
 
 def test_a_run_does_not_replace_a_model_that_was_saved_after_it_began(unbroken, tmp_path):
-    run = SavedRun(tmp_path, unbroken, resume=False, overwrite=False)
+    run = SavedRun(tmp_path, unbroken.settings, resume=False, overwrite=False)
     KnowledgeTracer("pfa").fit(LOG).save(tmp_path)
     with closing(run), pytest.raises(OutputError, match="already holds"):
         run.save(unbroken.fitted)

@@ -63,7 +63,7 @@ def untrained(case, log, sharpness=1, **settings):
     """A tracer and its training data. Every weight is random, so that no layer starts shut or at zero."""
     tracer = case.tracer(**settings)
     torch.manual_seed(sharpness)
-    tracer.fitted_, data, _ = prepare(goodfast.read_log(log), tracer)
+    tracer.fitted_, data, _ = prepare(goodfast.read_log(log), tracer.settings)
     model = tracer.fitted.model.eval().with_run(sampling_steps=2)
     tracer.fitted_ = replace(tracer.fitted, model=model)
     with torch.no_grad():

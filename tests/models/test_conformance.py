@@ -228,7 +228,7 @@ def steps_of(case, **settings):
     """A step, and the same step as a CUDA graph would hold it: with an empty window and padding."""
     tracer, data = untrained(case, LOG, **settings)
     eager, fixed = (
-        Step(deepcopy(tracer.fitted.model), data, tracer.recipe(), tracer.precision) for _ in "ab"
+        Step(deepcopy(tracer.fitted.model), data, tracer.settings.recipe(), tracer.precision) for _ in "ab"
     )
     windows = np.arange(len(data.windows))
     arguments = torch.tensor([*windows, data.empty_window]), int(data.windows.length.sum()) + 13

@@ -226,7 +226,7 @@ def test_lpkt_recomputes_large_states_to_the_same_gradients_in_less_memory(monke
     def step(kept_numbers):
         monkeypatch.setattr(lpkt, "KEPT_NUMBERS", kept_numbers)
         tracer, data = untrained(Case("lpkt"), log, window=100)
-        step, saved = Step(tracer.fitted.model, data, tracer.recipe(), "float32"), {}
+        step, saved = Step(tracer.fitted.model, data, tracer.settings.recipe(), "float32"), {}
 
         def note(tensor):
             saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()

@@ -23,7 +23,7 @@ SMALL = {
 
 
 def new_loop(**options):
-    settings = KnowledgeTracer(**SMALL | {"dropout": 0.0} | options)
+    settings = KnowledgeTracer(**SMALL | {"dropout": 0.0} | options).settings
     with seeded(0, torch.device("cpu")):
         start, data, validation = prepare(LOG, settings)
     return make_loop(start.model, data, validation, settings)
