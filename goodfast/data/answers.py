@@ -1,19 +1,18 @@
 """A log in a model's codes."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from goodfast.cores import in_parallel
 from goodfast.data.blocks import student_blocks
 from goodfast.data.log import UNANSWERED, Log
 from goodfast.data.vocabulary import LogCodes, Vocabulary
 
 PIECE_ROWS = 16_000  # features are computed in pieces of about this size, which stay in the cache
-MOST_THREADS = 4  # NumPy lets go of the interpreter's lock for only part of the work
 
 # Named arrays and numbers that sum up one student's answers so far.
 Statistics = dict[str, Any]
@@ -50,6 +49,7 @@ class Answers:
     bundle: np.ndarray | None = None  # equal on a student's adjacent rows that were given together
     extra: np.ndarray | None = None  # [rows, extra features], as `Extras.of_rows` gives them
     past: Past | None = None  # only for live students, who are then numbered from 0
+    credit: np.ndarray | None = None  # float32 share of full marks, NaN where absent
 
     @staticmethod
     def of(log: Log, vocabulary: Vocabulary, timestamps_mark_start: bool) -> "Answers":
@@ -157,11 +157,7 @@ class Answers:
 
     def gather(self, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
         """The results of `compute` for runs of whole students, end to end. Runs are computed in threads."""
-        import torch  # reading a log does not need it
-
-        runs = student_blocks(self.student, PIECE_ROWS)
-        with ThreadPoolExecutor(min(torch.get_num_threads(), MOST_THREADS)) as threads:
-            parts = list(threads.map(compute, runs))
+        parts = list(in_parallel(compute, student_blocks(self.student, PIECE_ROWS)))
         shape = sum(map(len, parts)), *parts[0].shape[1:]
         return np.concatenate(parts, out=np.empty(shape, parts[0].dtype))
 

@@ -33,6 +33,7 @@ class Event(NamedTuple):
     record_id: str | None = None  # a second answer with this id is the same answer again
     bundle_id: str | None = None  # equal on adjacent answers that were given together
     features: dict[str, float | str] | None = None  # the values of the model's extra features, by name
+    credit: float = math.nan  # the share of full marks
 
 
 class Candidates(NamedTuple):

@@ -13,7 +13,7 @@ from goodfast.errors import ArgumentError
 UNANSWERED = -1
 PER_ANSWER = (
     "student", "question", "concept_set", "correct", "timestamp", "elapsed_ms",
-    "bundle", "record_id", "bundle_id",
+    "bundle", "record_id", "bundle_id", "credit", "repeat",
 )  # fmt: skip
 
 
@@ -66,6 +66,9 @@ class Log:
     # The source's own ids as text, "" where absent. They are kept only under `read_log(keep_ids=True)`.
     record_id: np.ndarray | None = None
     bundle_id: np.ndarray | None = None
+    credit: np.ndarray | None = None  # float32 share of full marks, NaN where absent
+    # bool: the rows that could be a copy of an earlier one, which are history but are not scored.
+    repeat: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
 
     schema: Schema = field(default_factory=Schema)
 
@@ -82,6 +85,10 @@ class Log:
     ordered_by: tuple[str, ...] = ()  # what sorted each student's answers, the first key first
     ignored_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what the reader assumed, as sentences
+
+    def __post_init__(self) -> None:
+        if not len(self.repeat):
+            object.__setattr__(self, "repeat", np.zeros(len(self), bool))
 
     def __len__(self) -> int:
         return len(self.student)
@@ -100,6 +107,16 @@ class Log:
     def answered(self) -> np.ndarray:
         """Which rows have an answer. The others only ask for a prediction."""
         return self.correct != UNANSWERED
+
+    @property
+    def scored(self) -> np.ndarray:
+        """Which rows count in a metric, an interval or a decision: the answers that are not repeats."""
+        return self.answered & ~self.repeat
+
+    @property
+    def break_may_be_an_answer(self) -> bool:
+        """Whether a long gap could be one slow answer, as no duration or time of display rules that out."""
+        return self.timestamp is not None and self.elapsed_ms is None and not self.timestamps_mark_start
 
     @property
     def position(self) -> np.ndarray:

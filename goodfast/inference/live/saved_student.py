@@ -14,14 +14,14 @@ from goodfast.inference.live.state import StudentState
 
 FORMAT = "goodfast student 2"
 # How many of an `Event`'s fields each format has. Format 1 has no state.
-FIELDS = {"goodfast student 1": 5, FORMAT: len(Event._fields)}
+FIELDS = {"goodfast student 1": 5, FORMAT: 8}
 
 
 def to_json(events: Sequence[Event], state: StudentState) -> dict[str, Any]:
     """A student with these answers, in order of arrival, and this state after all of them."""
     answers = [
         [question, list(concepts), correct, *(None if math.isnan(t) else t for t in (at, took)), *rest]
-        for question, concepts, correct, at, took, *rest in events
+        for question, concepts, correct, at, took, *rest, _ in events
     ]
     text = base64.b64encode(state.to_bytes()).decode()
     return {"format": FORMAT, "answers": answers, "state": text, "checksum": _checksum(answers, text)}
