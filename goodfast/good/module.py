@@ -17,6 +17,7 @@ from goodfast.good.padded import Packing, as_mask, check_tensor, may_read, pack_
 from goodfast.good.sampler import sample
 from goodfast.good.subset import Subset
 from goodfast.nn.head import Head
+from goodfast.ops import draws
 from goodfast.ops.cpu import eager_cpu
 from goodfast.profiling import nvtx_range
 from goodfast.run_config import BACKENDS, SAMPLERS, check_steps
@@ -267,8 +268,8 @@ class GOOD(nn.Module):
         and as many get a run of several steps instead, so that the head works at any step count.
         """
         device, students = state.device, len(history.first)
-        starts = self.starts[torch.randint(len(self.starts), (students,), device=device)]
-        draw, part = torch.rand(students, device=device), self._share_of(students)
+        starts = self.starts[draws.integers(len(self.starts), students, device=device)]
+        draw, part = draws.uniform(students, device=device), self._share_of(students)
         with_gradient, rolled_out = draw < part, draw >= 1 - part
         # A subset of fixed size may leave tokens out, so there every student takes the single step first.
         rest = ~(with_gradient | rolled_out) if eager_cpu(state) else torch.ones_like(with_gradient)
@@ -294,7 +295,7 @@ class GOOD(nn.Module):
         """Equation 26. Unless it is joint, training estimates it from a `training_share` of the students."""
         part = self._share_of(len(history.first)) if self.training and not self.joint else 1.0
         weight = history.window_sums(share)
-        draw = torch.where(weight > 0, torch.rand_like(weight, dtype=torch.float32), 1)
+        draw = torch.where(weight > 0, draws.uniform(len(weight), device=weight.device), 1)
         chosen = (draw < part) | (draw == draw.min())  # at least one, however small the batch
         subset = Subset(history, chosen, part)
         given, tokens, real = subset.narrow(self._condition(subset.of(state), subset.history), share > 0)
@@ -305,8 +306,8 @@ class GOOD(nn.Module):
 
     def _rebuild(self, given: Conditioning, clean: Tensor, student: Tensor, students: int) -> Tensor:
         """G(noised target), which Equation 26 compares with the target."""
-        levels = torch.randint(
-            schedule.LEVELS, (len(clean) if self.token_noise else students,), device=clean.device
+        levels = draws.integers(
+            schedule.LEVELS, len(clean) if self.token_noise else students, device=clean.device
         )
         time = schedule.time_embedding(levels, self.d_model).to(clean.dtype)
         if not self.token_noise:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from goodfast.nn.sinusoids import time_embedding
+from goodfast.ops import draws
 from goodfast.run_config import LEVELS
 
 
@@ -17,7 +18,8 @@ def signal(device: torch.device | None = None) -> Tensor:
 def add_noise(clean: Tensor, level: Tensor) -> Tensor:
     """Equation 11: √ᾱ x⁰ + √(1 − ᾱ) ε, for clean [tokens, d] and level [tokens]."""
     alpha = signal(clean.device)[level, None]
-    return alpha.sqrt().to(clean.dtype) * clean + (1 - alpha).sqrt().to(clean.dtype) * torch.randn_like(clean)
+    noise = draws.normal_like(clean)
+    return alpha.sqrt().to(clean.dtype) * clean + (1 - alpha).sqrt().to(clean.dtype) * noise
 
 
 @lru_cache(maxsize=None)  # noqa: UP033  (CUDA graphs read these by address, so none is ever evicted)

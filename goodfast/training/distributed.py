@@ -32,6 +32,18 @@ def mean_over_processes(value: torch.Tensor) -> torch.Tensor:
     return value / processes()
 
 
+@torch.no_grad()
+def agree_on(buffers: list[torch.Tensor]) -> None:
+    """Make each buffer the same in every process: their mean, or the first one's if it holds no floats."""
+    for buffer in buffers:
+        if buffer.is_floating_point():
+            buffer.copy_(mean_over_processes(buffer.double().contiguous()))
+        else:
+            shared = buffer.contiguous()
+            dist.broadcast(shared, 0)
+            buffer.copy_(shared)
+
+
 def wait_for_all() -> None:
     if processes() > 1:
         dist.barrier()

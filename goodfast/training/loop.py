@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
+from goodfast.cores import single_threaded
 from goodfast.errors import TrainingError
 from goodfast.good.module import ROLLOUT_STEPS
 from goodfast.hardware import seeded, training_precision
@@ -37,17 +39,22 @@ class Validation:
     correct: Tensor
     student: np.ndarray  # of each row
 
-    def measure(self, model: Model) -> tuple[float, float]:
+    def measure(self, model: Model, precision: str = "float32") -> tuple[float, float]:
         """The AUC and the log loss."""
-        answers = self.probabilities(model), self.correct.cpu().numpy()
+        answers = self.probabilities(model, precision), self.correct.cpu().numpy()
         figures = [metrics.auc(*answers), metrics.log_loss(*answers)]
         pair = torch.tensor(figures, dtype=torch.float64, device=self.data.device)
         auc, loss = distributed.mean_over_processes(pair).tolist()
         return auc, loss
 
-    def probabilities(self, model: Model) -> np.ndarray:
+    def probabilities(self, model: Model, precision: str = "float32") -> np.ndarray:
         """The model's chance of a right answer for each validation answer."""
-        return predict(model.probability, self.data)[self.rows].cpu().numpy()
+
+        def read(batch: Batch) -> Tensor:
+            with training_precision(self.data.device, precision):  # in whichever thread is given the batch
+                return model.probability(batch)
+
+        return predict(read, self.data)[self.rows].cpu().numpy()
 
     def least_gain(self, new: np.ndarray, old: np.ndarray) -> float:
         """The lower end of the paired 95% interval of the gain in AUC between two sets of probabilities."""
@@ -118,7 +125,7 @@ class Loop:
         rng, taken = np.random.default_rng([self.seed, epoch]), 0
         seed = int(np.random.SeedSequence([self.seed, epoch, distributed.rank()]).generate_state(1)[0])
         self.step.loss.zero_()
-        with seeded(seed, self.step.data.device):
+        with seeded(seed, self.step.data.device), single_threaded():
             for done, number in enumerate(rng.permutation(len(self.data)).tolist()):
                 shard = self.data[number]
                 steps = self.schedule.steps(shard.windows.length, rng)
@@ -127,6 +134,7 @@ class Loop:
                 taken += len(steps)
                 if advance is not None:
                     advance(1 / len(self.data))
+        self.step.pass_on_buffers()
         return distributed.mean_over_processes(self.step.loss).item() / taken
 
     def _take_steps(self, shard: Dataset, steps: list[np.ndarray], rates: np.ndarray) -> None:
@@ -158,8 +166,7 @@ class Loop:
     def _validate(self) -> tuple[float, float]:
         if self.validation is None:
             return math.nan, math.nan
-        with training_precision(self.step.data.device, self.step.precision):
-            return self.validation.measure(self.step.averaged)
+        return self.validation.measure(self.step.averaged, self.step.precision)
 
     def state(self) -> dict[str, Tensor]:
         """With `best` and `curve`, all that it takes to go on."""

@@ -1,8 +1,8 @@
 """One optimiser step: batch assembly, forward, backward, clipping, AdamW and the weight average."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,13 +12,16 @@ from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
 from goodfast.hardware import training_precision
+from goodfast.models import registry
 from goodfast.models.model import Model
 from goodfast.models.recipe import Recipe
+from goodfast.ops import draws
 from goodfast.training import distributed
 from goodfast.training.optimiser import AdamW
+from goodfast.training.pieces import backward_side_by_side
 
 CLIP_NORM = 1.0
-CPU_TOKENS, MOST_THREADS = 3072, 4  # a step runs in pieces of this size a thread, which stay in the cache
+CPU_TOKENS = 3072  # on a CPU a step runs in pieces of at most about this size, which stay in the cache
 GRAIN = 128  # few distinct sizes let the matrix library reuse its kernels, and the allocator its blocks
 
 
@@ -46,16 +49,39 @@ class Step:
             self._forward = nn.parallel.DistributedDataParallel(
                 model, broadcast_buffers=False, find_unused_parameters=True
             )
+        # A user's module may keep state between calls, and it draws from torch's one random state. So do
+        # the reference and the kernels.
+        self._runs_side_by_side = (
+            self._forward is model and registry.is_ours(model.plan.backbone) and model.run.backend == "auto"
+        )
 
     def __call__(self, windows: np.ndarray) -> None:
         """A step on these windows, of which this process takes its share."""
-        pieces = list(self._pieces(windows))
+        sizes, processes = self.data.windows, distributed.processes()
+        mine = windows[distributed.rank() :: processes]
+        # DistributedDataParallel averages the gradients, and every process must bring one.
+        each = processes / sizes.scored[windows].sum() if len(mine) else 0.0
+        pieces = self._pieces(mine if len(mine) else windows[:1])
         self.optimiser.zero_grad()
-        for piece in pieces:
-            last = piece is pieces[-1] or self._forward is self.model
-            with nullcontext() if last else self._forward.no_sync():  # type: ignore[operator]
-                self._backward(piece)
+        if len(pieces) > 1 and self._runs_side_by_side:
+            seeds = draws.integers(2**62, len(pieces), device=self.data.device).tolist()
+            losses = [partial(self._loss_from_seed, *pair, each) for pair in zip(seeds, pieces, strict=True)]
+            self.loss += backward_side_by_side(losses, self._weights)
+        else:
+            for piece in pieces:
+                last = piece is pieces[-1] or self._forward is self.model
+                with nullcontext() if last else self._forward.no_sync():  # type: ignore[operator]
+                    self._backward(self._batch(piece, each))
         self._update()
+        if processes > 1:
+            distributed.agree_on(list(_saved_buffers(self.model).values()))
+
+    @torch.no_grad()
+    def pass_on_buffers(self) -> None:
+        """Give `averaged` the buffers as training has left them, such as a batch norm's statistics."""
+        copies = _saved_buffers(self.averaged)
+        for name, buffer in _saved_buffers(self.model).items():
+            copies[name].copy_(buffer)
 
     def of_fixed_size(self, windows: Tensor, capacity: int, depth: int | None = None) -> None:
         """The same step with shapes that do not depend on the data, and nothing read on the host.
@@ -67,29 +93,36 @@ class Step:
         self._backward(Batch(self.data.columns[rows], history, None, scored / scored.sum()))
         self._update()
 
-    def _pieces(self, windows: np.ndarray) -> Iterator[Batch]:
-        sizes, processes = self.data.windows, distributed.processes()
-        mine = windows[distributed.rank() :: processes]
-        # DistributedDataParallel averages the gradients, and every process must bring one.
-        each = processes / sizes.scored[windows].sum() if len(mine) else 0.0
-        cached = CPU_TOKENS * min(torch.get_num_threads(), MOST_THREADS)
-        tokens = cached if self.data.device.type == "cpu" else len(windows) * self.data.window
-        for piece in in_pieces(mine if len(mine) else windows[:1], sizes.length, tokens):
-            history, rows, scored = self.data.assemble_exactly(piece, GRAIN)
-            share = torch.zeros(len(rows), device=rows.device).index_fill_(0, scored, each)
-            # Any unscored token can fill up the wanted ones, since its share is 0.
-            wanted = (
-                (share == 0)
-                .to(torch.uint8)
-                .argsort(stable=True)[: -(-len(scored) // GRAIN) * GRAIN]
-                .sort()
-                .values
-            )
-            yield Batch(self.data.columns[rows], history, None if len(wanted) == len(rows) else wanted, share)
+    def _pieces(self, windows: np.ndarray) -> list[np.ndarray]:
+        """The windows in groups, the costliest first. They never depend on the number of cores."""
+        lengths = self.data.windows.length
+        tokens = int(lengths[windows].sum())
+        if self.data.device.type != "cpu" or tokens <= CPU_TOKENS:
+            return [windows]
+        pairs = -(-tokens // (2 * CPU_TOKENS))  # an even number of pieces leaves fewer cores idle
+        return in_pieces(windows, lengths, -(-tokens // (2 * pairs)))[::-1]
+
+    def _batch(self, windows: np.ndarray, each: float) -> Batch:
+        """The batch of these windows, in which `each` is a scored token's share of the loss."""
+        history, rows, scored = self.data.assemble_exactly(windows, GRAIN)
+        share = torch.zeros(len(rows), device=rows.device).index_fill_(0, scored, each)
+        # Any unscored token can fill up the wanted ones, since its share is 0.
+        count = -(-len(scored) // GRAIN) * GRAIN
+        if count >= len(rows):
+            return Batch(self.data.columns[rows], history, None, share)
+        wanted = (share == 0).to(torch.uint8).argsort(stable=True)[:count].sort().values
+        return Batch(self.data.columns[rows], history, wanted, share)
+
+    def _loss_from_seed(self, seed: int, windows: np.ndarray, each: float) -> Tensor:
+        with draws.own_random_state(seed), torch.enable_grad():
+            return self._loss(self._batch(windows, each))
+
+    def _loss(self, batch: Batch) -> Tensor:
+        with training_precision(self.data.device, self.precision):
+            return self._forward(batch)
 
     def _backward(self, batch: Batch) -> None:
-        with training_precision(self.data.device, self.precision):
-            loss = self._forward(batch)
+        loss = self._loss(batch)
         loss.backward()
         self.loss += loss.detach()
 
@@ -98,3 +131,9 @@ class Step:
         nn.utils.clip_grad_norm_(self._weights, CLIP_NORM, foreach=True)
         self.optimiser.step()
         torch._foreach_lerp_(self._averages, self._weights, 1 - self.recipe.averaging)
+
+
+def _saved_buffers(model: Model) -> dict[str, Tensor]:
+    """They are looked up afresh each time, since a module may replace a buffer instead of changing it."""
+    saved = model.members.state_dict(keep_vars=True)
+    return {name: buffer for name, buffer in model.members.named_buffers() if name in saved}

@@ -10,11 +10,12 @@ from goodfast import KnowledgeTracer, simulate
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="gloo is tested on Linux")
 
-GOOD_UNDER_DDP = """
-import torch, goodfast
+# One launch serves several tests, since starting the processes is most of their time.
+EACH_PROCESS = """
+import gc, pathlib, torch, goodfast
 from goodfast.training.distributed import rank, torchrun_group
 
-def train():
+def good_in_a_users_loop():
     torch.manual_seed(rank())
     good = goodfast.GOOD(8, blocks=1)
     wrapped = torch.nn.parallel.DistributedDataParallel(good)
@@ -24,25 +25,34 @@ def train():
         optimiser.zero_grad()
         good.loss(wrapped(torch.randn(2, 5, 8), torch.randn(2, 5, 8)), torch.ones(2, 5)).backward()
         optimiser.step()
-    torch.save([before, good.denoiser.up_weight], f"{rank()}.pt")
+    return before, good.denoiser.up_weight
 
-with torchrun_group("cpu"):
-    train()
-"""
+class Counting(torch.nn.Module):
+    def __init__(self, sizes):
+        super().__init__()
+        self.question = torch.nn.Embedding(sizes.questions, 4)
+        self.register_buffer("total", torch.zeros(()))
+        self.register_buffer("passes", torch.zeros((), dtype=torch.long))
 
-THREADS_AROUND_TRAINING = """
-import gc, json, pathlib, goodfast
-from goodfast.training.distributed import rank, torchrun_group
+    def forward(self, batch):
+        if self.training:
+            self.total += 2 * rank() + 1
+            self.passes = self.passes + 1 + rank()
+        return self.question(batch.question)
+
+def buffers_after_a_fit():
+    tracer = goodfast.KnowledgeTracer(Counting, epochs=1, device="cpu", progress=False)
+    module = tracer.fit(goodfast.simulate(30, 12)).fitted.model.members[0].backbone.module
+    return module.total.item(), module.passes.item()
 
 def gloo_workers():
     return sum("gloo_runloop" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm"))
 
 gc.disable()  # a collection that happens to run must not hide a reference cycle
-tracer = goodfast.KnowledgeTracer(backbone="qdkt", d_model=8, epochs=1, device="cpu", progress=False)
 with torchrun_group("cpu"):
-    tracer.fit(goodfast.simulate(30, 12))
-    out, during = pathlib.Path(f"{rank()}.json"), gloo_workers()
-out.write_text(json.dumps([during, gloo_workers()]))
+    out = f"{rank()}.pt"
+    found = {"good": good_in_a_users_loop(), "buffers": buffers_after_a_fit(), "during": gloo_workers()}
+torch.save(found | {"after": gloo_workers()}, out)
 """
 
 
@@ -77,17 +87,25 @@ def test_two_processes_train_as_one_does_and_one_of_them_writes(tmp_path):
     assert written == ["model", "record", "weights"]
 
 
-def test_good_trains_in_a_users_distributed_loop(tmp_path):
-    (tmp_path / "loop.py").write_text(GOOD_UNDER_DDP)
-    torchrun(tmp_path, "loop.py")
-    (before, first), (_, second) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+@pytest.fixture(scope="module")
+def findings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("processes")
+    (folder / "each.py").write_text(EACH_PROCESS)
+    torchrun(folder, "each.py")
+    return [torch.load(folder / f"{rank}.pt") for rank in (0, 1)]
+
+
+def test_good_trains_in_a_users_distributed_loop(findings):
+    (before, first), (_, second) = (found["good"] for found in findings)
     assert torch.equal(first, second) and not torch.equal(first, before)
 
 
-def test_no_worker_thread_outlives_the_group(tmp_path):
+def test_the_processes_share_the_buffers_that_training_changes(findings):
+    """In each pass they add 1 and 3 to a float, of which the mean counts, and 1 and 2 to a whole number."""
+    (total, passes), second = (found["buffers"] for found in findings)
+    assert (total, passes) == second and total == 2 * passes > 0
+
+
+def test_no_worker_thread_outlives_the_group(findings):
     """One that is still freeing a tensor when Python exits aborts a run that had succeeded."""
-    (tmp_path / "threads.py").write_text(THREADS_AROUND_TRAINING)
-    torchrun(tmp_path, "threads.py")
-    for rank in (0, 1):
-        during, after = json.loads((tmp_path / f"{rank}.json").read_text())
-        assert during > 0 and after == 0
+    assert all(found["during"] > 0 and found["after"] == 0 for found in findings)

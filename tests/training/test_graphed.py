@@ -9,7 +9,9 @@ import torch
 from torch import nn
 
 from goodfast import KnowledgeTracer, simulate
+from goodfast.models.recipe import Recipe
 from goodfast.training import graphed, loop
+from goodfast.training.optimiser import AdamW
 from goodfast.training.step import Step
 
 LOG = simulate(24, 6)
@@ -105,4 +107,4 @@ def test_a_numpy_learning_rate_reaches_the_fused_optimiser_as_float32(simulated_
     weight = torch.zeros(1, device="cuda", requires_grad=True)
     weight.sum().backward()
     with pytest.raises(RuntimeError, match="Double"):  # so the fit above could have failed
-        torch.optim.AdamW([weight], torch.tensor(np.float64(0.01), device="cuda"), fused=True).step()
+        AdamW([weight], torch.tensor(np.float64(0.01), device="cuda"), Recipe()).step()

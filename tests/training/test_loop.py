@@ -74,7 +74,7 @@ def test_training_stops_after_its_patience_and_keeps_the_best_epoch():
 
 def test_with_few_validation_answers_tally_stops_on_the_log_loss(monkeypatch):
     figures = iter([(0.9, 0.6), (0.6, 0.5), (0.8, 0.55)])
-    monkeypatch.setattr(loop.Validation, "measure", lambda self, model: next(figures))
+    monkeypatch.setattr(loop.Validation, "measure", lambda *arguments: next(figures))
     run = new_loop(backbone="tally")
     assert len(list(run.run(3))) == 3 and run.best_epoch == 2
 
@@ -126,3 +126,21 @@ def test_on_a_gpu_the_step_is_captured_and_both_backends_agree(caplog):
     np.testing.assert_allclose(
         tracer.set_params(device="cpu", backend="reference").predict_proba(LOG), fused, atol=1e-3
     )
+
+
+def test_buffers_are_validated_and_kept_as_training_left_them():
+    class Counting(torch.nn.Module):
+        def __init__(self, sizes):
+            super().__init__()
+            self.question = torch.nn.Embedding(sizes.questions, 4)
+            self.register_buffer("passes", torch.zeros(()))
+
+        def forward(self, batch):
+            self.passes = self.passes + self.training
+            return self.question(batch.question)
+
+    run = new_loop(backbone=Counting, d_model=None, dropout=None)
+    next(run.run(1))
+    models = run.step.model, run.step.averaged, run.best
+    live, validated, kept = (model.members[0].backbone.module.passes for model in models)
+    assert live == validated == kept > 0

@@ -13,6 +13,7 @@ from goodfast.models.base import Backbone
 from goodfast.models.recipe import Recipe
 from goodfast.nn.attention import AddNorm, Block, GeluMLP, MonotonicAttention
 from goodfast.nn.embeddings import Embedded, Rasch
+from goodfast.ops import draws
 from goodfast.ops.cpu import eager_cpu
 from goodfast.ops.cpu.attention import monotonic_weights
 from goodfast.ops.cpu.tiles import HIDDEN, Tiles, plan
@@ -155,7 +156,7 @@ class DTransformer(Backbone):
     def _second_view(self, batch: Batch, embedded: Embedded) -> Tensor:
         """The mean prototype state after swapping some neighbours and flipping some answers."""
         history = batch.history
-        swap, flip = torch.rand(2, history.tokens, device=history.real.device) < self.dropout
+        swap, flip = draws.uniform(2, history.tokens, device=history.real.device) < self.dropout
         back = swap & (history.position > 0)
         back = back & ~back.roll(1)  # no step is in two pairs
         source = torch.arange(history.tokens, device=back.device) - back.long() + back.roll(-1).long()

@@ -13,6 +13,7 @@ from goodfast.models.base import Backbone
 from goodfast.models.recipe import Recipe
 from goodfast.nn.attention import Attention, GeluMLP, PreNorm
 from goodfast.nn.embeddings import Embedded, Rasch
+from goodfast.ops import draws
 from goodfast.reference.attention import Own
 from goodfast.reference.spans import Spans
 
@@ -87,7 +88,7 @@ class TBKT(Backbone):
     def encode(self, steps: Steps, embedded: Embedded, history: History) -> tuple[Tensor, ...]:
         """The context's keys and values in each layer."""
         if self.training:
-            hidden = torch.rand_like(embedded.answer[:, :1]) < self.hidden_share
+            hidden = draws.uniform(len(embedded.answer), 1, device=embedded.answer.device) < self.hidden_share
             answer = torch.where(hidden, embedded.question + self.masked, embedded.answer)
             embedded = embedded._replace(answer=answer)
         x, context = embedded.remembered, []
@@ -111,7 +112,7 @@ class TBKT(Backbone):
     def _cut(self, history: History) -> Spans:
         """Cut some windows at a random step. Tokens after the cut see only the answers before it."""
         lengths, spans = history.lengths, history.spans
-        chance, place = torch.rand(2, len(lengths), device=lengths.device)
+        chance, place = draws.uniform(2, len(lengths), device=lengths.device)
         cut = torch.where(chance < self.forecast_share, place * lengths, lengths).int()
         return replace(spans, stop=torch.minimum(spans.stop, spans.start + cut[history.window]))
 

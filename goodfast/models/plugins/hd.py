@@ -9,6 +9,7 @@ from goodfast.models.base import Backbone, Plugin
 from goodfast.nn.embeddings import Embedded
 from goodfast.nn.head import MLP, Linear
 from goodfast.nn.recurrent import Recurrent
+from goodfast.ops import draws
 from goodfast.ops.basic import dropout
 
 FIRST_SCORE = -1.0  # the detectors' starting bias, so that training begins by keeping most answers
@@ -40,7 +41,7 @@ class HD(Plugin):
         k = torch.cat([embedded.question, embedded.answer], 1)
         o = self.recurrent(dropout(k, self.input_dropout * self.training), batch.history).float()
         mean, log_variance = self.encoder(o).float().chunk(2, 1)
-        latent = mean + torch.randn_like(mean) * (log_variance / 2).exp() if self.training else mean
+        latent = mean + draws.normal_like(mean) * (log_variance / 2).exp() if self.training else mean
         rebuilt = self.decoder(latent).float().sigmoid()
 
         odd_in_sequence = self._decide(self.sequence_detector(torch.cat([o, rebuilt], 1)))
@@ -58,7 +59,7 @@ class HD(Plugin):
         score = score.float()
         if not self.training:
             return (score > 0).float()
-        score = score + torch.rand_like(score).logit(1e-6)
+        score = score + draws.uniform(*score.shape, device=score.device).logit(1e-6)
         soft = score.sigmoid()
         return (score > 0) + (soft - soft.detach())
 

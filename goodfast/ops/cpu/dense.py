@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from goodfast.ops import draws
 from goodfast.reference import dense as reference
 
 # F.linear calls MKL, which runs at half of oneDNN's speed on AMD's processors with AVX-512.
@@ -80,8 +81,8 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     """Zero each entry with probability `rate`, and scale up the rest. It follows torch's seed."""
     # Drawing random numbers is most of the cost. NumPy's generator is faster than torch's, and each of
     # its 64-bit draws is cut into four 16-bit ones.
-    draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))
-    bits = torch.from_numpy(draws.view(np.int16))[: x.numel()].view(x.shape)
+    raw = np.random.SFC64(int(draws.integers(2**62, device=x.device))).random_raw(-(-x.numel() // 4))
+    bits = torch.from_numpy(raw.view(np.int16))[: x.numel()].view(x.shape)
     threshold = min(round(rate * 2**16), 2**16 - 2) - 2**15
     kept = bits.clamp_(threshold, threshold + 1).sub_(threshold)  # 1 above the threshold, and 0 elsewhere
     scale = x.new_tensor(1 / (1 - rate))
