@@ -33,10 +33,14 @@ class Embedding(nn.Module):
         rows, width: the table's size.
         std: the spread of the starting weights.
         blank_rows: this many rows start at zero. By default that is row 0, for an absent or unseen id.
+        ids: if the codes stand for a log's ids, the field of `Sizes` that counts those.
     """
 
-    def __init__(self, rows: int, width: int, std: float = 1.0, blank_rows: int = 1) -> None:
+    def __init__(
+        self, rows: int, width: int, std: float = 1.0, blank_rows: int = 1, ids: str | None = None
+    ) -> None:
         super().__init__()
+        self.ids = ids
         weight = torch.randn(rows, width) * std if std else torch.zeros(rows, width)
         weight[:blank_rows] = 0
         self.weight = nn.Parameter(weight)
@@ -55,6 +59,14 @@ class Embedding(nn.Module):
         token, slot = weights.nonzero(as_tuple=True)
         rows = self(codes[token, slot]) * weights[token, slot, None]
         return rows.new_zeros(len(codes), rows.shape[1]).index_add_(0, token, rows)
+
+
+def id_tables(module: nn.Module) -> dict[str, str]:
+    """The name of each `Embedding` weight in `module` whose codes are ids, with that embedding's `ids`."""
+    layers = module.named_modules()
+    return {
+        f"{name}.weight": layer.ids for name, layer in layers if isinstance(layer, Embedding) and layer.ids
+    }
 
 
 def response_table(width: int) -> Embedding:
@@ -98,11 +110,11 @@ class Rasch(nn.Module):
     ) -> None:
         super().__init__()
         self.answer_from_concept = answer_from_concept
-        self.concept, self.variation = (
-            Embedding(sizes.concept_sets, width),
-            Embedding(sizes.concept_sets, width),
+        self.concept = Embedding(sizes.concept_sets, width, ids="concept_sets")
+        self.variation = Embedding(sizes.concept_sets, width, ids="concept_sets")
+        self.difficulty = Embedding(
+            sizes.questions, width if vector_difficulty else 1, std=0, ids="questions"
         )
-        self.difficulty = Embedding(sizes.questions, width if vector_difficulty else 1, std=0)
         self.response = response_table(width)
         self.response_variation = response_table(width) if varied_response else None
 

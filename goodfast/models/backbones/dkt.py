@@ -24,14 +24,16 @@ class DKT(Backbone):
         self.d_model, self.d_state, self.dropout, self.own_head = d_model, 2 * d_model, dropout, own_head
         self.recurrent = Recurrent(d_model, d_model)
         if own_head:
-            self.pair = Embedding(2 * sizes.concept_sets, d_model, blank_rows=2)
+            self.pair = Embedding(2 * sizes.concept_sets, d_model, blank_rows=2, ids="concept_sets")
+            # These are the output layer's weights.
             self.concept = Embedding(
-                sizes.concept_sets, d_model, std=(3 * d_model) ** -0.5
-            )  # the output weights
-            self.bias = Embedding(sizes.concept_sets, 1, std=0)
+                sizes.concept_sets, d_model, std=(3 * d_model) ** -0.5, ids="concept_sets"
+            )
+            self.bias = Embedding(sizes.concept_sets, 1, std=0, ids="concept_sets")
         else:
             # GOOD's target is a question's embedding plus an answer's, so one table of pairs will not do.
-            self.concept, self.response = Embedding(sizes.concept_sets, d_model), response_table(d_model)
+            self.concept = Embedding(sizes.concept_sets, d_model, ids="concept_sets")
+            self.response = response_table(d_model)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         e = self.concept(steps.concept)

@@ -14,7 +14,7 @@ from goodfast.data.sizes import Sizes
 from goodfast.errors import DataError
 from goodfast.models.base import Backbone
 from goodfast.models.recipe import Recipe
-from goodfast.nn.embeddings import Embedded, Embedding, response_table
+from goodfast.nn.embeddings import Embedded, Embedding, id_tables, response_table
 from goodfast.nn.head import Linear
 from goodfast.nn.time_major import TimeMajor
 from goodfast.ops.basic import dropout
@@ -67,7 +67,8 @@ class LPKT(Backbone):
             )
         d = self.d_model = d_model
         self.d_state, self.dropout = 2 * d, dropout
-        self.question, self.response = Embedding(sizes.questions, d, std=0.01), response_table(d)
+        self.question = Embedding(sizes.questions, d, std=0.01, ids="questions")
+        self.response = response_table(d)
         self.elapsed = Embedding(TIME_BUCKETS, d, std=0.1) if sizes.has_elapsed else None
         self.interval = Embedding(TIME_BUCKETS, d, std=0.1) if sizes.has_timestamps else None
         self.first_state = nn.Parameter(0.1 * torch.randn(sizes.concepts, d))
@@ -83,6 +84,9 @@ class LPKT(Backbone):
         for name, weight in self.named_parameters():
             if "_from_" in name or name.startswith(("learning", "head")):
                 nn.init.xavier_uniform_(weight) if weight.ndim == 2 else nn.init.zeros_(weight)
+
+    def tables(self) -> dict[str, str]:
+        return id_tables(self) | {"first_state": "concepts"}
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         e = self.question(steps.question)

@@ -70,8 +70,9 @@ class SAINTPlus(Backbone):
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout = d_model, 2 * d_model, dropout
         # These start at zero, so that a rarely seen question is represented by its concept, not by noise.
-        self.question = Embedding(sizes.questions, d_model, std=0)
-        self.concept, self.response = Embedding(sizes.concept_sets, d_model), response_table(d_model)
+        self.question = Embedding(sizes.questions, d_model, std=0, ids="questions")
+        self.concept = Embedding(sizes.concept_sets, d_model, ids="concept_sets")
+        self.response = response_table(d_model)
         self.position = Embedding(sizes.window, d_model, blank_rows=0)
         self.start = nn.Parameter(torch.randn(d_model))
         self.elapsed = nn.Parameter(torch.randn(d_model)) if sizes.has_elapsed else None

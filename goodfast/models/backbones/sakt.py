@@ -32,14 +32,14 @@ class SAKT(Backbone):
     ) -> None:
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout, self.own_head = d_model, 2 * d_model, dropout, own_head
-        self.concept = Embedding(sizes.concept_sets, d_model)
+        self.concept = Embedding(sizes.concept_sets, d_model, ids="concept_sets")
         self.position = Embedding(sizes.window, d_model, blank_rows=0)
         self.blocks = nn.ModuleList(
             Block(Attention(d_model, heads, separate_queries=True), d_model, d_model, dropout)
             for _ in range(blocks)
         )
         if own_head:
-            self.pair = Embedding(2 * sizes.concept_sets, d_model, blank_rows=2)
+            self.pair = Embedding(2 * sizes.concept_sets, d_model, blank_rows=2, ids="concept_sets")
             self.head = Head(d_model, dropout, hidden=())
         else:
             # GOOD's target is a question's embedding plus an answer's, so one table of pairs will not do.
