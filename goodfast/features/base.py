@@ -1,15 +1,15 @@
 """The interface of a model's running features."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import ClassVar, Self
 
 import numpy as np
-from torch import nn
 
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 
 
-class Features(nn.Module):
+class Features:
     """Running features of a student's whole history, made before it is cut into windows. Here, none.
 
     A subclass reads earlier answers through `Scan` and `latest`, which keep bundles apart and let a live
@@ -20,7 +20,23 @@ class Features(nn.Module):
     learns_from_everyone: ClassVar[bool] = False
 
     def __init__(self, sizes: Sizes) -> None:
-        super().__init__()
+        self.sizes = sizes
+
+    def tables(self) -> dict[str, np.ndarray]:
+        """A copy of what `learn` has kept, to be saved. A table about ids has a row for each code."""
+        return {}
+
+    def load_tables(self, tables: Mapping[str, np.ndarray]) -> None:
+        """Take a copy of what `tables` gave, in place of anything learned so far."""
+
+    def grown(self, sizes: Sizes) -> Self:
+        """A copy with room for more ids. The new rows start as they would in a new model."""
+        larger, own = type(self)(sizes), self.tables()
+        tables = larger.tables()
+        for name, table in tables.items():
+            table[tuple(map(slice, own[name].shape))] = own[name]
+        larger.load_tables(tables)
+        return larger
 
     def of(self, answers: Answers) -> np.ndarray:
         """float16 or float32 [rows, features], from the answers that each row may see."""

@@ -1,7 +1,6 @@
 """Solves many short linear recurrences that lie end to end, at the speed of NumPy's array operations."""
 
 import numpy as np
-from scipy.linalg.blas import dtbsv
 
 BLOCK = 32  # slots
 FEWEST_FOR_BLOCKS = 4096  # with fewer slots, the calls for each step of a block cost more than they save
@@ -10,8 +9,8 @@ FEWEST_FOR_BLOCKS = 4096  # with fewer slots, the calls for each step of a block
 class Recurrence:
     """total[i] = inputs[source[i]] + decay × total[i - 1] if follows[i], and otherwise the input alone.
 
-    BLAS solves this one slot at a time, which is slow. So a long run of slots is cut into blocks, which
-    all take each step together, and BLAS only carries the totals from one block to the next.
+    A long run of slots is cut into blocks, which all take each step together. What is carried from one block
+    to the next is a shorter recurrence of the same kind.
     """
 
     def __init__(self, source: np.ndarray, follows: np.ndarray) -> None:
@@ -40,24 +39,23 @@ class Recurrence:
 
     def _solve(self, totals: np.ndarray, decay: np.ndarray) -> np.ndarray:
         if not self._blocks:
-            return _one_at_a_time(totals, decay, self._follows)
+            return _by_doubling(totals, decay, self._follows)
         rates = decay[:, None, None] * self._follows.astype(decay.dtype)
         ends = totals[:, 0].copy()
         for step in range(1, BLOCK):
             ends *= rates[:, step]
             ends += totals[:, step]
-        ends = _one_at_a_time(ends, decay**BLOCK, np.logical_and.reduce(self._follows))
+        ends = _by_doubling(ends, decay**BLOCK, np.logical_and.reduce(self._follows))
         totals[:, 0, 1:] += rates[:, 0, 1:] * ends[:, :-1]
         for step in range(1, BLOCK):
             totals[:, step] += np.multiply(rates[:, step], totals[:, step - 1], out=ends)
         return totals.reshape(len(totals), BLOCK * self._blocks)
 
 
-def _one_at_a_time(values: np.ndarray, decay: np.ndarray, follows: np.ndarray) -> np.ndarray:
-    """The recurrence is a lower bidiagonal system with a unit diagonal. All columns make one such system."""
-    if not values.size:
-        return values
-    band = np.zeros((*values.shape, 2), values.dtype)
-    np.multiply(-decay[:, None], follows[1:], out=band[:, :-1, 1])
-    solved = dtbsv(1, band.reshape(-1, 2).T, values.ravel(), lower=1, diag=1, overwrite_x=1)
-    return solved.reshape(values.shape)
+def _by_doubling(values: np.ndarray, decay: np.ndarray, follows: np.ndarray) -> np.ndarray:
+    """Solve in place. With each pass, a total takes in twice as many of the inputs before it."""
+    reach, rate, linked = 1, decay[:, None], follows[1:]  # whether each slot follows the one `reach` before
+    while np.count_nonzero(linked):
+        values[:, reach:] += values[:, :-reach] * (rate * linked)
+        reach, rate, linked = 2 * reach, rate * rate, linked[reach:] & linked[:-reach]
+    return values

@@ -20,11 +20,11 @@ from goodfast.data.answers import Answers
 from goodfast.data.laws import Laws
 from goodfast.data.simulate import simulate
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.features.tallies import Tallies
 from goodfast.hardware import seeded
 from goodfast.io.read import read_log
 from goodfast.models.model import Model
-from goodfast.models.tally.network import EVERY_INPUT, Tally
+from goodfast.models.tally.definition import EVERY_INPUT, PRETRAINED
+from goodfast.models.tally.features import Tallies
 from goodfast.progress import tracked
 from goodfast.settings import Settings
 from goodfast.training.loop import Loop
@@ -113,7 +113,7 @@ def pretrain(schools: int = SCHOOLS, epochs: int = EPOCHS, seed: int = 0) -> dic
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Rebuild the weights that tally ships with.")
-    parser.add_argument("--out", type=Path, default=Tally.pretrained.file)
+    parser.add_argument("--out", type=Path, default=PRETRAINED.file)
     parser.add_argument("--schools", type=int, default=SCHOOLS)
     parser.add_argument("--epochs", type=int, default=EPOCHS)
     parser.add_argument("--seed", type=int, default=0)

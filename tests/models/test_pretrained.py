@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from goodfast import KnowledgeTracer, simulate
 from goodfast.errors import ArgumentError
-from goodfast.features.easiness import WEIGHT
+from goodfast.models.tally.easiness import WEIGHT
 from goodfast.models.tally.network import Tally
 from goodfast.training.pretrain import pretrain
 

@@ -9,7 +9,7 @@ from goodfast.data import answers as answers_module
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.features.tallies import EASINESS, UNTIMED, Tallies, for_each_key
+from goodfast.models.tally.features import EASINESS, UNTIMED, Tallies, for_each_key
 
 LOG = simulate(200, 20, questions=40)
 

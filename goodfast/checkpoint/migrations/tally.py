@@ -3,13 +3,29 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from goodfast.checkpoint.folder import Checkpoint
-from goodfast.data.sizes import Sizes
-from goodfast.features.easiness import ESTIMATE, KINDS, SET_KINDS, WEIGHT
-from goodfast.features.tallies import Tallies, for_each_key
-from goodfast.models.tally.network import CONCEPT_SCALE, input_names, with_columns
+
+
+def _for_each_key(*names: str) -> list[str]:
+    return [f"{name} by {key}" for name in names for key in ("student", "question", "concept")]
+
+
+TALLIES = _for_each_key(
+    "wins", "losses", "surprise", "short run", "medium run", "long run", "last", "steps since"
+)
+
+
+def _columns_of_version_2(sizes: dict) -> list[str]:
+    """What the first layer read in format version 2, apart from extra features."""
+    timed = [*_for_each_key("time since", "added by break", "spacing"), "break"]
+    return [
+        *("easiness", "set easiness", "certainty", "set certainty", "audience"),
+        *("first attempt", "first attempt if new", "discrimination", "discrimination by ability"),
+        *TALLIES,
+        *_for_each_key("last duration") * sizes["has_elapsed"],
+        *timed * sizes["has_timestamps"],
+    ]
 
 
 def _widen_tally(checkpoint: Checkpoint) -> None:
@@ -17,22 +33,22 @@ def _widen_tally(checkpoint: Checkpoint) -> None:
     model, weights = checkpoint.description["model"], checkpoint.weights
     if model["backbone"] != "tally":
         return
-    sizes = Sizes(**model["sizes"])
-    tallies = ["wins", "losses", "surprise", "short run", "medium run", "long run", "last", "steps since"]
-    timed = [*for_each_key("time since"), "lag"] * sizes.has_timestamps
-    old_inputs = ["easiness", "set easiness", "certainty", *for_each_key(*tallies), *timed]
+    sizes = model["sizes"]
+    timed = [*_for_each_key("time since"), "lag"] * sizes["has_timestamps"]
+    old = ["easiness", "set easiness", "certainty", *TALLIES, *timed]
+    new = _columns_of_version_2(sizes) + ["lag"] * sizes["has_timestamps"]
+    columns = [old.index(name) if name in old else -1 for name in new]
     for member in range(model["members"]):
         layer, concepts = (f"members.{member}.backbone.{name}.weight" for name in ("before", "concept"))
-        weights[layer] = with_columns(
-            torch.tensor(weights[layer]), old_inputs, input_names(sizes)["before.weight"]
-        ).numpy()
-        weights[concepts] = weights[concepts] / CONCEPT_SCALE
-    for table, kinds in {"by_question": KINDS, "by_set": SET_KINDS, "overall": SET_KINDS}.items():
-        old = weights[f"features.{table}"]
-        weights[f"features.{table}"] = wider = np.zeros((*old.shape[:-1], kinds), old.dtype)
-        wider[..., [ESTIMATE, WEIGHT]] = old
-    for table, start in Tallies(sizes).state_dict().items():
-        weights.setdefault(f"features.{table}", start.numpy())
+        weights[layer] = np.pad(weights[layer], ((0, 0), (0, 1))).take(columns, 1)
+        weights[concepts] = weights[concepts] / 4  # they are now scaled up by as much when they are read
+    for table, kinds in {"by_question": 7, "by_set": 4, "overall": 4}.items():
+        evidence = weights[f"features.{table}"]
+        weights[f"features.{table}"] = wider = np.zeros((*evidence.shape[:-1], kinds), evidence.dtype)
+        wider[..., [0, 2]] = evidence  # the estimate and its weight
+    weights["features.trust"] = np.ones(sizes["concept_sets"])
+    weights["features.by_concept"] = np.zeros((sizes["concepts"], 4))
+    weights["features.prior"] = np.zeros((0, 2))
 
 
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {1: [_widen_tally]}

@@ -1,59 +1,64 @@
-"""An LSTM in NumPy, for live students. In so small a pass, most of torch's time goes on its calls."""
+"""An LSTM in NumPy, which takes many stretches of its input in step, with no padding."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from torch import Tensor, nn
+
+HALF, ONE = np.float32(0.5), np.float32(1)
 
 
-def on_host(tensor: Tensor) -> np.ndarray:
-    """A float32 copy of a weight, transposed so that inputs multiply it from the left."""
-    return tensor.detach().float().cpu().numpy().T.copy()
+class LSTM:
+    """A trained one-layer `torch.nn.LSTM`, from its weights by name. Its outputs are twice that layer's.
 
-
-class Run(NamedTuple):
-    """Some consecutive rows of input, and the state [2, width] (output, then cell) that they follow."""
-
-    first: int
-    length: int
-    state: np.ndarray
-
-
-class LiveLSTM:
-    """A copy of a trained one-layer `nn.LSTM`.
-
-    Attributes:
-        start: the state before any input.
+    σ(x) = (tanh(x / 2) + 1) / 2, so with some weights halved, one tanh serves all four gates. The gates are
+    then left doubled, which saves passes over them.
     """
 
-    def __init__(self, lstm: nn.LSTM) -> None:
-        width = lstm.hidden_size
-        # σ(x) = tanh(x / 2) / 2 + 1 / 2, so with some weights halved, one tanh serves all four gates.
-        self._scale = np.array([0.5, 0.5, 1, 0.5], np.float32).repeat(width)
-        self._shift = 1 - self._scale
-        weights = [on_host(weight) * self._scale for weight in lstm.parameters()]
-        self._from_input, self._from_output, self._bias = weights[0], weights[1], weights[2] + weights[3]
-        self.start = np.zeros((2, width), np.float32)
+    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.width = weights["weight_hh_l0"].shape[1]
+        bias = weights["bias_ih_l0"] + weights["bias_hh_l0"]
+        joined = np.column_stack([weights["weight_hh_l0"] / 2, weights["weight_ih_l0"], bias])
+        admit, forget, candidate, emit = np.split(joined, 4)
+        self._weights = np.stack([admit / 2, forget / 2, emit / 2, candidate]).transpose(0, 2, 1).copy()
 
-    def final_states(self, inputs: np.ndarray, runs: Sequence[Run]) -> list[np.ndarray]:
-        """The state at the end of each run through `inputs` [rows, width]. The runs step together."""
-        longest_first = sorted(range(len(runs)), key=lambda run: -runs[run].length)
-        firsts, lengths, starts = zip(*(runs[run] for run in longest_first), strict=True)
-        states, rows, running = np.array(starts), np.array(firsts), len(runs)
-        from_input = inputs @ self._from_input + self._bias
-        for step in range(lengths[0]):
-            while lengths[running - 1] <= step:
-                running -= 1
-            output, cell = states[:running, 0], states[:running, 1]
-            gates = output @ self._from_output
-            gates += from_input[step:].take(rows[:running], 0)
-            np.tanh(gates, out=gates)
-            gates *= self._scale
-            gates += self._shift
-            admit, forget, candidate, emit = gates.reshape(running, 4, -1).swapaxes(0, 1)
+    def run(
+        self,
+        inputs: np.ndarray,
+        first: np.ndarray,
+        running: Sequence[int],
+        states: np.ndarray,
+        outputs: np.ndarray | None = None,
+    ) -> None:
+        """Step through stretches of `inputs`, which may overlap. The longest stretch comes first.
+
+        Args:
+            inputs: [rows, width].
+            first: the row at which each stretch starts.
+            running: for each step, how many stretches are that long.
+            states: [2, stretches, width]: each one's output and cell, which are brought up to its end.
+            outputs: if given, gets the first step's outputs, then the second's, and so on.
+        """
+        width, count, done = self.width, 0, 0
+        # Each stretch's last output, its input and a 1, so that one product gives a gate.
+        joined = np.empty((len(first), 2 * width + 1), np.float32)
+        joined[:, -1] = 1
+        room = np.empty(4 * len(first) * width, np.float32)
+        for step, still_running in enumerate(running):
+            if still_running != count:
+                count = still_running
+                first, joined, gates = first[:count], joined[:count], room[: 4 * count * width]
+                gates, output, cell = gates.reshape(4, count, width), states[0, :count], states[1, :count]
+                sigmoids, (admit, forget, emit, candidate) = gates[:3], gates
+                last, now = joined[:, :width], joined[:, width:-1]
+            last[...] = output
+            now[...] = inputs[step:].take(first, 0)
+            np.tanh(np.matmul(joined, self._weights, out=gates), out=gates)
+            sigmoids += ONE
             cell *= forget
-            cell += admit * candidate
-            np.multiply(emit, np.tanh(cell), out=output)
-        by_run = dict(zip(longest_first, states, strict=True))
-        return [by_run[run] for run in range(len(runs))]
+            candidate *= admit
+            cell += candidate
+            cell *= HALF
+            np.tanh(cell, out=output)
+            output *= emit
+            if outputs is not None:
+                outputs[done : (done := done + count)] = output

@@ -1,58 +1,89 @@
-"""`tally`'s network in NumPy. It equals `backbones/tally.py`, and is several times as fast for a few rows."""
+"""`tally`'s network in NumPy, which makes every prediction on a CPU. `network.py` is the form that trains."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-from torch import nn
 
-from goodfast.features.tallies import EASINESS
-from goodfast.models.tally.lstm import LiveLSTM, on_host
-from goodfast.nn.head import Head
+from goodfast.data.answers import Answers
+from goodfast.data.sizes import Sizes
+from goodfast.features.times import times
+from goodfast.models.tally.definition import CONCEPT_SCALE, category_tables
+from goodfast.models.tally.features import EASINESS
+from goodfast.models.tally.lstm import LSTM
 
-if TYPE_CHECKING:
-    from goodfast.models.tally.network import Tally
+ROWS_AT_ONCE = 1024  # the head is fastest on as few rows as fit the cache
 
 
-class LiveTally:
-    """A `LiveNetwork` with a copy of a trained `tally`'s weights."""
+class Inputs(NamedTuple):
+    """What the network reads of each row."""
 
-    def __init__(self, tally: "Tally", concept_scale: float) -> None:
-        def layer(linear: nn.Module) -> tuple[np.ndarray, ...]:
-            return tuple(map(on_host, linear.parameters()))
+    features: np.ndarray
+    correct: np.ndarray
+    times: np.ndarray
+    concepts: np.ndarray
+    extra: np.ndarray | None
 
-        def vectors(embedding: nn.Module) -> np.ndarray:
-            table = concept_scale * layer(embedding)[0].T.copy()
+    @staticmethod
+    def of(answers: Answers, features: np.ndarray) -> "Inputs":
+        """For these answers, and what the model's `Features.of` gives for them."""
+        vocabulary = answers.vocabulary
+        width = vocabulary.set_sizes.take(answers.concept_set).max(initial=1)
+        concepts = vocabulary.for_model[0].take(answers.concept_set, 0)[:, :width]
+        return Inputs(features, answers.correct, times(answers), concepts, answers.extra)
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        """Some of the rows."""
+        columns: list[Any] = [None if column is None else column[rows] for column in self]
+        return Inputs(*columns)
+
+
+class NumpyTally:
+    """A trained `tally` with its own head.
+
+    Args:
+        sizes: the model's.
+        weights: one member's, named as in the state dict of `Tally`. Their shapes say what the options were.
+    """
+
+    def __init__(self, sizes: Sizes, weights: Mapping[str, np.ndarray]) -> None:
+        def layer(name: str) -> tuple[np.ndarray, np.ndarray]:
+            return weights[f"{name}.weight"].T.copy(), weights[f"{name}.bias"]
+
+        def vectors(name: str) -> np.ndarray:
+            table = CONCEPT_SCALE * weights[f"{name}.weight"]
             table[0] = 0  # code 0 is an empty slot, or a name that was not trained on
             return table
 
-        self._sizes, self.lstm = tally.sizes, LiveLSTM(tally.recurrent.lstm)
-        self._before, self._after = layer(tally.before), layer(tally.after)
-        self._head = list(map(layer, cast(Head, tally.head).layers))
-        self._concepts = vectors(tally.concept)
+        self._sizes = sizes
+        self.lstm = LSTM({name.removeprefix("recurrent.lstm."): each for name, each in weights.items()})
+        self._before, self._after = layer("before"), layer("after")
+        self._head = [layer(f"head.layers.{number}") for number in range(3)]
+        self._head[0][0][: self.lstm.width] /= 2  # the LSTM's outputs are doubled
+        self._concepts = vectors("concept")
         self._categories = [
-            (column, vectors(tally.categories[str(column)]), feature.known_before)
-            for column, feature in enumerate(tally.sizes.features.values())
-            if feature.codes
+            (column, vectors(f"categories.{column}"), known_before)
+            for column, _, known_before in category_tables(sizes)
         ]
 
-    def embed(self, steps: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """As `Tally.embed`."""
-        features, correct = steps["features"], steps["correct"].astype(np.float32)
-        sign = 2 * correct - 1
-        outcome = [2 * sign, 2 * (sign - np.tanh(features[:, EASINESS].astype(np.float32) / 2))]
-        lag, interval, elapsed = (np.log(steps["times"] + 2) / 4).T
+    def embed(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's question embedding and its input to the LSTM, as in `Tally.embed`."""
+        features, sign = inputs.features, 2 * inputs.correct.astype(np.float32) - 1
+        outcome = [2 * sign, 2 * (sign - np.tanh(features[:, EASINESS] / 2))]
+        lag, interval, elapsed = (np.log(inputs.times + 2) / 4).T
         if self._sizes.has_timestamps:
-            features = np.concatenate([features, lag[:, None]], 1)
+            features = np.concatenate([features.T, lag[None]]).T
             outcome += [interval, interval * interval / 2]
         if self._sizes.has_elapsed:
             outcome += [elapsed, elapsed * elapsed, elapsed * sign]
-        question = _linear(features, *self._before) + self._concept_vectors(steps["concepts"])
-        answer = _linear(np.array(outcome).T, *self._after)
+        question, answer = _linear(features, *self._before), _linear(np.array(outcome).T, *self._after)
+        question += self._concept_vectors(inputs.concepts)
         for column, table, known_before in self._categories:
+            assert inputs.extra is not None
             total = question if known_before else answer
-            total += table.take(steps["extra"][:, column].astype(np.intp), 0)
-        return question, question + answer
+            total += table.take(inputs.extra[:, column].astype(np.intp), 0)
+        answer += question
+        return question, answer
 
     def _concept_vectors(self, concepts: np.ndarray) -> np.ndarray:
         total = self._concepts.take(concepts[:, 0], 0)
@@ -63,11 +94,21 @@ class LiveTally:
         return total
 
     def logits(self, output: np.ndarray, question: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """As `Tally.read` and then `Tally.logits`."""
-        x = np.concatenate([output, question], 1)
-        for layer in self._head[:-1]:
-            x = np.maximum(_linear(x, *layer), 0)
-        return _linear(x, *self._head[-1])[:, 0] + features[:, EASINESS]
+        """A logit for each row, from the LSTM's output before it, its embedding and its features."""
+        result = features[:, EASINESS].copy()
+        for start in range(0, len(result), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            x = np.concatenate([output[rows], question[rows]], 1)
+            for layer in self._head[:-1]:
+                x = _linear(x, *layer)
+                np.maximum(x, 0, out=x)
+            result[rows] += _linear(x, *self._head[-1])[:, 0]
+        return result
+
+
+def chances_from(logits: np.ndarray) -> np.ndarray:
+    """The logistic function."""
+    return 1 / (1 + np.exp(-np.maximum(logits, -80)))
 
 
 def _linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:

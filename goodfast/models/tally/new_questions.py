@@ -3,7 +3,7 @@
 import numpy as np
 
 from goodfast.data.extras import Extras
-from goodfast.features.easiness import ESTIMATE, QUESTION_PRIOR, SET_PRIOR, WEIGHT
+from goodfast.models.tally.easiness import ESTIMATE, QUESTION_PRIOR, SET_PRIOR, WEIGHT
 
 MEAN, SLOPE = range(2)  # the rows of a fitted prior
 FEWEST_QUESTIONS = 10  # with fewer, cross-validation cannot tell whether the numbers help

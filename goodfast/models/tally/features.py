@@ -1,21 +1,18 @@
 """`tally`'s features: what is known of the question, and running statistics of the student's history."""
 
-from functools import cached_property
-from types import SimpleNamespace
+from collections.abc import Mapping
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.features.base import Features
-from goodfast.features.breaks import SHORTEST_BREAK_MS, breaks
-from goodfast.features.easiness import KINDS, SET_KINDS, WEIGHT, Estimates, Evidence
-from goodfast.features.extras import extra_features, extra_names
-from goodfast.features.new_questions import evidence_by_concept, fit_prior, prior_shift, trust_in_sets
 from goodfast.features.scan import Kind, Scan, latest
+from goodfast.models.tally.breaks import SHORTEST_BREAK_MS, breaks
+from goodfast.models.tally.easiness import KINDS, SET_KINDS, WEIGHT, Estimates, Evidence
+from goodfast.models.tally.extras import extra_features, extra_names
+from goodfast.models.tally.new_questions import evidence_by_concept, fit_prior, prior_shift, trust_in_sets
 
 # Each statistic runs over the student's answers overall, on this question, and on each of its concepts.
 KEYS: tuple[Kind, ...] = ("student", "question", "concept")
@@ -44,6 +41,7 @@ UNTIMED = [
 FROM_DURATIONS = for_each_key("last duration")
 FROM_TIMESTAMPS = [*for_each_key("time since", "added by break", "spacing"), "break"]
 EASINESS, SET_CERTAINTY = UNTIMED.index("easiness"), UNTIMED.index("set certainty")
+TABLES = ("by_question", "by_set", "overall", "trust", "by_concept", "prior")
 
 
 def feature_names(sizes: Sizes) -> list[str]:
@@ -57,62 +55,46 @@ class Tallies(Features):
 
     learns_from_everyone = True
 
-    by_question: Tensor
-    by_set: Tensor
-    overall: Tensor
-    # These three follow from the others. They say what to expect of a question that has no answers.
-    trust: Tensor
-    by_concept: Tensor
-    prior: Tensor
-
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
-        self.sizes, self.has_timestamps, self.has_elapsed = sizes, sizes.has_timestamps, sizes.has_elapsed
-        # Row 0 stays empty: it stands for any id that was not trained on.
-        self.register_buffer("by_question", torch.zeros(sizes.questions, KINDS, dtype=torch.float64))
-        self.register_buffer("by_set", torch.zeros(sizes.concept_sets, SET_KINDS, dtype=torch.float64))
-        self.register_buffer("overall", torch.zeros(SET_KINDS, dtype=torch.float64))
-        self.register_buffer("trust", torch.ones(sizes.concept_sets, dtype=torch.float64))
-        self.register_buffer("by_concept", torch.zeros(sizes.concepts, SET_KINDS, dtype=torch.float64))
-        self.register_buffer("prior", torch.zeros(len(sizes.question_features), 2, dtype=torch.float64))
-        self.register_load_state_dict_post_hook(Tallies._drop_host_tables)
+        self.has_timestamps, self.has_elapsed = sizes.has_timestamps, sizes.has_elapsed
+        # Here a table has a row for each kind of evidence. Code 0 stays empty: it stands for any other id.
+        self.by_question = np.zeros((KINDS, sizes.questions))
+        self.by_set = np.zeros((SET_KINDS, sizes.concept_sets))
+        self.overall = np.zeros(SET_KINDS)
+        # These three follow from the others. They say what to expect of a question that has no answers.
+        self.trust = np.ones(sizes.concept_sets)
+        self.by_concept = np.zeros((SET_KINDS, sizes.concepts))
+        self.prior = np.zeros((2, len(sizes.question_features)))
 
-    @cached_property
-    def _host_tables(self) -> SimpleNamespace:
-        """The buffers with one row for each kind of evidence, so that no prediction copies from a GPU."""
-        return SimpleNamespace(
-            **{n: np.ascontiguousarray(t.cpu().numpy().T) for n, t in self.named_buffers()}
-        )
+    def tables(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name).T.copy() for name in TABLES}
 
-    def _drop_host_tables(self, *_: object) -> None:
-        vars(self).pop("_host_tables", None)
+    def load_tables(self, tables: Mapping[str, np.ndarray]) -> None:
+        for name in TABLES:
+            setattr(self, name, tables[name].T.copy())
 
     def learn(self, answers: Answers, new: np.ndarray) -> None:
         evidence = Evidence(answers, new)
-        for table, added in (
-            (self.overall, evidence.overall()),
-            (self.by_set, evidence.totals(evidence.of_sets, SET_KINDS, len(self.by_set))),
-            (self.by_question, evidence.totals(evidence.of_questions, KINDS, len(self.by_question))),
-        ):
-            table += torch.from_numpy(added).to(table.device)
-        self._drop_host_tables()
+        self.overall += evidence.overall()
+        self.by_set += evidence.totals(evidence.of_sets, SET_KINDS, self.sizes.concept_sets).T
+        self.by_question += evidence.totals(evidence.of_questions, KINDS, self.sizes.questions).T
         self._learn_for_new_questions(answers.vocabulary)
-        self._drop_host_tables()
 
     def _learn_for_new_questions(self, vocabulary: Vocabulary) -> None:
-        tables, (members, set_code) = self._host_tables, vocabulary.for_model
-        answered = np.flatnonzero(tables.by_question[WEIGHT])
-        own, sets = tables.by_question[:SET_KINDS, answered], set_code[vocabulary.usual_set[answered]]
-        trust = trust_in_sets(tables.by_set[WEIGHT], own[WEIGHT], sets)
-        by_concept = evidence_by_concept(tables.by_set * trust, members[: len(trust)], len(self.by_concept))
-        self.trust.copy_(torch.from_numpy(trust))
-        self.by_concept.copy_(torch.from_numpy(by_concept.T))
+        members, set_code = vocabulary.for_model
+        answered = np.flatnonzero(self.by_question[WEIGHT])
+        own, sets = self.by_question[:SET_KINDS, answered], set_code[vocabulary.usual_set[answered]]
+        self.trust = trust = trust_in_sets(self.by_set[WEIGHT], own[WEIGHT], sets)
+        self.by_concept = evidence_by_concept(self.by_set * trust, members[: len(trust)], self.sizes.concepts)
         if self.sizes.question_features:
             # A new question is compared with a set that it has given nothing to, so these are too.
-            others = tables.by_set[:, sets] - own
+            others = self.by_set[:, sets] - own
             others *= trust[sets] * (others[WEIGHT] > 0)
-            prior = fit_prior(vocabulary.extras.numbers_of(answered), own, others, tables.overall)
-            self.prior.copy_(torch.from_numpy(prior.T))
+            self.prior = fit_prior(vocabulary.extras.numbers_of(answered), own, others, self.overall)
+
+    def over(self, answers: Answers) -> np.ndarray:
+        return answers.gather(lambda rows: self.of(answers[rows]).astype(np.float16, order="C"))
 
     def for_training(self, answers: Answers, new: np.ndarray) -> np.ndarray:
         """Each student's own answers are left out of the tables, or the network would learn to find them."""
@@ -127,7 +109,7 @@ class Tallies(Features):
                 # What is left when nobody else answered is rounding, which still depends on the marks.
                 total *= total[WEIGHT] > 1e-3
                 np.maximum(total[WEIGHT:SET_KINDS], 0, out=total[WEIGHT:SET_KINDS])
-            return self._describe(part, overall, *totals)
+            return self._describe(part, overall, *totals).astype(np.float16, order="C")
 
         return answers.gather(describe)
 
@@ -139,18 +121,17 @@ class Tallies(Features):
         return self._describe(answers, overall, of_set, of_question)
 
     def _totals(self, answers: Answers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        tables = self._host_tables
-        question = answers.question * (answers.question < tables.by_question.shape[1])
+        question = answers.question * (answers.question < self.by_question.shape[1])
         concept_set = answers.vocabulary.for_model[1].take(answers.concept_set)
-        return tables.overall, tables.by_set.take(concept_set, 1), tables.by_question.take(question, 1)
+        return self.overall, self.by_set.take(concept_set, 1), self.by_question.take(question, 1)
 
     def _for_new_questions(self, vocabulary: Vocabulary, sets: np.ndarray) -> np.ndarray:
         """[SET_KINDS, rows]: the evidence about questions that have these sets and no answers."""
-        tables, (members, nearest) = self._host_tables, vocabulary.for_model
-        evidence = tables.by_set.take(nearest.take(sets), 1) * tables.trust.take(nearest.take(sets))
-        if (unseen := np.flatnonzero(sets >= len(tables.trust))).size:
+        members, nearest = vocabulary.for_model
+        evidence = self.by_set.take(nearest.take(sets), 1) * self.trust.take(nearest.take(sets))
+        if (unseen := np.flatnonzero(sets >= len(self.trust))).size:
             sets = sets.take(unseen)
-            pooled = tables.by_concept[:, members[sets]].sum(2) / np.sqrt(vocabulary.set_sizes.take(sets))
+            pooled = self.by_concept[:, members[sets]].sum(2) / np.sqrt(vocabulary.set_sizes.take(sets))
             evidence[:, unseen] = np.where(pooled[WEIGHT] > 0, pooled, evidence[:, unseen])
         return evidence
 
@@ -159,7 +140,7 @@ class Tallies(Features):
     ) -> np.ndarray:
         shift = None
         if self.sizes.question_features:
-            shift = prior_shift(self._host_tables.prior, answers.vocabulary.extras, answers.question)
+            shift = prior_shift(self.prior, answers.vocabulary.extras, answers.question)
         item, scan = Estimates(overall, of_set, of_question, shift), Scan(answers, KEYS)
         history = scan.per_row(self._tallies(answers, scan, item.chance))
         is_new = history[WINS, 1] + history[LOSSES, 1] == 0
@@ -174,7 +155,7 @@ class Tallies(Features):
             parts += _time_features(answers, scan)
         if self.sizes.features:
             parts += extra_features(answers, scan, self.sizes)
-        return _as_half(np.concatenate(parts))
+        return _rounded_to_half(np.concatenate(parts)).T
 
     def _tallies(self, answers: Answers, scan: Scan, chance: np.ndarray) -> np.ndarray:
         """[statistics, entries], scaled to be features. All are zero for a key that is new."""
@@ -220,8 +201,12 @@ def _time_features(answers: Answers, scan: Scan) -> list[np.ndarray]:
     return [scan.per_row(scaled).reshape(-1, len(answers)), length[None]]
 
 
-def _as_half(features: np.ndarray) -> np.ndarray:
-    """[features, rows] as float16 [rows, features]. Torch converts all but a few rows faster than NumPy."""
-    if features.shape[1] <= 64:
-        return features.T.astype(np.float16, order="C")
-    return np.ascontiguousarray(torch.from_numpy(features).half().numpy().T)
+def _rounded_to_half(values: np.ndarray) -> np.ndarray:
+    """Round float32 values in place to the digits of float16, in which training holds them.
+
+    NumPy's own conversion takes as long as making the features does.
+    """
+    bits = values.view(np.uint32)
+    bits += (bits >> 13 & 1) + 0xFFF  # ties go to the even side
+    bits &= 0xFFFFE000
+    return values

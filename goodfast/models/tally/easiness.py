@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
 from goodfast.data.answers import Answers
 
@@ -86,7 +85,8 @@ def _sums(codes: np.ndarray, values: np.ndarray, size: int, skip_zero: bool = Fa
 def _fit_students_and_sets(answers: Answers) -> tuple[np.ndarray, ...]:
     """Each row's residual, weight, set's easiness, and student's ability as their other answers show it."""
     y = answers.correct.astype(np.float32)
-    mean = np.float32(logit((y.sum(dtype=np.float64) + 1) / (len(y) + 2)))
+    right = y.sum(dtype=np.float64)
+    mean = np.float32(np.log((right + 1) / (len(y) - right + 1)))
     sets, students = (
         answers.concept_set.astype(np.intp),
         (answers.student - answers.student[0]).astype(np.intp),
@@ -146,4 +146,4 @@ class Estimates:
     @property
     def chance(self) -> np.ndarray:
         """An average student's chance of a right answer."""
-        return expit(self.easiness)
+        return 1 / (1 + np.exp(-self.easiness))
