@@ -2,14 +2,14 @@
 
 import json
 import logging
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
@@ -17,14 +17,17 @@ from goodfast.data.schema import Schema
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import DataError
 from goodfast.features.base import Features
-from goodfast.hardware import choose_device
 from goodfast.json_values import json_ready
-from goodfast.models.base import LiveNetwork
-from goodfast.models.model import Blueprint, Model
+from goodfast.models.blueprint import Blueprint
+from goodfast.models.numpy_model import NumpyModel, under
+from goodfast.models.tally.numpy_form import NumpyTally
 from goodfast.record.hashing import plainly_spelled
 from goodfast.record.record import TrainingRecord
 from goodfast.teaching.catalogue import Catalogue
 from goodfast.teaching.mastery import MasteryModel
+
+if TYPE_CHECKING:
+    from goodfast.models.model import Model
 
 logger = logging.getLogger("goodfast")
 NEARLY_ALL = 0.9
@@ -34,7 +37,7 @@ NEARLY_ALL = 0.9
 class Fitted:
     """A trained model. It never changes, so any number of students and threads may share it."""
 
-    model: Model
+    model: "Model | NumpyModel"  # a loaded model that has a NumPy form is not built in torch
     vocabulary: Vocabulary
     record: TrainingRecord  # which answers it was trained on
     timestamps_mark_start: bool
@@ -44,6 +47,7 @@ class Fitted:
     chosen_steps: int | None = None  # what training chose, if `model` may now sample another number of steps
     mastery: MasteryModel = field(default_factory=MasteryModel)
     retired: frozenset[str] = frozenset()  # questions that are no longer recommended
+    courses: Mapping[str, str] = field(default_factory=dict)  # of the questions that belong to one
 
     @property
     def plan(self) -> Blueprint:
@@ -61,19 +65,28 @@ class Fitted:
         return str(self.model.device)
 
     @cached_property
-    def module(self) -> Model:
+    def module(self) -> "Model":
         """The model as a torch module. Asking for it imports torch."""
-        return self.model
+        return self.model.in_torch() if isinstance(self.model, NumpyModel) else self.model
 
     @cached_property
     def catalogue(self) -> Catalogue:
         """What mastery and recommendations need of the model."""
-        return Catalogue(self.vocabulary, self.mastery, self.retired)
+        return Catalogue(self.vocabulary, self.mastery, self.retired, self.courses)
+
+    def with_catalogue(self, catalogue: Catalogue) -> "Fitted":
+        """The same trained model, with another catalogue that came from its own."""
+        return replace(
+            self, vocabulary=catalogue.vocabulary, retired=catalogue.retired, courses=catalogue.courses
+        )
 
     @cached_property
-    def live_networks(self) -> list[LiveNetwork]:
-        """`Model.live_networks`, made once."""
-        return self.model.live_networks()
+    def live_networks(self) -> list[NumpyTally]:
+        """Each member's NumPy form. It is empty for a model that has none."""
+        if not self.plan.has_numpy_form:
+            return []
+        weights, members = self.model.weights(), range(self.plan.members)
+        return [NumpyTally(self.plan.sizes, under(f"members.{n}.backbone.", weights)) for n in members]
 
     @property
     def sampling_steps(self) -> int | None:
@@ -97,21 +110,30 @@ class Fitted:
         described = json_ready([design, self.vocabulary.to_json(), self.timestamps_mark_start])
         digest = sha256(json.dumps(described, sort_keys=True, default=repr).encode())
         digest.update(self.vocabulary.extras.numbers.tobytes())
-        for name, tensor in sorted(self.model.state_dict().items()):
+        for name, array in sorted(self.model.weights().items()):
             digest.update(name.encode())
-            digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+            digest.update(array.tobytes())
         return digest.hexdigest()[:32]
 
     def with_run(self, device: str, backend: str, sampler: str, steps: int | str) -> "Fitted":
         """The same trained model, on `device` and under another run configuration.
 
-        `steps` is a number of DDIM steps, or "auto" for what training chose. If nothing differs, the
-        result is this very object.
+        `steps` is a number of DDIM steps, or "auto" for what training chose. For a model with a NumPy form,
+        the device "auto" is the CPU. If nothing differs, the result is this very object.
         """
-        model = self.model.on(choose_device(device)).with_run(backend=backend, sampler=sampler)
+        if self.plan.has_numpy_form and (device, backend) == ("auto", "auto"):
+            device = "cpu"
+        if isinstance(self.model, NumpyModel) and (device, backend) == ("cpu", "auto"):
+            return self
+        from goodfast.hardware import choose_device
+
+        model = self.module.on(choose_device(device)).with_run(backend=backend, sampler=sampler)
         if self.sampling_steps is not None:
             model = model.with_run(sampling_steps=self.sampling_steps if steps == "auto" else steps)
         return self if model is self.model else replace(self, model=model, chosen_steps=self.sampling_steps)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # nothing that is cached
 
     def encode(self, log: Log) -> Answers:
         """The log's answers in this model's codes."""

@@ -32,17 +32,19 @@ def progress_bar(description: str, total: float | None) -> Iterator[Callable[[fl
     The bar appears once the stage has run for a second, and only on a terminal, so a short stage costs
     nothing. While one bar is on the screen, no other appears.
     """
-    start, done, hidden = time.monotonic(), 0.0, _hidden.get()  # another thread may call `advance`
+    start, done, hidden = time.monotonic(), 0.0, _hidden.get()
+    turn = threading.Lock()  # several threads may call `advance`
     show: Callable[[float], None] | None = None
     with ExitStack() as on_exit:
 
         def advance(amount: float) -> None:
             nonlocal done, show
-            done += amount
-            if show is None and not hidden and time.monotonic() - start >= SECONDS_BEFORE_SHOWING:
-                show = _open_bar(description, total, on_exit)
-            if show is not None:
-                show(done)
+            with turn:
+                done += amount
+                if show is None and not hidden and time.monotonic() - start >= SECONDS_BEFORE_SHOWING:
+                    show = _open_bar(description, total, on_exit)
+                if show is not None:
+                    show(done)
 
         yield advance
 

@@ -12,7 +12,7 @@ from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError, require_choice
 from goodfast.io.options import column_names
 from goodfast.models import registry
-from goodfast.models.model import Blueprint
+from goodfast.models.blueprint import Blueprint
 from goodfast.models.recipe import Pretrained, Recipe
 from goodfast.run_config import BACKENDS, PRECISIONS, SAMPLERS, check_steps
 
@@ -150,7 +150,7 @@ class Settings:
             if not isinstance(value := getattr(self, name), dict | None):
                 raise ArgumentError(f"{name} must be a dict, as in {{'heads': 4}}, not {value!r}.")
         named = self.features is not None and column_names("features", self.features)
-        if named and not registry.backbone_type(self.backbone).reads_extras:
+        if named and not registry.traits(self.backbone).reads_extras:
             raise ArgumentError(
                 f"{self.backbone_name} takes no features. Only tally and your own backbone do."
             )
@@ -168,14 +168,14 @@ class Settings:
         """The backbone's own training recipe, with the parameters that the user has set in its place."""
         given = self._given("batch_size", "learning_rate", "weight_decay", "patience", "members")
         if (pretrained := self.pretrained_weights()) is None:
-            return replace(registry.backbone_type(self.backbone).recipe, **given)
+            return replace(registry.traits(self.backbone).recipe, **given)
         # A user who sets the patience asks for early stopping, which needs a steady and lower rate.
         steady = replace(pretrained.recipe, one_cycle=False, learning_rate=2e-3, averaging=0.97)
         return replace(steady if self.patience else pretrained.recipe, **given)
 
     def pretrained_weights(self) -> Pretrained | None:
         """The shipped weights that training starts from, if the backbone has some and they fit this model."""
-        shipped, options = registry.backbone_type(self.backbone).pretrained, self._backbone_options()
+        shipped, options = registry.traits(self.backbone).pretrained, self._backbone_options()
         if shipped is None or self.plugin_name != "none" or (self.members or 1) > 1:
             return None
         return (
@@ -187,20 +187,19 @@ class Settings:
 
     def blueprint(self, sizes: Sizes) -> Blueprint:
         """All that it takes to build this model for a log with these numbers of ids."""
-        backbone, plugin = registry.backbone_type(self.backbone), registry.plugin_type(self.plugin_name)
-        if not backbone.neural and (self.plugin_name != "none" or self.recipe().members > 1):
+        plugin_options = registry.plugin_options(self.plugin_name, self.plugin_options or {})
+        if not registry.traits(self.backbone).neural and (
+            self.plugin_name != "none" or self.recipe().members > 1
+        ):
             raise ArgumentError(
                 f"{self.backbone_name} is not a neural model, so it takes no plug-in or members."
             )
         defaults = pretrained.options if (pretrained := self.pretrained_weights()) else {}
-        options = registry.settle_options(backbone, self.backbone_name, defaults | self._backbone_options())
-        plugin_options = registry.settle_options(plugin, self.plugin_name, self.plugin_options or {})
         return Blueprint(
             self.backbone_name,
             self.plugin_name,
-            backbone,
-            plugin,
-            options,
+            registry.backbone_type(self.backbone) if registry.is_own(self.backbone) else None,
+            registry.backbone_options(self.backbone, defaults | self._backbone_options()),
             plugin_options,
             self.recipe().members,
             sizes,

@@ -31,6 +31,8 @@ from goodfast.io.questions import read_questions
 from goodfast.io.read import read_log
 from goodfast.io.summary import log_reading_notes
 from goodfast.io.write import check_output, prediction_table, write_predictions
+from goodfast.models.numpy_model import NumpyModel
+from goodfast.models.tally.definition import shipped_weights
 from goodfast.processes import is_first_process
 from goodfast.progress import bars_hidden
 from goodfast.record.record import TrainingRecord
@@ -165,14 +167,20 @@ class Tracer:
             )
             return self._adopt(first.fitted)
         with self._working():
+            from goodfast.hardware import choose_device
             from goodfast.training.update import update
 
             settings.check()
             answers = log_reading_notes(self.read(log, **reading))
             judged = None if validation is None else self.read(validation, **reading)
             most = None if epochs is None else settings.epochs
+            # The default model predicts on the CPU, even where it trains on a GPU.
+            device = str(choose_device(settings.device))
+            current = self.fitted.with_run(
+                device, settings.backend, settings.sampler, settings.sampling_steps
+            )
             with single_threaded():  # torch may only now have been loaded
-                fitted, outcome = update(self.fitted, answers, self.settings, most, judged, trained_on, force)
+                fitted, outcome = update(current, answers, self.settings, most, judged, trained_on, force)
         self.update_ = asdict(outcome)
         return self._adopt(fitted)
 
@@ -383,10 +391,10 @@ class Tracer:
         settings.check()
         if settings.pretrained_weights() is None:
             raise ArgumentError("Only the default model, at its default size, ships with pretrained weights.")
-        from goodfast.training.fit import new_model
-
         sizes = Sizes(1, 1, 1, tracer.window, has_timestamps=True, has_elapsed=True)
-        model = new_model(settings, sizes).eval().requires_grad_(False)
+        plan = settings.blueprint(sizes)
+        network = {f"members.0.backbone.{name}": array for name, array in shipped_weights(sizes).items()}
+        model = NumpyModel(plan, plan.new_features(), network)
         marks_start = tracer.timestamps == "start"
         tracer._adopt(Fitted(model, Vocabulary(), TrainingRecord(), marks_start, Schema(), [], 0))
         return tracer if settings.questions is None else tracer.add_questions(settings.questions)
@@ -464,7 +472,7 @@ class Tracer:
         return self
 
     def _adopt_catalogue(self, catalogue: Catalogue) -> Self:
-        return self._share(replace(self.fitted, vocabulary=catalogue.vocabulary, retired=catalogue.retired))
+        return self._share(self.fitted.with_catalogue(catalogue))
 
     def _share(self, fitted: Fitted) -> Self:
         """Change to a model with the same weights, and take the live students along."""

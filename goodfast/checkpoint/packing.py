@@ -3,19 +3,16 @@
 from dataclasses import asdict, fields
 from typing import Any
 
-import torch
-
 from goodfast.checkpoint.folder import Checkpoint, Tensors
 from goodfast.data.schema import Schema
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ModelFileError
 from goodfast.fitted import Fitted
-from goodfast.hardware import seeded
 from goodfast.json_values import json_ready
 from goodfast.models import registry
-from goodfast.models.model import Blueprint, Model
-from goodfast.models.weights import as_arrays, as_tensors
+from goodfast.models.blueprint import FEATURES, Blueprint
+from goodfast.models.numpy_model import NumpyModel, under
 from goodfast.record.record import TrainingRecord
 from goodfast.run_config import RunConfig
 from goodfast.settings import Settings
@@ -37,7 +34,7 @@ def pack(
     fitted: Fitted, settings: Settings, log_hash: str | None = None, training: Tensors | None = None
 ) -> Checkpoint:
     """What to write for a model. `log_hash` and `training` are what it takes to resume its run."""
-    plan = fitted.model.plan
+    plan = fitted.plan
     description = {
         "settings": saved_settings(settings),
         "model": {
@@ -56,17 +53,18 @@ def pack(
         "curve": fitted.curve,
         "vocabulary": fitted.vocabulary.to_json(),
         "retired": sorted(fitted.retired),
+        "courses": dict(fitted.courses),
     }
     tables = {MASTERY + name: table for name, table in fitted.mastery.arrays().items()}
     tables[QUESTION_NUMBERS] = fitted.vocabulary.extras.numbers
-    return Checkpoint(
-        description, as_arrays(fitted.model.state_dict()) | tables, fitted.record.to_tensors(), training
-    )
+    return Checkpoint(description, fitted.model.weights() | tables, fitted.record.to_tensors(), training)
 
 
 def model_weights(checkpoint: Checkpoint) -> Tensors:
-    """The checkpoint's weights without the tables that are saved beside them."""
-    return {n: t for n, t in checkpoint.weights.items() if not n.startswith((MASTERY, QUESTION_NUMBERS))}
+    """The network's weights, without the tables that are saved beside them."""
+    return {
+        n: t for n, t in checkpoint.weights.items() if not n.startswith((FEATURES, MASTERY, QUESTION_NUMBERS))
+    }
 
 
 def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
@@ -77,26 +75,25 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
             f"This model was built on the backbone {model['backbone']}, which goodfast does not have. "
             "Name its class with --backbone package.module:Class (backbone= in Python)."
         )
+    if backbone is not None and not registry.is_own(backbone) and backbone != model["backbone"]:
+        raise ModelFileError(f"This model was built on the backbone {model['backbone']}, not {backbone}.")
     plan = Blueprint(
         model["backbone"],
         model["plugin"],
-        registry.backbone_type(backbone or model["backbone"]),
-        registry.plugin_type(model["plugin"]),
+        registry.backbone_type(backbone) if registry.is_own(backbone) else None,
         model["backbone_options"],
         model["plugin_options"],
         model["members"],
         Sizes.from_json(model["sizes"]),
     )
+    arrays = NumpyModel.of(plan, model_weights(checkpoint), under(FEATURES, checkpoint.weights))
     try:
         run = RunConfig(sampling_steps=model["sampling_steps"]) if model["sampling_steps"] else None
-        with seeded(0, torch.device("cpu")):  # new layers draw their first weights
-            network = Model(plan, run).eval().requires_grad_(False)
-        network.load_state_dict(as_tensors(model_weights(checkpoint)))
+        network = arrays if plan.has_numpy_form else arrays.in_torch(run)
     except (RuntimeError, TypeError) as error:  # the weights' shapes, or the options' names
         raise ModelFileError(
             f"The saved weights do not fit the backbone {model['backbone']}: {error}"
         ) from error
-    mastery = {n.removeprefix(MASTERY): t for n, t in checkpoint.weights.items() if n.startswith(MASTERY)}
     return Fitted(
         network,
         Vocabulary.from_json(saved["vocabulary"], checkpoint.weights[QUESTION_NUMBERS]),
@@ -105,6 +102,7 @@ def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
         Schema.from_json(saved["schema"]),
         saved["curve"],
         saved["best_epoch"],
-        mastery=MasteryModel(**mastery),
+        mastery=MasteryModel(**under(MASTERY, checkpoint.weights)),
         retired=frozenset(saved["retired"]),
+        courses=saved["courses"],
     )

@@ -91,7 +91,7 @@ class Run:
         tested_students = np.isin(log.student, log.student[self.fold.test])
         log, wanted = log.select(tested_students), self.fold.test[tested_students]
         probability = probabilities(fitted, log, wanted, self.steps_ahead)
-        model, epoch_seconds = fitted.model, [epoch["seconds"] for epoch in fitted.curve]
+        model, epoch_seconds = fitted.module, [epoch["seconds"] for epoch in fitted.curve]
         figures = {
             "fold": self.number,
             **metrics.score(probability, log.correct[wanted]),

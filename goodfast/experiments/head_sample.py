@@ -15,6 +15,6 @@ def head_sample(fitted: Fitted, test: Log) -> dict[str, np.ndarray]:
     order = np.random.default_rng(0).permutation(len(length))
     sample = test.select(np.isin(test.student, order[length[order].cumsum() <= MOST_ANSWERS]))
     wanted = sample.offsets[1:][sample.student] - np.arange(len(sample)) <= MOST_FOR_A_STUDENT
-    data = fitted.model.dataset(fitted.encode(sample), wanted)
-    inputs = predict(fitted.model.head_input, data).cpu().numpy()
+    data = fitted.module.dataset(fitted.encode(sample), wanted)
+    inputs = predict(fitted.module.head_input, data).cpu().numpy()
     return {"head_input": inputs[wanted].astype(np.float16), "correct": sample.correct[wanted]}

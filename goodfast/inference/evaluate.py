@@ -9,7 +9,7 @@ from goodfast.errors import DataError, require_whole_number
 from goodfast.fitted import Fitted
 from goodfast.inference import metrics
 from goodfast.inference.bulk.ahead import asked_early
-from goodfast.inference.bulk.predict import predict_log
+from goodfast.inference.bulk.whole_log import predict_log
 from goodfast.inference.intervals import auc_gain, auc_interval, log_loss_gain, resampled_auc
 from goodfast.inference.unseen import honest_test
 

@@ -8,7 +8,6 @@ import numpy as np
 from goodfast.batching.shards import Shards
 from goodfast.data.log import Log
 from goodfast.fitted import Fitted
-from goodfast.hardware import seeded
 from goodfast.record.overlap import trained_answers
 from goodfast.record.record import rows_of
 
@@ -40,9 +39,7 @@ def honest_test(fitted: Fitted, log: Log, trained_on: str | None = None) -> tupl
     if not scored.any() or not others.any():
         return fitted, new
     fitted.check_timestamps(log)
-    sizes = fitted.model.plan.sizes
-    with seeded(0, fitted.model.device):
-        features = fitted.model.plan.backbone.features(sizes).to(fitted.model.device)
+    sizes, features = fitted.plan.sizes, fitted.plan.new_features()
     shards = Shards(log, fitted.vocabulary, fitted.timestamps_mark_start, others)
     for answers, wanted in map(shards.__getitem__, range(len(shards))):
         modelled = (answers.question < sizes.questions) & (answers.concept_set < sizes.concept_sets)

@@ -1,9 +1,8 @@
 """The interface that every backbone and plug-in fills in."""
 
-from collections.abc import Iterable, Mapping
-from typing import ClassVar, NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple
 
-import numpy as np
 from torch import Tensor, nn
 
 from goodfast.batching.batch import Batch, Steps
@@ -11,20 +10,7 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.models.recipe import Pretrained, Recipe
-from goodfast.models.tally.lstm import LiveLSTM
 from goodfast.nn.embeddings import Embedded
-
-
-class LiveNetwork(Protocol):
-    """A backbone in NumPy, if it knows a window only through the last output of an LSTM."""
-
-    lstm: LiveLSTM
-
-    def embed(self, steps: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's question embedding and its input to the LSTM, from the fields of `Steps` by name."""
-
-    def logits(self, output: np.ndarray, question: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """A logit for each row, from the LSTM's output before it, its embedding and its running features."""
 
 
 class Backbone(nn.Module):
@@ -38,9 +24,6 @@ class Backbone(nn.Module):
     features: ClassVar[type[Features]] = Features
     reads_extras: ClassVar[bool] = False  # whether it takes extra features, and the numbers of questions
     neural: ClassVar[bool] = True  # if not, it is fitted by `solve` and takes no plug-in
-    # True if `embed` needs no history outside training, `encode` is the layer `recurrent`, and `read` gives
-    # that layer's previous output beside the question's embedding. Bulk prediction then takes a shorter way.
-    reads_last_output: ClassVar[bool] = False
 
     d_model: int
     d_state: int
@@ -55,9 +38,12 @@ class Backbone(nn.Module):
         """What a result must say if data like this leaves the model less than its paper describes."""
         return ""
 
-    def load_pretrained(self, weights: dict[str, Tensor]) -> None:
-        """Start from the contents of the `pretrained` file."""
-        self.load_state_dict(weights)
+    def tables(self) -> dict[str, str]:
+        """For each parameter or buffer that has rows for ids, the field of `Sizes` that counts those ids.
+
+        That is "questions", "concept_sets" or "concepts". An id may have several adjacent rows.
+        """
+        return {}
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         """Each token's embedding of its question alone, and of its question with its answer."""
@@ -74,10 +60,6 @@ class Backbone(nn.Module):
     def logits(self, state: Tensor, steps: Steps) -> Tensor:
         """[tokens]: the log-odds of a right answer, from the result of `read`."""
         return self.head(state)
-
-    def live_network(self) -> LiveNetwork | None:
-        """A faster copy of this trained backbone and its own head for live students, if it has one."""
-        return None
 
     def head_for_plugin(self, width: int) -> nn.Module | None:
         """A head from [tokens, width] to logits, if a plug-in's own head does not suit this backbone."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -17,32 +17,14 @@ from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.good.module import GOOD
-from goodfast.models.base import Backbone, LiveNetwork, Plugin, Prediction
+from goodfast.models.base import Prediction
+from goodfast.models.blueprint import Blueprint
+from goodfast.models.numpy_model import NumpyModel
 from goodfast.models.run import hand_to_layers
+from goodfast.models.weights import as_arrays
 from goodfast.nn.embeddings import Embedded
 from goodfast.profiling import nvtx_range
 from goodfast.run_config import RunConfig
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All that it takes to build a model again."""
-
-    backbone_name: str
-    plugin_name: str
-    backbone: type[Backbone]
-    plugin: type[Plugin]
-    backbone_options: dict[str, Any]
-    plugin_options: dict[str, Any]
-    members: int
-    sizes: Sizes
-
-    @property
-    def label(self) -> str:
-        """The model's name in results, such as "akt + good"."""
-        return (
-            self.backbone_name if self.plugin_name == "none" else f"{self.backbone_name} + {self.plugin_name}"
-        )
 
 
 class Member(nn.Module):
@@ -88,7 +70,7 @@ class Model(nn.Module):
     def __init__(self, plan: Blueprint, run: RunConfig | None = None) -> None:
         super().__init__()
         self.plan, self.run = plan, run or RunConfig()
-        self.features = plan.backbone.features(plan.sizes)
+        self.features = plan.new_features()
         self.members = nn.ModuleList(Member(plan) for _ in range(plan.members))
         hand_to_layers(self.run, self)
 
@@ -125,17 +107,9 @@ class Model(nn.Module):
         logits = [member(batch).logits.float() for member in self.members]
         return (logits[0] if len(logits) == 1 else torch.stack(logits).mean(0)).sigmoid()
 
-    @property
-    def reads_last_output(self) -> bool:
-        """`Backbone.reads_last_output`, unless a plug-in changes what the backbone does."""
-        return self.plan.backbone.reads_last_output and self.plan.plugin_name == "none"
-
-    def live_networks(self) -> list[LiveNetwork]:
-        """Each member's `Backbone.live_network`. It is empty if they have none, or if there is a plug-in."""
-        if not self.reads_last_output:
-            return []
-        networks = (cast(Member, member).backbone.live_network() for member in self.members)
-        return [network for network in networks if network is not None]
+    def weights(self) -> dict[str, np.ndarray]:
+        """The network's weights and the features' tables, as they are saved."""
+        return NumpyModel(self.plan, self.features, as_arrays(self.state_dict())).weights()
 
     def solve(self, batches: Iterable[Batch]) -> None:
         """Fit a model that is not neural."""
@@ -172,7 +146,9 @@ class Model(nn.Module):
         return other
 
     def _sharing_weights(self) -> "Model":
-        return deepcopy(self, {id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
+        return deepcopy(
+            self, {id(part): part for part in (*self.parameters(), *self.buffers(), self.features)}
+        )
 
     def on(self, device: torch.device) -> "Model":
         """This model if it is on `device`, and otherwise a copy that is. Unlike `to`, it moves nothing."""
@@ -181,7 +157,7 @@ class Model(nn.Module):
     def grown(self, sizes: Sizes) -> "Model":
         """A copy with room for more ids. The new rows start as they would in a new model."""
         larger = Model(replace(self.plan, sizes=sizes), self.run).to(self.device)
-        old = self.state_dict()
+        larger.features, old = self.features.grown(sizes), self.state_dict()
         for name, tensor in larger.state_dict().items():
             tensor[tuple(np.s_[:size] for size in old[name].shape)] = old[name]
         return larger

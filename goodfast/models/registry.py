@@ -1,4 +1,4 @@
-"""Finds models and plug-ins by name, and settles their options."""
+"""Finds models and plug-ins by name, and settles their options. Only asking for a class imports torch."""
 
 import inspect
 import pkgutil
@@ -6,14 +6,29 @@ from functools import cache
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from goodfast.errors import ArgumentError, require_choice
+from goodfast.features.base import Features
 from goodfast.models import backbones, baselines, plugins, tally
-from goodfast.models.base import Backbone, Plugin
-from goodfast.models.custom import adapter
+from goodfast.models.recipe import Pretrained, Recipe
+from goodfast.models.tally import definition
+
+if TYPE_CHECKING:
+    from goodfast.models.base import Backbone, Plugin
 
 DEFAULT_BACKBONE = "tally"
+
+
+class Traits(NamedTuple):
+    """What there is to know of a backbone before it is built. `Backbone` explains each."""
+
+    recipe: Recipe
+    pretrained: Pretrained | None
+    features: type[Features]
+    neural: bool
+    reads_extras: bool
+    options: dict[str, Any]  # with their defaults
 
 
 @cache
@@ -33,14 +48,15 @@ def plugin_names() -> list[str]:
 
 def name_of(backbone: Any) -> str:
     """What results and saved models call a backbone."""
-    if not _is_own(backbone):
+    if not is_own(backbone):
         return DEFAULT_BACKBONE if backbone is None else backbone
-    name = backbone.rpartition(":")[2] if isinstance(backbone, str) else adapter.user_class(backbone).__name__
+    name = backbone.rpartition(":")[2] if isinstance(backbone, str) else backbone_type(backbone).__name__
     # Under one of our names, a saved model would be loaded as ours.
     return f"{name} (yours)" if name in backbone_names() else name
 
 
-def _is_own(backbone: Any) -> bool:
+def is_own(backbone: Any) -> bool:
+    """Whether `backbone` is a user's class, or names one."""
     return ":" in backbone if isinstance(backbone, str) else backbone is not None
 
 
@@ -51,9 +67,11 @@ def is_ours(kind: type) -> bool:
     )
 
 
-def backbone_type(backbone: Any) -> type[Backbone]:
+def backbone_type(backbone: Any) -> "type[Backbone]":
     """From a name, a user's class, or "package.module:Class". That imports, so it must come from no file."""
-    if _is_own(backbone):
+    if is_own(backbone):
+        from goodfast.models.custom import adapter
+
         return adapter.adapt(adapter.user_class(backbone))
     name = name_of(backbone)
     require_choice("backbone", name, backbone_names())
@@ -63,19 +81,43 @@ def backbone_type(backbone: Any) -> type[Backbone]:
     return import_module(f"{home.__name__}.{name}").BACKBONE
 
 
-def plugin_type(name: str) -> type[Plugin]:
+def plugin_type(name: str) -> "type[Plugin]":
     """The class of the plug-in with this name."""
     require_choice("plug-in", name, plugin_names())
     return import_module(f"{plugins.__name__}.{name}").PLUGIN
 
 
-def settle_options(kind: type, name: str, given: dict[str, Any]) -> dict[str, Any]:
+def traits(backbone: Any) -> Traits:
+    """The traits of anything that `backbone_type` takes. The default model's need no torch."""
+    if backbone in (None, DEFAULT_BACKBONE):
+        return Traits(
+            definition.RECIPE, definition.PRETRAINED, definition.FEATURES, True, True, definition.OPTIONS
+        )
+    kind = backbone_type(backbone)
+    return Traits(
+        kind.recipe, kind.pretrained, kind.features, kind.neural, kind.reads_extras, _options_of(kind)
+    )
+
+
+def backbone_options(backbone: Any, given: dict[str, Any]) -> dict[str, Any]:
     """Every option with its value. A saved model keeps them all, so a new default cannot move it."""
+    return _settled(traits(backbone).options, name_of(backbone), given, check_kinds=not is_own(backbone))
+
+
+def plugin_options(name: str, given: dict[str, Any]) -> dict[str, Any]:
+    """As `backbone_options`, for the plug-in with this name."""
+    return _settled({} if name == "none" else _options_of(plugin_type(name)), name, given, check_kinds=True)
+
+
+def _options_of(kind: type) -> dict[str, Any]:
     parameters = inspect.signature(kind).parameters.values()
-    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+def _settled(defaults: dict[str, Any], name: str, given: dict[str, Any], check_kinds: bool) -> dict[str, Any]:
     for option, value in given.items():
         require_choice(f"option of {name}", option, defaults)
-        if is_ours(kind):
+        if check_kinds:
             _check_like(defaults[option], value, f"{name}'s option {option}")
     return defaults | given
 
@@ -110,6 +152,6 @@ def catalogue() -> list[dict[str, Any]]:
         *((name, "plug-in", plugin_type(name)) for name in plugin_names()),
     ]
     return [
-        {"name": name, "kind": kind, "summary": summary(model), "options": settle_options(model, name, {})}
+        {"name": name, "kind": kind, "summary": summary(model), "options": _options_of(model)}
         for name, kind, model in sorted(kinds, key=lambda entry: entry[1])
     ]

@@ -18,7 +18,8 @@ from goodfast.hardware import choose_device, seeded
 from goodfast.inference.bulk.predict import predict
 from goodfast.models import registry
 from goodfast.models.base import Plugin
-from goodfast.models.model import Blueprint, Model
+from goodfast.models.blueprint import Blueprint
+from goodfast.models.model import Model
 from goodfast.nn.embeddings import Embedded
 from goodfast.settings import Settings
 from goodfast.training.function_causality import check_function
@@ -107,7 +108,9 @@ def _sized_for_the_probe(plan: Blueprint) -> Blueprint:
     """The backbone with its own head, sized for the probe."""
     questions, sets, concepts = _vocabulary().modelled
     sizes = replace(plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
-    return replace(plan, plugin_name="none", plugin=_RevealingGate, plugin_options={}, members=1, sizes=sizes)
+    return replace(
+        plan, plugin_name="none", own_plugin=_RevealingGate, plugin_options={}, members=1, sizes=sizes
+    )
 
 
 class _Probe:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import cast
 
 import numpy as np
-import safetensors.torch
 
 from goodfast.batching.shards import Shards
 from goodfast.data.answers import Answers
@@ -19,6 +18,8 @@ from goodfast.hardware import choose_device, seeded
 from goodfast.inference.bulk.predict import TOKENS_AT_ONCE, batches
 from goodfast.inference.unseen import untrained
 from goodfast.models.model import Member, Model
+from goodfast.models.tally.definition import shipped_weights
+from goodfast.models.weights import as_tensors
 from goodfast.progress import tracked
 from goodfast.record.record import TrainingRecord
 from goodfast.run_config import RunConfig
@@ -71,7 +72,7 @@ def _held_out(log: Log, settings: Settings) -> np.ndarray:
 def _with_held_out_students(fitted: Fitted, log: Log, held: np.ndarray) -> Fitted:
     """The same network, with its features' tables learned afresh from every student."""
     model = fitted.model
-    features = model.plan.backbone.features(model.plan.sizes).to(model.device)
+    features = model.plan.new_features()
     shards = Shards(log, fitted.vocabulary, fitted.timestamps_mark_start, log.answered)
     for shard in tracked(range(len(shards)), "Adding the held-out students", len(shards)):
         features.learn(*shards[shard])
@@ -85,8 +86,8 @@ def new_model(settings: Settings, sizes: Sizes) -> Model:
     require_causal(plan, device)
     with seeded(settings.seed, device):
         model = Model(plan, RunConfig(settings.backend, settings.sampler))
-    if pretrained := settings.pretrained_weights():
-        cast(Member, model.members[0]).backbone.load_pretrained(safetensors.torch.load_file(pretrained.file))
+    if settings.pretrained_weights():
+        cast(Member, model.members[0]).backbone.load_state_dict(as_tensors(shipped_weights(sizes)))
     return model.to(device)
 
 
@@ -157,7 +158,7 @@ def train(
     callbacks: Sequence[Callback] = (),
 ) -> Fitted:
     """Train `start` for at most `epochs`, or solve it if it is not neural, and return the model to keep."""
-    model = start.model
+    model = start.module
     if not model.plan.backbone.neural:
         shards = map(data.__getitem__, range(len(data)))
         model.solve(batch for shard in shards for batch, _ in batches(shard, TOKENS_AT_ONCE["cuda"]))

@@ -18,9 +18,9 @@ def grown(fitted: Fitted, log: Log, seed: int) -> Fitted:
     named = fitted.vocabulary.learn(log)
     vocabulary = named.all_modelled()
     questions, sets, concepts = vocabulary.modelled
-    sizes = replace(fitted.model.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
-    with seeded(seed, fitted.model.device):
-        model = fitted.model.grown(sizes)
+    sizes = replace(fitted.module.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
+    with seeded(seed, fitted.module.device):
+        model = fitted.module.grown(sizes)
     if fitted.sampling_steps is not None:
         model = model.with_run(sampling_steps=fitted.sampling_steps)
     larger = replace(fitted, model=model, vocabulary=vocabulary)
@@ -29,7 +29,7 @@ def grown(fitted: Fitted, log: Log, seed: int) -> Fitted:
     taught_sets = np.unique(taught_sets)
     taught = taught_questions, taught_sets, vocabulary.members[taught_sets]
     stand_ins = np.zeros(questions, np.int64), named.for_model[1], np.zeros(concepts, np.int64)
-    old_weights = dict(fitted.model.named_parameters())
+    old_weights = dict(fitted.module.named_parameters())
     for before, codes, stand_in in zip(named.modelled, taught, stand_ins, strict=True):
         untaught = np.arange(len(stand_in)) >= before
         untaught[codes] = False

@@ -145,7 +145,7 @@ def _train_copy(
     fitted: Fitted, taught: _Part, judged: _Part | None, settings: Settings, epochs: int
 ) -> Fitted:
     start = grown(fitted, taught.log, settings.seed)
-    model, vocabulary = start.model, start.vocabulary
+    model, vocabulary = start.module, start.vocabulary
     record = fitted.record.plus(taught.log, taught.new)
     mastery = fit_mastery(taught.log, vocabulary, fitted.mastery, taught.new)
     start = replace(start, record=record, mastery=mastery)

@@ -7,7 +7,7 @@ from goodfast import KnowledgeTracer, read_log, simulate
 from goodfast.batching import shards as shards_module
 from goodfast.batching.shards import Shards
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.inference.bulk import predict
+from goodfast.inference.bulk import whole_log
 from goodfast.inference.evaluate import probabilities
 
 TABLE = simulate(200, 20, questions=30)
@@ -57,5 +57,5 @@ def test_predicting_in_runs_and_for_scattered_rows_changes_no_prediction(monkeyp
     fitted = KnowledgeTracer(epochs=1, window=8, device="cpu", progress=False).fit(TABLE[:1000]).fitted
     whole = probabilities(fitted, LOG)
     wanted = (np.random.default_rng(0).random(len(LOG)) < 0.2) & (LOG.student % 3 > 0) & (LOG.student > 60)
-    monkeypatch.setitem(predict.ROWS_AT_ONCE, "cpu", 700)
+    monkeypatch.setattr(whole_log, "PIECE_ROWS", 700)
     np.testing.assert_allclose(probabilities(fitted, LOG, wanted), whole[wanted], atol=1e-5)

@@ -35,14 +35,14 @@ class Case(NamedTuple):
         return registry.backbone_type(self.backbone).neural
 
     def tracer(self, dropout=True, **settings):
-        def shrunk(kind, sizes):
-            defaults = registry.settle_options(kind, "", {})
+        def shrunk(defaults, sizes):
             off = {} if dropout else {name: 0.0 for name in defaults if name.endswith("dropout")}
             return {name: value for name, value in sizes.items() if name in defaults} | off
 
         fixed = {
-            "backbone_options": shrunk(registry.backbone_type(self.backbone), SMALL) | dict(self.options),
-            "plugin_options": shrunk(registry.plugin_type(self.plugin), {"heads": 2, "blocks": 2}),
+            "backbone_options": shrunk(registry.backbone_options(self.backbone, {}), SMALL)
+            | dict(self.options),
+            "plugin_options": shrunk(registry.plugin_options(self.plugin, {}), {"heads": 2, "blocks": 2}),
             "window": WINDOW,
             "sampling_steps": 2,
             "precision": "float32",

@@ -24,6 +24,11 @@ def _keep_goods_mlp_head(checkpoint: Checkpoint) -> None:
         model["plugin_options"]["mlp_head"] = True
 
 
+def _add_courses(checkpoint: Checkpoint) -> None:
+    checkpoint.description["courses"] = {}
+
+
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
-    1: [_add_extra_inputs, _add_retired_questions, _keep_goods_mlp_head]
+    1: [_add_extra_inputs, _add_retired_questions, _keep_goods_mlp_head],
+    2: [_add_courses],
 }

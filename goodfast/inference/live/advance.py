@@ -72,19 +72,19 @@ def advance(
     if any(request.state.fingerprint != start.fingerprint for request in whole):
         raise ArgumentError("A state was made for another model. Start from None, with all its answers.")
     states, chances = [], []
-    for group in _groups(whole, fitted.model):
+    for group in _groups(whole, fitted.device):
         new_states, new_chances = _advance_around_open_bundles(fitted, group, cache)
         states += new_states
         chances += new_chances
     return states, chances
 
 
-def _groups(requests: list[Request], model: Model) -> Iterator[list[Request]]:
+def _groups(requests: list[Request], device: str) -> Iterator[list[Request]]:
     """Runs of requests whose tokens fill one pass."""
     if len(requests) == 1:
         yield requests
         return
-    first, tokens, limit = 0, 0, TOKENS_AT_ONCE[model.device.type]
+    first, tokens, limit = 0, 0, TOKENS_AT_ONCE[device.partition(":")[0]]
     for stop, (state, events, asked) in enumerate(requests, 1):
         tokens += len(state.window) + len(events) + len(asked.questions)
         if tokens >= limit or stop == len(requests):
@@ -147,7 +147,7 @@ def _advance(
             window = join_tokens([state.window[len(state.window) + len(added) - length :], added])
             states[student] = replace(state, window=window)
         queries.append(tokens.rows(row + new, row := row + new + asked))
-    return states, _predict(model, tokens, states, queries, cache)
+    return states, _predict(fitted.module, tokens, states, queries, cache)
 
 
 def _state_after(request: Request, statistics: Statistics) -> StudentState:

@@ -1,5 +1,7 @@
 """DisKT (Zhou et al. 2025), with both of its softmaxes masked."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -29,20 +31,23 @@ class ImplausibleAnswers(Features):
     if it falls below the mean plausibility of the student's earlier answers.
     """
 
-    counts: Tensor
-
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
         # The training students' wrong and right answers on each concept.
-        self.register_buffer("counts", torch.zeros(sizes.concept_sets, 2, dtype=torch.int64))
+        self.counts = np.zeros((sizes.concept_sets, 2), np.int64)
+
+    def tables(self) -> dict[str, np.ndarray]:
+        return {"counts": self.counts.copy()}
+
+    def load_tables(self, tables: Mapping[str, np.ndarray]) -> None:
+        self.counts = tables["counts"].copy()
 
     def learn(self, answers: Answers, new: np.ndarray) -> None:
         pairs = 2 * self._concept(answers)[new] + answers.correct[new]
-        counted = torch.from_numpy(np.bincount(pairs, minlength=self.counts.numel()))
-        self.counts += counted.view(-1, 2).to(self.counts.device)
+        self.counts += np.bincount(pairs, minlength=self.counts.size).reshape(-1, 2)
 
     def of(self, answers: Answers) -> np.ndarray:
-        counts = self.counts.cpu().numpy()
+        counts = self.counts
         own = counts[self._concept(answers)]
         own = np.where(own.any(1, keepdims=True), own, counts.sum(0))
         plausibility = MEAN_DRAW * own / own.sum(1, keepdims=True).clip(min=1)

@@ -1,9 +1,11 @@
 """Item response theory: the Rasch model, θ_student − b_q."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, log_expit, softmax
-from torch import Tensor
+from torch import Tensor, nn
 
 from goodfast.batching.batch import Steps
 from goodfast.data.answers import Answers
@@ -11,6 +13,7 @@ from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.features.scan import Scan
 from goodfast.models.logistic import Coefficients, Logistic, Term, question_term, update
+from goodfast.models.weights import as_arrays, as_tensors
 
 GRID = np.linspace(-4, 4, 33)  # the abilities over which the posterior is summed
 NEWTON_STEPS = 25
@@ -23,6 +26,15 @@ class Abilities(Features):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
         self.intercept, self.question = Coefficients(1, 1, precision=0.0), Coefficients(sizes.questions, 1)
+
+    def tables(self) -> dict[str, np.ndarray]:
+        return {name: table.copy() for name, table in as_arrays(self._coefficients().state_dict()).items()}
+
+    def load_tables(self, tables: Mapping[str, np.ndarray]) -> None:
+        self._coefficients().load_state_dict(as_tensors(tables))
+
+    def _coefficients(self) -> nn.Module:
+        return nn.ModuleDict({"intercept": self.intercept, "question": self.question})
 
     def of(self, answers: Answers) -> np.ndarray:
         logit = GRID[:, None] + self._easiness(answers)
