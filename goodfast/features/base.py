@@ -1,7 +1,7 @@
 """The interface of a model's running features."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -21,6 +21,9 @@ class Features:
 
     def __init__(self, sizes: Sizes) -> None:
         self.sizes = sizes
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        """Take those of the backbone's options that the features depend on."""
 
     def tables(self) -> dict[str, np.ndarray]:
         """A copy of what `learn` has kept, to be saved. A table about ids has a row for each code."""

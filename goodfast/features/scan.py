@@ -1,6 +1,6 @@
 """Running statistics of earlier answers. The same code serves a whole log and any number of live students."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from goodfast.data.answers import Answers, first_of_run, opens_run
+from goodfast.features.lockstep import Lockstep
 from goodfast.features.recurrence import Recurrence
 
 Kind = Literal["student", "question", "concept"]
@@ -48,6 +49,7 @@ class Scan:
         self._source = np.empty(filled[-1] if len(filled) else 0, np.intp)
         self._source[slot.take(answered) + 1] = row.take(answered)
         self._source[starts] = len(answers) + (0 if answers.past is None else np.arange(len(heads)))
+        self._answered_entries = entry.take(answered)
         follows = self._source < len(answers)
         self._recurrence = Recurrence(self._source, follows)
 
@@ -106,6 +108,25 @@ class Scan:
         if live:
             self._stored.save(name, at(self._ends))
         return at(self._slot)
+
+    def fold(self, name: str, step: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """As `before`, but more slowly, for one float64 statistic whose recurrence is not linear.
+
+        `step` is given some statistics and the answered entry that follows each, and gives the next ones.
+        """
+        opens, live = self._source >= len(self._answers), self._answers.past is not None
+        lockstep, values = Lockstep(opens), np.zeros(len(opens))
+        if live:
+            values[opens] = self._stored.load(name, values[None])[0]
+        entry = np.zeros(len(opens), np.intp)
+        entry[~opens] = self._answered_entries
+        values, entry = values[lockstep.items], entry[lockstep.items]
+        for old, new in lockstep.pairs():
+            values[new] = step(values[old], entry[new])
+        values[lockstep.items] = values.copy()
+        if live:
+            self._stored.save(name, values[None, self._ends])
+        return values.take(self._slot)
 
     def per_row(self, values: np.ndarray) -> np.ndarray:
         """[columns, entries] as [columns, kinds, rows]. A row has the mean over its concepts, or else 0."""

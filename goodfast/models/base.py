@@ -10,7 +10,7 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.models.recipe import Pretrained, Recipe
-from goodfast.nn.embeddings import Embedded
+from goodfast.nn.embeddings import Embedded, id_tables
 
 
 class Backbone(nn.Module):
@@ -43,7 +43,7 @@ class Backbone(nn.Module):
 
         That is "questions", "concept_sets" or "concepts". An id may have several adjacent rows.
         """
-        return {}
+        return id_tables(self)
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         """Each token's embedding of its question alone, and of its question with its answer."""

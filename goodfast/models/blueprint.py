@@ -50,4 +50,6 @@ class Blueprint:
 
     def new_features(self) -> Features:
         """The model's running features, before they have learned anything."""
-        return registry.traits(self.own_backbone or self.backbone_name).features(self.sizes)
+        features = registry.traits(self.own_backbone or self.backbone_name).features(self.sizes)
+        features.configure(self.backbone_options)
+        return features

@@ -157,7 +157,8 @@ class Model(nn.Module):
     def grown(self, sizes: Sizes) -> "Model":
         """A copy with room for more ids. The new rows start as they would in a new model."""
         larger = Model(replace(self.plan, sizes=sizes), self.run).to(self.device)
-        larger.features, old = self.features.grown(sizes), self.state_dict()
+        larger.features.load_tables(self.features.grown(sizes).tables())
+        old = self.state_dict()
         for name, tensor in larger.state_dict().items():
             tensor[tuple(np.s_[:size] for size in old[name].shape)] = old[name]
         return larger

@@ -42,7 +42,7 @@ VARIANTS = [
 EVERY = PLAIN + VARIANTS + [Case(c.backbone, name) for c in PLAIN if c.neural for name in PLUGINS]
 TRAINED = PLAIN + [Case("simplekt", name) for name in PLUGINS]
 QUESTION_MEANS = {"irt"}  # it is the per-question mean, and reads no history
-CONCEPTS_ONLY = {"dkt", "sakt", "pfa"}
+CONCEPTS_ONLY = {"bkt", "dkt", "sakt", "pfa"}
 SLOW_LEARNERS = {"saint_plus"}  # it must learn to find even the coming question by attention
 
 every_model = pytest.mark.parametrize("case", EVERY, ids=str)
