@@ -1,19 +1,21 @@
 """The ways to divide a log into the answers that train a model and the answers that test it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from goodfast.data.copied_students import CopiedStudents, find_copied_students
 from goodfast.data.log import Log
 from goodfast.data.single_values import parse_timestamp
-from goodfast.data.splits import tested_in_fold
+from goodfast.data.splits import hold_out, tested_in_fold
 from goodfast.errors import ArgumentError, DataError, require_whole_number
 
 __all__ = ["ByStudent", "ByTime", "Given", "NewQuestions"]
+MOST_VALIDATION_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +24,20 @@ class Fold:
 
     train: np.ndarray
     test: np.ndarray  # each is predicted from all of its student's earlier answers, tested or not
-    validation: np.ndarray | None = None  # if None, training holds out some of its own students
-    validation_scale: float = 1  # multiplies the share of students that training holds out
+    validation: np.ndarray | None = None  # None until `validated` holds some training students out
+    validation_scale: float = 1  # multiplies the share of students that are held out
+    seed: int = 0  # decides who is held out, so that every model and training seed has the same students
+
+    def validated(self, log: Log, share: float, copies: CopiedStudents | None = None) -> "Fold":
+        """This fold with validation answers. If it has none, a `share` of its students leave `train`.
+
+        A fold that trains on one student has nobody to spare, and stays as it is.
+        """
+        if self.validation is not None or np.ptp(log.student[self.train]) == 0:
+            return self
+        share = min(share * self.validation_scale, MOST_VALIDATION_SHARE)
+        held = self.train & hold_out(log, share, self.seed, copies, self.train)
+        return replace(self, train=self.train & ~held, validation=held)
 
 
 def _from_first(marked: np.ndarray, log: Log) -> np.ndarray:
@@ -39,8 +53,11 @@ class Split(ABC):
     samples_questions: ClassVar[bool] = False
 
     @abstractmethod
-    def divide(self, log: Log) -> list[Fold]:
-        """The folds of a log in which every row has an answer."""
+    def divide(self, log: Log, copies: CopiedStudents | None = None) -> list[Fold]:
+        """The folds of a log in which every row has an answer.
+
+        `copies` are those of the whole log, if a protocol has since cut its histories short.
+        """
 
     @abstractmethod
     def describe(self) -> str:
@@ -58,12 +75,13 @@ class ByStudent(Split):
         require_whole_number("folds", self.folds, 2)
         require_whole_number("seed", self.seed, 0)
 
-    def divide(self, log: Log) -> list[Fold]:
-        """One fold for each group of students."""
+    def divide(self, log: Log, copies: CopiedStudents | None = None) -> list[Fold]:
+        """One fold for each group of students. A copied student is in their original's."""
         # The validation share is of all students, so that five folds give 70/10/20.
         scale = self.folds / (self.folds - 1)
-        tests = (tested_in_fold(log, self.folds, fold, self.seed) for fold in range(self.folds))
-        return [Fold(~test, test, validation_scale=scale) for test in tests]
+        copies = find_copied_students(log) if copies is None else copies
+        tests = (tested_in_fold(log, self.folds, fold, self.seed, copies) for fold in range(self.folds))
+        return [Fold(~test, test, validation_scale=scale, seed=self.seed) for test in tests]
 
     def describe(self) -> str:
         """What is tested, for a table's caption."""
@@ -79,7 +97,7 @@ class ByTime(Split):
 
     since: Any
 
-    def divide(self, log: Log) -> list[Fold]:
+    def divide(self, log: Log, copies: CopiedStudents | None = None) -> list[Fold]:
         """The one fold, whose test answers are those from `since` on."""
         if log.timestamp is None or np.isnan(log.timestamp).all():
             raise DataError("A split by time needs timestamps, and this log has none.")
@@ -112,14 +130,14 @@ class NewQuestions(Split):
             raise ArgumentError(f"The share of new questions must lie between 0 and 1, not {self.share!r}.")
         require_whole_number("seed", self.seed, 0)
 
-    def divide(self, log: Log) -> list[Fold]:
+    def divide(self, log: Log, copies: CopiedStudents | None = None) -> list[Fold]:
         """The one fold, whose test answers are those to the new questions."""
         questions = np.random.default_rng(self.seed).permutation(np.unique(log.question))
         if len(questions) < 2:
             raise DataError(f"A split by question needs 2 questions, and the log has {len(questions)}.")
         count = np.clip(round(self.share * len(questions)), 1, len(questions) - 1)
         test = np.isin(log.question, questions[:count])
-        return [Fold(~test, test)]
+        return [Fold(~test, test, seed=self.seed)]
 
     def describe(self) -> str:
         """What is tested, for a table's caption."""
@@ -150,7 +168,7 @@ class Given(Split):
         if self.column is None and self.test is None:
             raise ArgumentError("Given needs a column of folds, a test log, or both.")
 
-    def divide(self, log: Log) -> list[Fold]:
+    def divide(self, log: Log, copies: CopiedStudents | None = None) -> list[Fold]:
         """The folds that the column names. With a `test` log, they test no answer of this log."""
         nothing = np.zeros(len(log), bool)
         if self.column is None:

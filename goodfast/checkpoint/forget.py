@@ -1,11 +1,18 @@
-"""Removes students from the training record of a saved model."""
+"""Finds students in the training record of a saved model, and removes them from it."""
 
 import os
 from collections.abc import Iterable
+from itertools import compress
 
 from goodfast.checkpoint import folder
 from goodfast.checkpoint.migrations import migrate
 from goodfast.record.record import TrainingRecord
+
+
+def students_held(path: str | os.PathLike, students: Iterable[str]) -> list[str]:
+    """Those of these ids that the model in this folder was trained on. The model is not built."""
+    students, record = sorted(set(students)), TrainingRecord.from_tensors(migrate(folder.read(path)).record)
+    return list(compress(students, record.holds(students)))
 
 
 def forget_students(path: str | os.PathLike, students: Iterable[str]) -> int:

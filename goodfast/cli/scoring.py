@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -20,9 +20,6 @@ from goodfast.cli.options import (
 )
 from goodfast.cli.show import show
 from goodfast.errors import ArgumentError
-
-if TYPE_CHECKING:
-    pass
 
 FAILED_COMPARISON = 3  # an exit status. 1 is an error, and 2 a mistake in the command's arguments
 
@@ -53,6 +50,12 @@ def evaluate(
         FailIf | None,
         typer.Option(help="Exit with status 3 if the gain's interval lies below 0, or unless it lies above."),
     ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Score only the answers from this date or time on.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="day", help="Also give AUC, log loss and calibration for each day.")
+    ] = None,
     steps_ahead: StepsAhead = 1,
     every: All = False,
     trained_on: TrainedOn = None,
@@ -62,7 +65,7 @@ def evaluate(
     reading: Given,
 ) -> None:
     """Score a model, alone or against another. Answers that it was trained on are left out."""
-    from goodfast.inference.evaluate import evaluate
+    from goodfast.inference.evaluate import evaluate, repeats_note
     from goodfast.tracer import Tracer
 
     if fail_if and against is None:
@@ -71,9 +74,10 @@ def evaluate(
     if against is not None:
         old = Tracer.load(against, **running | {"backbone": against_backbone})
         other = old.fitted, old.read(log, **reading)
-    result = evaluate(
-        tracer.fitted, noted(tracer.read(log, **reading)), every, other, steps_ahead, trained_on
-    )
+    answers = noted(tracer.read(log, **reading))
+    result = evaluate(tracer.fitted, answers, every, other, steps_ahead, trained_on, since, by)
+    if result["repeats"]:
+        logger.info(repeats_note(result["repeats"]))
     if result["left_out"]:
         logger.info(
             f"Left out {result['left_out']:,} answers that {'either' if against else 'the'} model was "

@@ -1,11 +1,13 @@
 """Which students are held out, and which answers a protocol uses.
 
-Every choice follows the sorted ids and a seed, never the order of the rows.
+Every choice follows the sorted ids and a seed, never the order of the rows. A copied student goes where
+their original does.
 """
 
 import numpy as np
 
 from goodfast.data.blocks import count_codes
+from goodfast.data.copied_students import CopiedStudents, find_copied_students
 from goodfast.data.log import Log
 from goodfast.errors import DataError, require_choice
 
@@ -20,31 +22,47 @@ def answers_by_student(log: Log) -> np.ndarray:
     return count_codes(log.student, len(log.students), log.answered)
 
 
-def _shuffled_students(log: Log, seed: int, fewest: int, purpose: str) -> np.ndarray:
-    students = np.flatnonzero(answers_by_student(log))
-    if len(log) and not len(students):
-        raise DataError("No row of the log has an answer, so there is nothing to learn from.")
+def _shuffled(originals: np.ndarray, seed: int, fewest: int, purpose: str) -> np.ndarray:
+    students = np.unique(originals)
     if len(students) < fewest:
+        copies = ", apart from copies" * (len(students) < len(originals))
         raise DataError(
-            f"Too few students to split: {purpose} needs {fewest}, and the log has {len(students)}."
+            f"Too few students to split: {purpose} needs {fewest}, and the log has {len(students)}{copies}."
         )
     return np.random.default_rng(seed).permutation(students)
 
 
-def hold_out(log: Log, share: float, seed: int) -> np.ndarray:
-    """For each answer, whether its student is among the `share` held out to stop training on."""
-    students = _shuffled_students(log, seed, 2, "training, which holds some out to stop on,")
-    is_held = np.zeros(len(log.students), bool)
-    is_held[students[: np.clip(round(share * len(students)), 1, len(students) - 1)]] = True
-    return is_held[log.student]
+def _originals(log: Log, copies: CopiedStudents | None, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The original of every student, and of each one who has a row `among` these."""
+    if len(log) and not log.answered.any():
+        raise DataError("No row of the log has an answer, so there is nothing to learn from.")
+    original = (find_copied_students(log) if copies is None else copies).original
+    return original, original[count_codes(log.student, len(log.students), among) > 0]
 
 
-def tested_in_fold(log: Log, folds: int, fold: int, seed: int) -> np.ndarray:
-    """For each answer, whether its student is tested in this fold."""
+def hold_out(
+    log: Log, share: float, seed: int, copies: CopiedStudents | None = None, among: np.ndarray | None = None
+) -> np.ndarray:
+    """For each row, whether its student is among the `share` held out to judge training on.
+
+    Args:
+        copies: the log's copied students, if they are known already.
+        among: only students with one of these rows are drawn. By default these are the answered rows.
+    """
+    original, present = _originals(log, copies, log.answered if among is None else among)
+    students = _shuffled(present, seed, 2, "training, which holds some out to stop on,")
+    held = students[: np.clip(round(share * len(students)), 1, len(students) - 1)]
+    return np.isin(original, held)[log.student]
+
+
+def tested_in_fold(
+    log: Log, folds: int, fold: int, seed: int, copies: CopiedStudents | None = None
+) -> np.ndarray:
+    """For each row, whether its student is tested in this fold."""
+    original, present = _originals(log, copies, log.answered)
     purpose = f"cross-validation in {folds} folds, among the students with enough answers for the protocol,"
-    return np.isin(
-        log.student, np.array_split(_shuffled_students(log, seed, max(folds, 4), purpose), folds)[fold]
-    )
+    students = _shuffled(present, seed, max(folds, 4), purpose)
+    return np.isin(original, np.array_split(students, folds)[fold])[log.student]
 
 
 def kept_by(log: Log, protocol: str) -> np.ndarray:
@@ -66,6 +84,8 @@ def kept_by(log: Log, protocol: str) -> np.ndarray:
 def scored_by(log: Log, protocol: str) -> np.ndarray:
     """For a log of the answers that are `kept_by` a protocol, which answers may be scored.
 
-    pyKT never scores a student's first answer.
+    The published protocols score repeats, as their authors do. pyKT never scores a student's first answer.
     """
+    if protocol == "full":
+        return log.scored
     return log.position > 0 if protocol == "pykt" else log.answered

@@ -5,13 +5,20 @@ from typing import Any
 import numpy as np
 
 from goodfast.data.log import Log
-from goodfast.errors import DataError, require_whole_number
+from goodfast.data.single_values import parse_timestamp
+from goodfast.errors import DataError, require_choice, require_whole_number
 from goodfast.fitted import Fitted
 from goodfast.inference import metrics
 from goodfast.inference.bulk.ahead import asked_early
 from goodfast.inference.bulk.whole_log import predict_log
-from goodfast.inference.intervals import auc_gain, auc_interval, log_loss_gain, resampled_auc
+from goodfast.inference.intervals import auc_gain, auc_interval, clearly_worse, log_loss_gain, resampled_auc
 from goodfast.inference.unseen import honest_test
+
+DAY_MS = 86_400_000
+
+
+class NothingToScore(DataError):
+    """The log holds no answer on which the model can be scored."""
 
 
 def probabilities(
@@ -30,7 +37,7 @@ def probabilities(
 
 def describe(fitted: Fitted, protocol: str) -> dict[str, Any]:
     """The keys with which every result says what was measured."""
-    plan = fitted.model.plan
+    plan = fitted.plan
     names = {"backbone": plan.backbone_name, "plugin": plan.plugin_name}
     return {**names, "protocol": protocol, "sampling_steps": fitted.model.sampling_steps}
 
@@ -58,42 +65,111 @@ def require_same_answers(log: Log, other: Log) -> None:
         )
 
 
+def repeats_note(repeats: int) -> str:
+    """What to say beside a score from which this many repeats were set apart. It is empty if none were."""
+    if not repeats:
+        return ""
+    return (
+        f"Repeats of a question that was just answered could be copies, and are set apart from the scores: "
+        f'{repeats:,}. To score every row, pass --repeats answers (repeats="answers" in Python).'
+    )
+
+
 def evaluate(
     fitted: Fitted,
     log: Log,
-    include_trained: bool,
+    include_trained: bool = False,
     against: tuple[Fitted, Log] | None = None,
     steps_ahead: int = 1,
     trained_on: str | None = None,
+    since: Any = None,
+    by: str | None = None,
 ) -> dict[str, Any]:
     """The model's metrics on the answers that it was not trained on, or on all if `include_trained`.
 
-    `against` is a second model, with the same log as that model reads it. Then both are scored on the
-    answers that neither was trained on, and the result also has the first model's gain.
+    Repeats count in no figure but `repeat_auc`.
+
+    Args:
+        against: a second model, with the same log as that model reads it. Then both are scored on the
+            answers that neither was trained on, and the result also has the first model's gain.
+        since: a date, or a time as the log writes its own. Earlier answers are only history.
+        by: "day" adds `days`, as `by_day` gives them.
+
+    Raises:
+        NothingToScore: if no answer is left.
     """
-    models, wanted = [(fitted, log)], log.answered
+    if by is not None:
+        require_choice("value of by", by, ("day",))
+    models, asked = [(fitted, log)], _answers_since(log, since)
     if against is not None:
         require_same_answers(log, against[1])
         models.append(against)
-    for model, reading in models:
+    wanted = asked
+    for i, (model, reading) in enumerate(models):
         model.warn_of_unknown_questions(reading)
-    if not include_trained:
-        for i, (model, reading) in enumerate(models):
+        if not include_trained:
             model, unseen = honest_test(model, reading, trained_on)
             models[i], wanted = (model, reading), wanted & unseen
-    left_out = int(log.answered.sum() - wanted.sum())
-    if not wanted.any():
-        raise DataError(
-            f"{'One model or the other' if against else 'The model'} was trained on all {left_out:,} answers "
-            "in this log. To score them anyway, pass --all (all=True in Python). If they are new answers, "
-            "pass --trained-on none."
-            if left_out
-            else "The log has no answered rows to score."
-        )
+    left_out = int(asked.sum() - wanted.sum())
+    repeat = np.any([reading.repeat[wanted] for _, reading in models], 0)
+    if repeat.all():
+        raise _nothing_to_score(left_out, len(repeat), against is not None)
+
     predicted = [probabilities(*each, wanted, steps_ahead) for each in models]
-    answers = log.correct[wanted], log.student[wanted]
-    gains = _gains(predicted[0], predicted[1], *answers) if against else {}
-    return {**score(predicted[0], *answers), **gains, "left_out": left_out, **describe(fitted, "full")}
+    rows, scored = np.flatnonzero(wanted), [probability[~repeat] for probability in predicted]
+    answers = log.correct[rows[~repeat]], log.student[rows[~repeat]]
+    result = score(scored[0], *answers) | (_gains(scored[0], scored[1], *answers) if against else {})
+    result["repeats"] = int(repeat.sum())
+    result["repeat_auc"] = metrics.auc(predicted[0][repeat], log.correct[rows[repeat]])
+    result |= {"left_out": left_out, **describe(fitted, "full")}
+    if by is not None:
+        time = np.full(len(scored[0]), np.nan) if log.timestamp is None else log.timestamp[rows[~repeat]]
+        result["days"] = by_day(scored[0], *answers, time)
+    return result
+
+
+def by_day(
+    probability: np.ndarray, correct: np.ndarray, student: np.ndarray, time: np.ndarray
+) -> list[dict[str, Any]]:
+    """The figures of each day in UTC that has answers, in order. Answers with no time come last, as None."""
+    days, day_of, counts = np.unique(time // DAY_MS, return_inverse=True, return_counts=True)
+    figures = []
+    for day, rows in zip(days, np.split(day_of.argsort(kind="stable"), counts.cumsum()[:-1]), strict=True):
+        scores = metrics.score(probability[rows], correct[rows])
+        figures.append(
+            {
+                "day": None if np.isnan(day) else str(np.datetime64(int(day), "D")),
+                "answers": len(rows),
+                "students": len(np.unique(student[rows])),
+                **{name: scores[name] for name in ("auc", "kl", "ece")},
+                "predicted": float(probability[rows].mean(dtype=np.float64)),
+                "observed": float(correct[rows].mean()),
+            }
+        )
+    return figures
+
+
+def _answers_since(log: Log, since: Any) -> np.ndarray:
+    if since is None:
+        return log.answered
+    if log.timestamp is None:
+        raise DataError("--since (since= in Python) needs timestamps, and this log has none.")
+    recent = log.answered & (log.timestamp >= parse_timestamp(since, log.schema))
+    if not recent.any():
+        raise NothingToScore(f"The log has no answer since {since}.")
+    return recent
+
+
+def _nothing_to_score(left_out: int, repeats: int, two_models: bool) -> NothingToScore:
+    if repeats:
+        return NothingToScore(f"Only repeats are left to score. {repeats_note(repeats)}")
+    if not left_out:
+        return NothingToScore("The log has no answered rows to score.")
+    return NothingToScore(
+        f"{'One model or the other' if two_models else 'The model'} was trained on all {left_out:,} answers "
+        "in this log, as far as its record can tell. To score them anyway, pass --all (all=True in Python). "
+        "If they are new answers, pass --trained-on none."
+    )
 
 
 def _gains(new: np.ndarray, old: np.ndarray, correct: np.ndarray, student: np.ndarray) -> dict[str, Any]:
@@ -105,4 +181,5 @@ def _gains(new: np.ndarray, old: np.ndarray, correct: np.ndarray, student: np.nd
         **{"gain": auc.value, "gain_low": auc.low, "gain_high": auc.high, "p_value": auc.p_value},
         **{"kl_gain": loss.value, "kl_gain_low": loss.low, "kl_gain_high": loss.high},
         "verdict": "better" if auc.low > 0 else "worse" if auc.high < 0 else "undecided",
+        "clearly_worse": clearly_worse(new, old, correct, student),
     }

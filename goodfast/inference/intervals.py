@@ -13,6 +13,9 @@ import numpy as np
 from goodfast.inference.metrics import SMALLEST_CHANCE
 
 LEVEL = 0.95
+# Two fits of one model to one log differ by about this much, in log loss or AUC. A large log can show that.
+NEGLIGIBLE = 0.002
+FEWEST_STUDENTS, STRETCHES = 6, 20  # fewer students are judged by stretches of their answers instead
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ def _standard_error(seeds: Sequence[Resampled]) -> tuple[float, float, float]:
         variances.append(np.var([seed.value for seed in seeds], ddof=1) / len(seeds))
         degrees.append(len(seeds) - 1)
     total = sum(variances)
-    if total == 0:
+    if total < 1e-24:  # only rounding
         return mean.value, 0, degrees[0]
     # Welch and Satterthwaite's rule for a sum of two estimated variances.
     return mean.value, float(np.sqrt(total)), float(total**2 / (np.square(variances) / degrees).sum())
@@ -122,8 +125,13 @@ def interval(seeds: Sequence[Resampled], level: float = LEVEL) -> Interval:
     value, error, degrees = _standard_error(seeds)
     if np.isnan(value):
         return Interval(np.nan, np.nan, np.nan, np.nan, np.nan)
-    margin = float(stdtrit(degrees, (1 + level) / 2)) * error
-    p_value = float(2 * stdtr(degrees, -abs(value) / error)) if error else float(value == 0)
+    if error:
+        margin = float(stdtrit(degrees, (1 + level) / 2)) * error
+        p_value = float(2 * stdtr(degrees, -abs(value) / error))
+    else:
+        # Every student shows just the same figure. By chance, each would as often show its opposite.
+        p_value = 0.5 ** (np.count_nonzero(seeds[0].answers) - 1) if value else 1.0
+        margin = np.inf if value and p_value > 1 - level else 0.0
     return Interval(value, value - margin, value + margin, p_value, error)
 
 
@@ -162,6 +170,19 @@ def log_loss_gain(
     """How much lower the log loss of the `new` probabilities is. As in `auc_gain`, above 0 is better."""
     gain = resampled_log_loss(old, correct, student) - resampled_log_loss(new, correct, student)
     return interval([gain], level)
+
+
+def clearly_worse(new: np.ndarray, old: np.ndarray, correct: np.ndarray, student: np.ndarray) -> bool:
+    """Whether the `new` probabilities are worse than the `old`, in log loss or AUC, beyond doubt.
+
+    That is so if the whole paired interval of either gain lies below what is `NEGLIGIBLE`. A model that
+    predicts NaN is worse on any evidence.
+    """
+    if not len(correct) or np.isnan(new).any():
+        return bool(len(correct))
+    if len(np.unique(student)) < FEWEST_STUDENTS:
+        student = np.arange(len(student)) * STRETCHES // len(student)
+    return any(gain(new, old, correct, student).high < -NEGLIGIBLE for gain in (log_loss_gain, auc_gain))
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

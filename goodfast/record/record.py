@@ -54,6 +54,10 @@ class TrainingRecord:
         """
         return self._find(*self._hash_ids(students)) if len(self) else np.full(len(students), -1)
 
+    def holds(self, students: Iterable[str]) -> np.ndarray:
+        """For each of these distinct ids, whether the model was trained on that student."""
+        return self.find(pd.Index(list(students), dtype=object)) >= 0
+
     def plus(self, log: Log, new: np.ndarray | None = None, tables_only: bool = False) -> "TrainingRecord":
         """The record after training on more answers.
 

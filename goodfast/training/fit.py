@@ -11,7 +11,7 @@ from goodfast.batching.shards import Shards
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
 from goodfast.data.sizes import Sizes
-from goodfast.data.splits import answers_by_student, hold_out
+from goodfast.data.splits import answers_by_student, hold_out, scored_by
 from goodfast.errors import DataError
 from goodfast.fitted import Fitted
 from goodfast.hardware import choose_device, seeded
@@ -24,6 +24,7 @@ from goodfast.progress import tracked
 from goodfast.record.record import TrainingRecord
 from goodfast.run_config import RunConfig
 from goodfast.settings import Settings
+from goodfast.splits import Fold
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, ask_to_stop
@@ -60,6 +61,22 @@ def fit(
     if saved:
         saved.save(fitted)
     return fitted
+
+
+def fit_fold(
+    log: Log, fold: Fold, settings: Settings, protocol: str = "full", with_mastery: bool = False
+) -> Fitted:
+    """Train a model for a comparison. Whatever its kind, it learns from the fold's training answers alone.
+
+    It stops on those of the fold's validation answers that the protocol scores.
+    """
+    fold = fold.validated(log, settings.validation_share)
+    start, data = _untrained(log.select(fold.train), None, settings, with_mastery)
+    judged = None
+    if fold.validation is not None:
+        scored = fold.validation & scored_by(log, protocol)
+        judged = _validation(start, log, fold.train | fold.validation, scored)
+    return train(start, data, judged, settings, settings.epochs)
 
 
 def _held_out(log: Log, settings: Settings) -> np.ndarray:
@@ -99,8 +116,27 @@ def prepare(
     with_mastery: bool = True,
 ) -> tuple[Fitted, TrainingData, Validation | None]:
     """An untrained model, its training data and any validation data. A large log is never copied."""
-    held = _held_out(log, settings) if validation is None else np.zeros(len(log), bool)
-    train = log.answered & ~held
+    if validation is None:
+        held = _held_out(log, settings)
+        start, data = _untrained(log, ~held, settings, with_mastery)
+        return start, data, _validation(start, log, held, log.scored)
+    start, data = _untrained(log, None, settings, with_mastery)
+    # The user's validation log may repeat training answers, as the history of later ones.
+    start.check_timestamps(validation)
+    scored = validation.scored & untrained(start, validation, trained_on)
+    if not scored.any():
+        raise DataError(
+            "The validation log has no answer that is surely not in the training log. If its answers are "
+            'new, pass --trained-on none (trained_on="none" in Python).'
+        )
+    return start, data, _validation(start, validation, validation.answered, scored)
+
+
+def _untrained(
+    log: Log, rows: np.ndarray | None, settings: Settings, with_mastery: bool
+) -> tuple[Fitted, TrainingData]:
+    """A new model for these rows of the log, or for all, and its training data."""
+    train = log.answered if rows is None else log.answered & rows
     if not train.any():
         raise DataError("No row of the log has an answer, so there is nothing to learn from.")
     if not ((log.correct == 0).any() and (log.correct == 1).any()):
@@ -112,20 +148,15 @@ def prepare(
     start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, schema, [], 0)
     if with_mastery:
         start = replace(start, mastery=fit_mastery(log, vocabulary))
-    data = TrainingData(model, Shards(log, vocabulary, marks_start, train), settings.recipe().overlap)
-    if validation is None:
-        if not held.any():
-            return start, data, None
-        judged = Shards(log, vocabulary, marks_start, held)
-    else:
-        # The user's validation log may repeat training answers, as the history of later ones.
-        start.check_timestamps(validation)
-        scored = untrained(start, validation, trained_on)
-        judged = Shards(validation, vocabulary, marks_start, validation.answered, scored)
-    if not len(judged):
-        raise DataError("The validation log has no answer that is not in the training log.")
-    # One shard is a fair sample, and is large enough to stop on.
-    return start, data, make_validation(model, *judged[0])
+    return start, TrainingData(model, Shards(log, vocabulary, marks_start, train), settings.recipe().overlap)
+
+
+def _validation(start: Fitted, log: Log, history: np.ndarray, scored: np.ndarray) -> Validation | None:
+    """The `scored` rows among `history`, if there are any. One shard is a fair and large enough sample."""
+    if not (history & scored).any():
+        return None
+    shards = Shards(log, start.vocabulary, start.timestamps_mark_start, history, scored)
+    return make_validation(start.module, *shards[0])
 
 
 def make_loop(
