@@ -55,7 +55,7 @@ def fit(
         return finished
     start, data, judged = prepare(log, settings, validation, trained_on, with_mastery)
     fitted = train(start, data, judged, settings, settings.epochs, saved, callbacks)
-    if fitted.model.features.learns_from_everyone and validation is None and judged is not None:
+    if fitted.features.learns_from_everyone and validation is None and judged is not None:
         del start, data, judged
         fitted = _with_held_out_students(fitted, log, _held_out(log, settings))
     if saved:
@@ -76,6 +76,8 @@ def fit_fold(
     if fold.validation is not None:
         scored = fold.validation & scored_by(log, protocol)
         judged = _validation(start, log, fold.train | fold.validation, scored)
+    elif start.plan.backbone.neural and not settings.recipe().one_cycle:
+        raise DataError(f"{start.plan.label} needs a student to stop on, and this fold has only one.")
     return train(start, data, judged, settings, settings.epochs)
 
 

@@ -10,7 +10,8 @@ from goodfast.evaluation import runs
 from goodfast.inference.evaluate import score
 from goodfast.splits import ByStudent, ByTime, Given, NewQuestions
 
-LOG = goodfast.simulate(20, 12, 15, 3)
+LOG = goodfast.simulate(20, 24, 15, 3).drop_duplicates(["user_id", "question_id"], ignore_index=True)
+LOG = LOG.groupby("user_id").filter(lambda rows: len(rows) >= 5).reset_index(drop=True)
 NUMBER = pd.Series(LOG["user_id"].factorize()[0])
 STEP = LOG.groupby("user_id").cumcount()
 

@@ -5,7 +5,14 @@ from scipy.stats import norm
 from sklearn.metrics import log_loss, roc_auc_score
 
 from goodfast.inference import intervals
-from goodfast.inference.intervals import auc_gain, auc_interval, interval, log_loss_gain, resampled_auc
+from goodfast.inference.intervals import (
+    auc_gain,
+    auc_interval,
+    clearly_worse,
+    interval,
+    log_loss_gain,
+    resampled_auc,
+)
 
 
 def school(rng, students):
@@ -88,3 +95,24 @@ def test_the_p_value_agrees_with_the_interval():
 def test_holms_correction():
     corrected = intervals.holm(np.array([0.04, np.nan, 0.01, 0.03, 0.9]))
     assert corrected == pytest.approx([0.09, np.nan, 0.04, 0.09, 0.9], nan_ok=True)
+
+
+def test_two_students_who_gain_alike_prove_nothing():
+    correct, student = np.tile([0, 1], 4), np.repeat([0, 1], 4)
+    for gain in (auc_gain, log_loss_gain):
+        alike = gain(0.3 + 0.4 * correct, 0.7 - 0.4 * correct, correct, student)
+        assert alike.p_value == 0.5 and alike.low < 0 < alike.value
+
+
+@pytest.mark.parametrize("students", [1, 3, 50])
+def test_only_a_real_loss_is_clearly_worse(students):
+    rng, student = np.random.default_rng(0), np.arange(1000) * students // 1000
+    truth, false_alarms = rng.normal(0, 1.5, 1000), 0
+    for _ in range(40):
+        correct = (truth > rng.logistic(size=1000)).astype(int)
+        one, other = 1 / (1 + np.exp(-truth - rng.normal(0, 0.5, (2, 1000))))
+        false_alarms += clearly_worse(one, other, correct, student)
+    assert false_alarms <= 3
+    for bad in (rng.permutation(one), one**6, one * np.nan):
+        assert clearly_worse(bad, one, correct, student)
+    assert not clearly_worse(one, rng.permutation(one), correct, student)
