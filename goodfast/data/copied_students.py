@@ -157,9 +157,7 @@ class _FirstAttempts:
         mark = mark[np.lexsort((-ease, pair))]
         place = np.arange(len(pair)) - pair.searchsorted(pair)
         expected = place < np.bincount(pair, mark, len(pairs))[pair]
-        bits = 2 * np.bincount(
-            pair, mark != expected, len(pairs)
-        )  # half of all coin flips break it
+        bits = 2 * np.bincount(pair, mark != expected, len(pairs))  # half of all coin flips break it
         return agree & (bits > np.log2(len(self.students) ** 2 / FALSE_ALARMS))
 
     def _tokens_of(self, some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
