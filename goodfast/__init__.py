@@ -15,6 +15,7 @@ _HOMES = {
     "read_log": "io.read",
     "simulate": "data.simulate",
     "compare": "evaluation.compare",
+    "Search": "evaluation.search",
     "cross_validate": "evaluation.cross_validation",
     "check_causality": "training.causality",
     "Recipe": "models.recipe",
@@ -22,6 +23,7 @@ _HOMES = {
     "Sizes": "data.sizes",
     "ExtraFeature": "data.sizes",
     "write_report": "report.page",
+    "plot_knowledge": "report.knowledge_map",
     "reproduce": "experiments.reproduce",
     "GoodfastError": "errors",
 }

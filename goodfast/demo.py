@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from goodfast.data.simulate import simulate
-from goodfast.inference.evaluate import evaluate
+from goodfast.inference.evaluate import evaluate, repeats_note
 from goodfast.io.read import read_log
 from goodfast.settings import Settings
 from goodfast.training.fit import fit
@@ -31,6 +31,8 @@ def run_demo(device: str = "auto") -> list[dict[str, Any]]:
         f"Simulated {len(school):,} answers: {STUDENTS - TESTED} students to learn from, {TESTED} to test."
     )
     train, test, results = read_log(school[~tested]), read_log(school[tested]), []
+    if repeats := int(test.repeat.sum()):
+        logger.info(repeats_note(repeats))
     for options in MODELS:
         began = time.perf_counter()
         scores = evaluate(fit(train, Settings(**options, device=device)), test, include_trained=False)

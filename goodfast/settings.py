@@ -17,6 +17,7 @@ from goodfast.models.recipe import Pretrained, Recipe
 from goodfast.run_config import BACKENDS, PRECISIONS, SAMPLERS, check_steps
 
 LONGEST_WINDOW = 4096
+GRADIENT_SETTINGS = ("learning_rate", "weight_decay", "batch_size", "patience")
 OPTION_GROUPS = ("backbone_options", "plugin_options")
 LARGEST_SEED, LARGEST_SIZE = 2**64 - 1, 2**31 - 1  # the most that torch takes
 
@@ -153,6 +154,13 @@ class Settings:
         if named and not registry.traits(self.backbone).reads_extras:
             raise ArgumentError(
                 f"{self.backbone_name} takes no features. Only tally and your own backbone do."
+            )
+        if not registry.traits(self.backbone).neural and (unused := list(self._given(*GRADIENT_SETTINGS))):
+            instead = ' Its option for that is penalty, as in backbone_options={"penalty": 10}.'
+            has_penalty = unused[0] == "weight_decay" and "penalty" in registry.traits(self.backbone).options
+            raise ArgumentError(
+                f"{self.backbone_name} is not trained by gradient steps, so it takes no {unused[0]}."
+                + (instead if has_penalty else "")
             )
         self.check_machine()
         self.blueprint(Sizes(1, 1, 1, self.window))

@@ -218,6 +218,8 @@ class Tracer:
         against: "Tracer | None" = None,
         steps_ahead: int = 1,
         trained_on: str | None = None,
+        since: Any = None,
+        by: str | None = None,
         **reading: Any,
     ) -> dict[str, Any]:
         """Score the model on the answers that it was not trained on.
@@ -229,6 +231,8 @@ class Tracer:
             steps_ahead: predict each answer with the `steps_ahead - 1` answers before it hidden.
             trained_on: which answers of known students it was trained on, where its record cannot
                 tell: "none", "start", "times" or "all". docs/training.md explains them.
+            since: score only the answers from this date or time on.
+            by: "day" adds `days`, a list of each day's figures.
 
         Returns:
             The metrics by name. With `against`, also this model's `gain` in AUC, and a `verdict`.
@@ -237,7 +241,25 @@ class Tracer:
             raise ArgumentError("against takes a fitted tracer, such as KnowledgeTracer.load(folder) gives.")
         with self._working():
             other = None if against is None else (against.fitted, against.read(log, **reading))
-            return evaluate(self.fitted, self.read(log, **reading), all, other, steps_ahead, trained_on)
+            answers = self.read(log, **reading)
+            return evaluate(self.fitted, answers, all, other, steps_ahead, trained_on, since=since, by=by)
+
+    def states(self, log: Any, **reading: Any) -> np.ndarray:
+        """[rows, width]: the backbone's state before each row's answer, in the log's order.
+
+        It knows the row's question and the student's earlier answers. A skipped row's is NaN.
+        """
+        with self._working():
+            from goodfast.inference.bulk.vectors import states
+
+            return states(self.fitted, self.read(log, **reading))
+
+    def question_vectors(self) -> pd.DataFrame:
+        """The network's vector for each question that it knows, indexed by question_id."""
+        with self._working():
+            from goodfast.inference.bulk.vectors import question_vectors
+
+            return question_vectors(self.fitted)
 
     def student(self, history: Any = None, **reading: Any) -> Student:
         """A live student, who starts from one student's rows, or from nothing."""
@@ -391,6 +413,8 @@ class Tracer:
         settings.check()
         if settings.pretrained_weights() is None:
             raise ArgumentError("Only the default model, at its default size, ships with pretrained weights.")
+        if settings.features:
+            raise ArgumentError("features are learned from answers, so a model with no log cannot take them.")
         sizes = Sizes(1, 1, 1, tracer.window, has_timestamps=True, has_elapsed=True)
         plan = settings.blueprint(sizes)
         network = {f"members.0.backbone.{name}": array for name, array in shipped_weights(sizes).items()}

@@ -37,6 +37,7 @@ LAYERS = [
         "hardware",
         "run_config",
         "json_values",
+        "leaks",
         "processes",
         "profiling",
         "progress",

@@ -70,6 +70,8 @@ def model_weights(checkpoint: Checkpoint) -> Tensors:
 def unpack(checkpoint: Checkpoint, backbone: Any = None) -> Fitted:
     """The model in a migrated checkpoint, on the CPU. `backbone` is the user's class, if it has one."""
     saved, model = checkpoint.description, checkpoint.description["model"]
+    if backbone is None and registry.is_pykt(model["backbone"]):
+        backbone = model["backbone"]
     if backbone is None and model["backbone"] not in registry.backbone_names():
         raise ModelFileError(
             f"This model was built on the backbone {model['backbone']}, which goodfast does not have. "

@@ -37,7 +37,9 @@ TrainedOn = Annotated[
 ]
 Folds = Annotated[int, typer.Option(help="How many folds the students are split into.")]
 Fold = Annotated[int | None, typer.Option(help="Run only this fold, counting from 0.")]
-Jobs = Annotated[int, typer.Option(help="How many folds run at once, each in its own process.")]
+Jobs = Annotated[
+    int | None, typer.Option(help="Runs that train at once. By default, one for each core, or one on a GPU.")
+]
 
 Group = dict[str, tuple[Any, str]]  # parameter -> its type and help
 

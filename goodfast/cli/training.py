@@ -19,13 +19,19 @@ from goodfast.cli.options import (
     with_options,
 )
 from goodfast.cli.show import show
+from goodfast.errors import ArgumentError
 
 
 @app.command()
 @with_options(training=TRAINING, reading=READING)
 def train(
-    log: LogPath,
     out: Annotated[Path, typer.Option(help="The folder for the model, saved after every epoch.")],
+    log: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[LOG]", help="A file or folder of answers.", readable=False, show_default=False
+        ),
+    ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the interrupted run in --out.")
     ] = False,
@@ -37,7 +43,16 @@ def train(
     training: Given,
     reading: Given,
 ) -> None:
-    """Train a model. A tenth of the students are held out to stop on."""
+    """Train a model. A tenth of the students are held out to stop on.
+
+    With --questions and no log, it saves the default model as it ships, ready to serve those questions.
+    """
+    if log is None:
+        if "questions" not in training or resume or validation or trained_on:
+            raise ArgumentError("train needs a LOG of answers or, if there are none yet, just --questions.")
+        show(_save_untrained(out, overwrite, training, reading), as_json)
+        return
+
     from goodfast.checkpoint.folder import check_free
     from goodfast.inference.evaluate import describe_training
     from goodfast.io.read import read_log
@@ -62,6 +77,18 @@ def train(
             result["device"] = tracer.fitted.device
             result |= {"reading": reading_details(answers), "notes": reading_notes(answers)}
         show(result, as_json)
+
+
+def _save_untrained(out: Path, overwrite: bool, training: Given, reading: Given) -> Given:
+    from goodfast.io.write import check_output
+    from goodfast.tracer import Tracer
+
+    questions = training.pop("questions")
+    check_output(out, [questions])
+    of_answers = {name: reading.pop(name) for name in ("timestamps", "features") if name in reading}
+    tracer = Tracer.pretrained(**training, **of_answers).add_questions(questions, **reading)
+    tracer.save(out, overwrite=overwrite)
+    return {"model": str(out), "questions": len(tracer.fitted.vocabulary.questions.names), "answers": 0}
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """The interface that every backbone and plug-in fills in."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
@@ -61,6 +61,10 @@ class Backbone(nn.Module):
         """[tokens]: the log-odds of a right answer, from the result of `read`."""
         return self.head(state)
 
+    def head_input(self, state: Tensor) -> Tensor:
+        """The part of what `read` gives that stands for the knowledge state."""
+        return state
+
     def head_for_plugin(self, width: int) -> nn.Module | None:
         """A head from [tokens, width] to logits, if a plug-in's own head does not suit this backbone."""
         return None
@@ -68,6 +72,17 @@ class Backbone(nn.Module):
     def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor | float:
         """This batch's part of the auxiliary loss. One step may be several batches, which add up."""
         return 0.0
+
+    def training_loss(
+        self,
+        batch: Batch,
+        embedded: Embedded,
+        encoded: tuple[Tensor, ...],
+        prediction_loss: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        """This batch's part of the loss. `prediction_loss` takes what `read` gives, as often as need be."""
+        state = self.read(batch.steps, embedded, encoded, batch.history)
+        return prediction_loss(state) + self.penalty(batch, embedded, state)
 
     def solve(self, batches: Iterable[Batch]) -> None:
         """Fit a model that is not `neural` to the wanted tokens of every training batch."""
@@ -99,4 +114,4 @@ class Plugin(nn.Module):
         steps = batch.steps
         if batch.wanted is not None:
             state, steps = state.index_select(0, batch.wanted), steps[batch.wanted]
-        return Prediction(backbone.logits(state, steps), state)
+        return Prediction(backbone.logits(state, steps), backbone.head_input(state))

@@ -35,20 +35,39 @@ class Member(nn.Module):
         self.backbone = plan.backbone(plan.sizes, not plan.plugin.replaces_head, **plan.backbone_options)
         self.plugin = plan.plugin(self.backbone, **plan.plugin_options)
 
-    def forward(self, batch: Batch) -> Prediction:
-        """The prediction for the batch's wanted tokens. A training batch also gets its auxiliary losses."""
+    def read(self, batch: Batch) -> tuple[Embedded, Tensor]:
+        """Every token's embeddings, and what the backbone reads out for it."""
         with nvtx_range("backbone", batch.steps.question.device):
-            embedded = self.backbone.embed(batch.steps, batch.history)
-            encoded, keep, gate_loss = self._encode(batch, embedded)
-            embedded = embedded._replace(keep=keep)
-            state = self.backbone.read(batch.steps, embedded, encoded, batch.history)
-        prediction = self.plugin.predict(self.backbone, batch, embedded, state)
-        if batch.share is None:
-            return prediction
-        penalty = prediction.penalty + gate_loss + self.backbone.penalty(batch, embedded, state)
-        return prediction._replace(penalty=penalty)
+            embedded, encoded, _ = self._encode(batch)
+            return embedded, self.backbone.read(batch.steps, embedded, encoded, batch.history)
 
-    def _encode(
+    def forward(self, batch: Batch) -> Prediction:
+        """The prediction for the batch's wanted tokens."""
+        return self.plugin.predict(self.backbone, batch, *self.read(batch))
+
+    def loss(self, batch: Batch) -> Tensor:
+        """A training batch's part of one step's loss, with every auxiliary loss."""
+        assert batch.share is not None
+        pick = slice(None) if batch.wanted is None else batch.wanted
+        correct, share = batch.steps.correct[pick].float(), batch.share[pick]
+
+        def prediction_loss(state: Tensor) -> Tensor:
+            logits, _, penalty = self.plugin.predict(self.backbone, batch, embedded, state)
+            return (
+                F.binary_cross_entropy_with_logits(logits.float(), correct, share, reduction="sum") + penalty
+            )
+
+        with nvtx_range("backbone", batch.steps.question.device):
+            embedded, encoded, gate_loss = self._encode(batch)
+            return gate_loss + self.backbone.training_loss(batch, embedded, encoded, prediction_loss)
+
+    def _encode(self, batch: Batch) -> tuple[Embedded, tuple[Tensor, ...], Tensor | float]:
+        """Every token's embeddings, the encoded history, and the loss of the plug-in's gate."""
+        embedded = self.backbone.embed(batch.steps, batch.history)
+        encoded, keep, gate_loss = self._encode_answers(batch, embedded)
+        return embedded._replace(keep=keep), encoded, gate_loss
+
+    def _encode_answers(
         self, batch: Batch, embedded: Embedded
     ) -> tuple[tuple[Tensor, ...], Tensor | None, Tensor | float]:
         history, n = batch.history, batch.history.answered
@@ -76,14 +95,7 @@ class Model(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """The batch's part of one step's loss. Each member answers for its own logits."""
-        assert batch.share is not None
-        pick = slice(None) if batch.wanted is None else batch.wanted
-        correct, share = batch.steps.correct[pick].float(), batch.share[pick]
-        losses = [
-            F.binary_cross_entropy_with_logits(p.logits.float(), correct, share, reduction="sum") + p.penalty
-            for p in (member(batch) for member in self.members)
-        ]
-        return torch.stack(losses).mean()
+        return torch.stack([cast(Member, member).loss(batch) for member in self.members]).mean()
 
     def dataset(self, answers: Answers, wanted: np.ndarray) -> Dataset:
         """What it takes to predict the `wanted` rows, on this model's device."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from goodfast.models.base import Backbone, Plugin
 
 DEFAULT_BACKBONE = "tally"
+PYKT = "pykt:"  # precedes the name of one of pyKT's own classes
 
 
 class Traits(NamedTuple):
@@ -48,7 +49,7 @@ def plugin_names() -> list[str]:
 
 def name_of(backbone: Any) -> str:
     """What results and saved models call a backbone."""
-    if not is_own(backbone):
+    if is_pykt(backbone) or not is_own(backbone):
         return DEFAULT_BACKBONE if backbone is None else backbone
     name = backbone.rpartition(":")[2] if isinstance(backbone, str) else backbone_type(backbone).__name__
     # Under one of our names, a saved model would be loaded as ours.
@@ -58,6 +59,11 @@ def name_of(backbone: Any) -> str:
 def is_own(backbone: Any) -> bool:
     """Whether `backbone` is a user's class, or names one."""
     return ":" in backbone if isinstance(backbone, str) else backbone is not None
+
+
+def is_pykt(backbone: Any) -> bool:
+    """Whether `backbone` names one of pyKT's models. Such a name can import nothing but pyKT."""
+    return isinstance(backbone, str) and backbone.startswith(PYKT)
 
 
 def is_ours(kind: type) -> bool:
@@ -101,7 +107,12 @@ def traits(backbone: Any) -> Traits:
 
 def backbone_options(backbone: Any, given: dict[str, Any]) -> dict[str, Any]:
     """Every option with its value. A saved model keeps them all, so a new default cannot move it."""
-    return _settled(traits(backbone).options, name_of(backbone), given, check_kinds=not is_own(backbone))
+    return _settled(
+        traits(backbone).options,
+        name_of(backbone),
+        given,
+        check_kinds=is_pykt(backbone) or not is_own(backbone),
+    )
 
 
 def plugin_options(name: str, given: dict[str, Any]) -> dict[str, Any]:

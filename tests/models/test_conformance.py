@@ -261,7 +261,7 @@ def test_the_step_of_fixed_size_reads_nothing_on_the_host(case):
 
 def fit(case, log, epochs):
     sizes = {"batch_size": 128} if case.backbone in SLOW_LEARNERS else {"window": 40, "batch_size": 32}
-    return case.tracer(epochs=epochs, learning_rate=0.01, **sizes).fit(log)
+    return case.tracer(epochs=epochs, **({"learning_rate": 0.01, **sizes} if case.neural else {})).fit(log)
 
 
 def pupils(case):
@@ -316,7 +316,7 @@ def test_partial_fit_takes_new_ids_and_keeps_what_was_learned(case):
 @pytest.mark.parametrize("absent", [["concept_id", "timestamp"], ["question_id", "elapsed_ms"]], ids="+".join)
 def test_it_trains_without_some_columns(case, absent):
     log = LOG.drop(columns=absent)
-    probability = case.tracer(epochs=1, batch_size=32).fit(log).predict_proba(log)
+    probability = case.tracer(epochs=1, batch_size=32 if case.neural else None).fit(log).predict_proba(log)
     assert ((probability > 0) & (probability < 1)).all()
     assert probability.std() > 0
 

@@ -28,7 +28,14 @@ def _add_courses(checkpoint: Checkpoint) -> None:
     checkpoint.description["courses"] = {}
 
 
+def _drop_settings_that_did_nothing(checkpoint: Checkpoint) -> None:
+    """The logistic models accepted these and ignored them. They now refuse them."""
+    if checkpoint.description["model"]["backbone"] in ("best_lr", "das3h", "irt", "pfa"):
+        ignored = ("learning_rate", "weight_decay", "batch_size", "patience")
+        checkpoint.description["settings"] |= dict.fromkeys(ignored)
+
+
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {
     1: [_add_extra_inputs, _add_retired_questions, _keep_goods_mlp_head],
-    2: [_add_courses],
+    2: [_add_courses, _drop_settings_that_did_nothing],
 }
