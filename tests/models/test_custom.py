@@ -193,7 +193,7 @@ def test_a_path_in_a_saved_model_is_never_imported(own_file):
     stored.description["settings"]["backbone"] = own_file
     kept = {k: v for k, v in stored.description.items() if k not in ("sha256", "format_version")}
     model_folder.write("model", replace(stored, description=kept))
-    KnowledgeTracer.load("model").check()
+    KnowledgeTracer.load("model").settings.check()
     kept["model"]["backbone"] = own_file
     model_folder.write("model", replace(stored, description=kept))
     with pytest.raises(ModelFileError):
