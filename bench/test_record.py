@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from goodfast.data.log import Log
-from goodfast.record.overlap import trained_answers
+from goodfast.record.overlap import overlap_of
 from goodfast.record.record import TrainingRecord
 
 STUDENTS, LENGTH, QUESTIONS = 1_000_000, 100, 20_000
@@ -44,4 +44,4 @@ def test_comparing_a_log_with_the_record(measure, log):
         assert np.array_equal(trained, first_half)
 
     row = {"group": "Comparing a log with the training record", "contender": "goodfast", "answers": ANSWERS}
-    measure(lambda: trained_answers(record, log), **row, base=True, check=check, once=True)
+    measure(lambda: overlap_of(record, log).trained, **row, base=True, check=check, once=True)

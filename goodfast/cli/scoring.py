@@ -81,7 +81,7 @@ def evaluate(
     if result["left_out"]:
         logger.info(
             f"Left out {result['left_out']:,} answers that {'either' if against else 'the'} model was "
-            "trained on; --all scores them too."
+            "or may have been trained on; --all scores them too."
         )
     show(result, as_json)
     if fail_if and result["verdict"] in FAILING_VERDICTS[fail_if]:

@@ -12,7 +12,8 @@ from goodfast.inference import metrics
 from goodfast.inference.bulk.ahead import asked_early
 from goodfast.inference.bulk.whole_log import predict_log
 from goodfast.inference.intervals import auc_gain, auc_interval, clearly_worse, log_loss_gain, resampled_auc
-from goodfast.inference.unseen import honest_test
+from goodfast.inference.unseen import unseen_by
+from goodfast.record.overlap import overlap_of
 
 DAY_MS = 86_400_000
 
@@ -87,7 +88,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """The model's metrics on the answers that it was not trained on, or on all if `include_trained`.
 
-    Repeats count in no figure but `repeat_auc`.
+    Repeats count in no figure but `repeat_auc`. `unsure` counts those of the `left_out` that may be new.
 
     Args:
         against: a second model, with the same log as that model reads it. Then both are scored on the
@@ -104,12 +105,13 @@ def evaluate(
     if against is not None:
         require_same_answers(log, against[1])
         models.append(against)
-    wanted = asked
+    wanted, unsure = asked, np.zeros(len(log), bool)
     for i, (model, reading) in enumerate(models):
         model.warn_of_unknown_questions(reading)
         if not include_trained:
-            model, unseen = honest_test(model, reading, trained_on)
-            models[i], wanted = (model, reading), wanted & unseen
+            overlap = overlap_of(model.record, reading, trained_on)
+            model, unseen = unseen_by(model, reading, overlap)
+            models[i], wanted, unsure = (model, reading), wanted & unseen, unsure | overlap.unsure
     left_out = int(asked.sum() - wanted.sum())
     repeat = np.any([reading.repeat[wanted] for _, reading in models], 0)
     if repeat.all():
@@ -121,7 +123,7 @@ def evaluate(
     result = score(scored[0], *answers) | (_gains(scored[0], scored[1], *answers) if against else {})
     result["repeats"] = int(repeat.sum())
     result["repeat_auc"] = metrics.auc(predicted[0][repeat], log.correct[rows[repeat]])
-    result |= {"left_out": left_out, **describe(fitted, "full")}
+    result |= {"left_out": left_out, "unsure": int((asked & unsure).sum()), **describe(fitted, "full")}
     if by is not None:
         time = np.full(len(scored[0]), np.nan) if log.timestamp is None else log.timestamp[rows[~repeat]]
         result["days"] = by_day(scored[0], *answers, time)
@@ -167,7 +169,7 @@ def _nothing_to_score(left_out: int, repeats: int, two_models: bool) -> NothingT
         return NothingToScore("The log has no answered rows to score.")
     return NothingToScore(
         f"{'One model or the other' if two_models else 'The model'} was trained on all {left_out:,} answers "
-        "in this log, as far as its record can tell. To score them anyway, pass --all (all=True in Python). "
+        "in this log, or may have been. To score them anyway, pass --all (all=True in Python). "
         "If they are new answers, pass --trained-on none."
     )
 

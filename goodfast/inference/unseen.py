@@ -8,21 +8,22 @@ import numpy as np
 from goodfast.batching.shards import Shards
 from goodfast.data.log import Log
 from goodfast.fitted import Fitted
-from goodfast.record.overlap import trained_answers
-from goodfast.record.record import rows_of
+from goodfast.record.overlap import Overlap, overlap_of
 
 logger = logging.getLogger("goodfast")
 
 
 def untrained(fitted: Fitted, log: Log, trained_on: str | None = None) -> np.ndarray:
-    """For each of the log's rows, whether it is an answer that the model was not trained on.
-
-    `trained_on` is the user's word on rows that the training record cannot settle; see `trained_answers`.
-    """
-    return log.answered & ~trained_answers(fitted.record, log, trained_on)
+    """For each of the log's rows, whether it is an answer that the model was surely not trained on."""
+    return overlap_of(fitted.record, log, trained_on).new
 
 
 def honest_test(fitted: Fitted, log: Log, trained_on: str | None = None) -> tuple[Fitted, np.ndarray]:
+    """`unseen_by`, after comparing the log with the model's record."""
+    return unseen_by(fitted, log, overlap_of(fitted.record, log, trained_on))
+
+
+def unseen_by(fitted: Fitted, log: Log, overlap: Overlap) -> tuple[Fitted, np.ndarray]:
     """A model, and the rows of the log that it has learned nothing from. There may be none.
 
     As a rule these are `fitted` itself and the answers that it was not trained on. But a model may have
@@ -31,11 +32,11 @@ def honest_test(fitted: Fitted, log: Log, trained_on: str | None = None) -> tupl
     again from the log's other students. The earlier tables are not kept for this, because their difference
     from the later ones would give the held-out students' marks away.
     """
-    new, record = untrained(fitted, log, trained_on), fitted.record
+    new, record = overlap.new, fitted.record
     if new.any() or not record.entries["tables_only"].any():
         return fitted, new
-    held_out = rows_of(log, np.append(record.entries["tables_only"], False)[record.find(log.students)])
-    scored, others = log.answered & held_out, log.answered & ~held_out
+    held_out = np.append(record.entries["tables_only"], False)[record.find(log.students)][log.student]
+    scored, others = overlap.trained & held_out, log.answered & ~held_out
     if not scored.any() or not others.any():
         return fitted, new
     fitted.check_timestamps(log)

@@ -1,129 +1,152 @@
-"""Finds which of a log's answers a model was trained on, by comparing the log with the training record."""
+"""Finds which of a log's answers a model was trained on, by comparing the log with the training record.
+
+There are two witnesses: the questions that a history begins with, and its times. Where they disagree, or
+neither fits, the answers that either could mean are unsure, and are left out like trained ones.
+"""
 
 import logging
+from dataclasses import dataclass
 
 import numpy as np
 
 from goodfast.data.log import Log
-from goodfast.errors import DataError, require_choice
-from goodfast.record.hashing import Histories
-from goodfast.record.record import TrainingRecord, rows_of
+from goodfast.errors import require_choice
+from goodfast.record.histories import Histories
+from goodfast.record.record import TrainingRecord
 
 logger = logging.getLogger("goodfast")
 
-# What a user may say about the answers of students whom the record knows.
-TRAINED_ON = {
-    "none": "they are all new, or belong to other students with the same ids",
-    "start": "each history begins with the answers that were trained on",
-    "times": "those within the period that was trained on",
-    "all": "every one",
-}
-
-# What comparing one student's rows with their entry shows.
-_EVIDENCE = np.dtype(
-    [
-        ("known", bool),
-        ("starts_alike", bool),  # the history starts as the recorded one does
-        ("timed", bool),  # both have times
-        ("times_agree", bool),  # a recorded end is there at its time, or every answer is later
-        ("times_clash", bool),  # the rows reach over a recorded end that is not among them
-        ("tie_unclear", bool),  # rows at the last recorded time may be some of those recorded, or more
-        ("late", np.int64),  # how many more answers lie within the recorded period than were trained on
-    ]
-)
+TRAINED_ON = ("none", "start", "times", "all")  # what a user may say of the students whom the record knows
+MINUTE_MS, DAY_MS = 60_000, 86_400_000
 
 
-def trained_answers(record: TrainingRecord, log: Log, trained_on: str | None = None) -> np.ndarray:
-    """For each row of the log, whether it is an answer that the model was trained on.
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    """Masks over a log's rows. Each answer is in just one of them."""
 
-    Times settle it where the log and the record both have them. Otherwise the history's start does.
+    new: np.ndarray
+    trained: np.ndarray
+    unsure: np.ndarray
 
-    Args:
-        record: the model's training record.
-        log: the answers in question.
-        trained_on: a key of `TRAINED_ON`, which settles it for every student whom the record knows.
+    @property
+    def note(self) -> str:
+        """What to tell the user about the unsure answers. It is empty if there are none."""
+        if not (count := np.count_nonzero(self.unsure)):
+            return ""
+        return (
+            f"Answers left out because the model may have been trained on them: {count:,}. Their students' "
+            "questions or times do not fit its record. To settle it, pass --trained-on (trained_on= in "
+            "Python) with none if they are new, start if each history begins with the trained answers, times "
+            "if the times are right, or all."
+        )
 
-    Raises:
-        DataError: if a known id fits the record in neither way, and `trained_on` does not say what to do.
-    """
+
+def overlap_of(record: TrainingRecord, log: Log, trained_on: str | None = None) -> Overlap:
+    """Which of the log's answers are new to the model. `trained_on` is the user's word, from `TRAINED_ON`."""
     if trained_on is not None:
         require_choice("value of trained_on", trained_on, TRAINED_ON)
-    trained = np.zeros(len(log), bool)
-    if trained_on == "none":
-        return trained
-    if not record.complete:
+    if not record.complete and trained_on != "none":
         logger.warning("This model was saved without its training record, so every answer counts as new.")
     entry = record.find(log.students)
-    known = log.answered & rows_of(log, entry >= 0)
+    known = log.answered & (entry >= 0)[log.student] & (trained_on != "none")
     if trained_on == "all":
-        return known
+        return Overlap(log.answered & ~known, known, np.zeros(len(log), bool))
 
-    evidence = np.zeros(len(log.students), _EVIDENCE)
+    trained, unsure, if_clock_moved = np.zeros((3, len(log)), bool)
+    votes = 0
     for histories in Histories.in_pieces(log, known):
-        entries = record.entries[entry[histories.students]]
-        trained[histories.rows], evidence[histories.students] = _compare(histories, entries)
-    by_time = _settled_by_time(evidence, trained_on)
-    by_start = evidence["known"] & ~by_time
-    if trained_on != "start" and (misfits := np.flatnonzero(by_start & ~evidence["starts_alike"])).size:
-        raise _cannot_tell(log.students[misfits[0]], len(misfits))
-    for histories in Histories.in_pieces(log, known & rows_of(log, by_start)):
-        count = record.entries["count"][entry[histories.students]]
-        trained[histories.rows] = histories.position < histories.each(count)
-    if late := evidence["late"][by_time].sum():
-        logger.info(
-            f"Answers that arrived late, dated within what was trained on, count as trained on: {late:,}."
+        rows, found = histories.rows, _Comparison(histories, record.entries[entry[histories.students]])
+        trained[rows], unsure[rows] = found.verdict(trained_on)
+        if trained_on is None:
+            if_clock_moved[rows] = found.if_clock_moved
+            votes += 2 * found.clock_may_have_moved.sum() - found.timed.sum()
+    # One student cannot always show that the log has another time zone. Most of them together do.
+    if votes > 0:
+        unsure |= if_clock_moved & ~trained
+    overlap = Overlap(log.answered & ~trained & ~unsure, trained, unsure)
+    if overlap.note:
+        logger.warning(overlap.note)
+    return overlap
+
+
+class _Comparison:
+    """What some students' histories have in common with their entries."""
+
+    def __init__(self, histories: Histories, entries: np.ndarray) -> None:
+        self._histories, self._entries = histories, entries
+        each, first, time, count = histories.each, histories.first, histories.time, entries["count"]
+        last = first + histories.length - 1
+
+        # The questions. Only the first can be checked in a history that stops before the recorded one does.
+        self._at_start = histories.position < each(count)
+        same_first = histories.question[first] == entries["first_question"]
+        checkable = (histories.length >= count) & (entries["questions"] != 0)
+        same_questions = checkable & (histories.hash_in_order(self._at_start) == entries["questions"])
+        self._begins_alike = np.where(checkable, same_questions, same_first)
+
+        # The times. They may be whole days, so that later answers can share the last recorded one.
+        self.timed = ~np.isnan(entries["last_time"] + time[first])
+        at_end = time == each(entries["last_time"])
+        ending = at_end & (histories.rank(at_end) < each(entries["last_count"]))
+        has_end = (histories.count(ending) > 0) & (histories.hash_as_set(ending) == entries["last_questions"])
+        opening = (time == each(entries["first_time"])) & (
+            histories.question == each(entries["first_question"])
         )
-    return trained
+        has_start = histories.count(opening) > 0
+        self._in_period = self._within(0) & (ending | ~at_end | each(~has_end))
+        self._same_clock = has_start | has_end
+
+        # The same questions at other times were either asked again, or stamped by another clock.
+        lead = time[first] - entries["first_time"]
+        span = entries["last_time"] - entries["first_time"]
+        same_pace = (span > 0) & (abs(time[np.minimum(first + count - 1, last)] - time[first] - span) <= 1000)
+        other_zone = _zones_apart(time[first], entries["first_time"])
+        self._shifted = same_questions & same_pace & ~self._same_clock
+        self._rezoned = self._shifted & other_zone
+        self._clashes = ~self._same_clock & (
+            (histories.count(self._in_period) > 0) | (same_questions & (other_zone | (lead <= span)))
+        )
+        self._in_order_too = each(same_questions & has_start) & self._at_start
+        same_last = histories.question[last] == entries["last_questions"]
+        hints = (same_first & other_zone) | (same_last & _zones_apart(time[last], entries["last_time"]))
+        self.clock_may_have_moved = self.timed & ~self._same_clock & (self._shifted | self._clashes | hints)
+        near = self._within(DAY_MS - 1) | (each(self._begins_alike) & self._at_start)
+        self.if_clock_moved = near & each(self.timed & ~self._same_clock & ~self._shifted)
+
+    def verdict(self, trained_on: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """Which answers were trained on, and which may have been."""
+        each, nothing = self._histories.each, np.zeros_like(self._at_start)
+        # An answer that arrived late, dated within the period, cannot be told from its neighbours.
+        late = self._in_period & (self._histories.rank(self._in_period) >= each(self._entries["count"]))
+        by_time = self._in_period & ~late
+        cases = [
+            (trained_on == "start", self._at_start, nothing),
+            (~self.timed & self._begins_alike, self._at_start, nothing),
+            (~self.timed, nothing, ~nothing),
+            (trained_on == "times", self._in_period, nothing),
+            (self._same_clock, by_time, late | (self._in_order_too & ~by_time)),
+            (self._rezoned, self._at_start, nothing),
+            (self._shifted, nothing, self._at_start),
+            (self._clashes, nothing, self.if_clock_moved),
+        ]
+        students, trained, unsure = zip(*cases, strict=True)
+        applies = [each(np.broadcast_to(chosen, len(self.timed))) for chosen in students]
+        return np.select(applies, trained, False), np.select(applies, unsure, False)
+
+    def _within(self, margin: int) -> np.ndarray:
+        """Which answers lie in the recorded period and outside its pause, give or take this many ms."""
+        time, each, entries = self._histories.time, self._histories.each, self._entries
+        paused = (each(entries["pause_from"] + margin) < time) & (
+            time < each(entries["pause_until"] - margin)
+        )
+        return (
+            (each(entries["first_time"] - margin) <= time)
+            & (time <= each(entries["last_time"] + margin))
+            & ~paused
+        )
 
 
-def _compare(histories: Histories, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which answers were trained on if their times are to be believed, and each student's `_EVIDENCE`."""
-    evidence, count = np.zeros(len(entries), _EVIDENCE), entries["count"]
-    evidence["known"] = True
-    # Only the first question can be checked in a history that stops before the recorded one does.
-    evidence["starts_alike"] = np.where(
-        entries["has_hash"] & (histories.length >= count),
-        histories.hash_in_order(histories.position < histories.each(count)) == entries["questions"],
-        histories.question[histories.first] == entries["first_question"],
-    )
-    time = histories.time
-    evidence["timed"] = ~np.isnan(entries["last_time"] + time[histories.first])
-    if not evidence["timed"].any():
-        return np.zeros(len(time), bool), evidence
-
-    first, last = histories.each(entries["first_time"]), histories.each(entries["last_time"])
-    within, at_end = (first <= time) & (time < last), time == last
-    # Times may be whole days, so later answers can share the last recorded time.
-    ending = at_end & (histories.rank(at_end) < histories.each(entries["last_count"]))
-    has_end = histories.hash_as_set(ending) == entries["last_questions"]
-    reaches_end = has_end | (histories.count(within) > 0)
-    trained = within | (ending & histories.each(reaches_end))
-
-    opening = (time == first) & (histories.question == histories.each(entries["first_question"]))
-    inside, later = histories.count(trained), histories.count(~trained & (time >= last))
-    agree = has_end | (histories.count(opening) > 0) | (later == histories.length)
-    evidence["times_agree"] = agree
-    evidence["times_clash"] = ~agree & (inside > 0) & ((inside < histories.length) | (inside >= count))
-    evidence["tie_unclear"] = ~reaches_end & (histories.count(at_end) > 0) & (entries["last_count"] > 1)
-    evidence["late"] = (inside - count).clip(min=0)
-    return trained | (ending & histories.each(evidence["tie_unclear"])), evidence
-
-
-def _settled_by_time(evidence: np.ndarray, trained_on: str | None) -> np.ndarray:
-    if trained_on == "times":
-        return evidence["timed"]
-    # One student's times may clash through a deleted or a late answer. If most students' do, the log has
-    # another time zone or comes from another school, and its times say nothing about the record.
-    if trained_on == "start" or evidence["times_clash"].sum() > evidence["times_agree"].sum():
-        return np.zeros(len(evidence), bool)
-    return evidence["timed"] & ~evidence["tie_unclear"]
-
-
-def _cannot_tell(example: str, students: int) -> DataError:
-    choices = "".join(f"\n  {name}: {meaning}" for name, meaning in TRAINED_ON.items())
-    return DataError(
-        f"Cannot tell which answers the model was trained on. Students with a training student's id whose "
-        f"times and first questions do not fit that student's: {students:,}, such as {example!r}. "
-        f"Say which of these students' answers were trained on, with --trained-on (trained_on= in Python):"
-        f"{choices}"
-    )
+def _zones_apart(time: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Whether two times are whole quarters of an hour apart, within a day. Seconds may have been cut off."""
+    minutes = np.nan_to_num(np.floor(time / MINUTE_MS) - np.floor(other / MINUTE_MS), nan=1)
+    return (minutes % 15 == 0) & (abs(minutes) < DAY_MS / MINUTE_MS)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from goodfast.batching.shards import Shards
+from goodfast.data.blocks import count_codes
 from goodfast.data.log import UNANSWERED, Log
 from goodfast.data.splits import hold_out
 from goodfast.errors import DataError
@@ -14,7 +15,6 @@ from goodfast.fitted import Fitted
 from goodfast.inference.evaluate import probabilities
 from goodfast.inference.intervals import LEVEL, auc_gain, log_loss_gain
 from goodfast.inference.unseen import untrained
-from goodfast.record.record import count_by_student, rows_of
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training.data import TrainingData
@@ -54,12 +54,12 @@ class _Part:
 
     def active(self, among: np.ndarray | bool = True) -> "_Part":
         """A copy of the answered rows, `among` these, of the students who have a new answer."""
-        rows = among & self.log.answered & rows_of(self.log, count_by_student(self.log, self.new) > 0)
+        rows = among & self.log.answered & np.isin(self.log.student, self.log.student[self.new])
         return _Part(self.log.select(rows), self.new[rows])
 
     @property
     def students(self) -> int:
-        return int(np.count_nonzero(count_by_student(self.log, self.new)))
+        return int(np.count_nonzero(count_codes(self.log.student, len(self.log.students), self.new)))
 
     @property
     def answers(self) -> int:

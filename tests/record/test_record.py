@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 from goodfast import KnowledgeTracer, read_log, simulate
-from goodfast.checkpoint.forget import forget_students
-from goodfast.errors import ArgumentError, DataError
-from goodfast.record import hashing
+from goodfast.checkpoint.forget import forget_students, students_held
+from goodfast.errors import ArgumentError
+from goodfast.record import histories
 from goodfast.record.hashing import hash_log
-from goodfast.record.overlap import trained_answers
+from goodfast.record.overlap import overlap_of
 from goodfast.record.record import TrainingRecord
 
 STUDENTS, LENGTH, TRAINED = 20, 60, 40
@@ -42,18 +42,27 @@ UNTIMED = untimed(TIMED)
 RECORD = record_of(TIMED[TIMED.step < TRAINED])
 
 
-def trained(frame, record=RECORD, trained_on=None):
+def verdicts(frame, record=RECORD, trained_on=None):
+    """For each of the frame's rows, whether it is new, trained and unsure."""
     log = read_log(frame)
-    return trained_answers(record, log, trained_on)[log.answer_of_row]
+    found = overlap_of(record, log, trained_on)
+    assert (found.new.astype(int) + found.trained + found.unsure == log.answered).all()
+    return [mask[log.answer_of_row] for mask in (found.new, found.trained, found.unsure)]
+
+
+def trained(frame, record=RECORD, trained_on=None):
+    """Which of the frame's answers are left out."""
+    return ~verdicts(frame, record, trained_on)[0] & frame.correct.notna().to_numpy()
 
 
 def assert_exact(frame, record=RECORD, trained_on=None, until=TRAINED):
     assert (trained(frame, record, trained_on) == (frame.step < until)).all()
 
 
-def assert_stops(frame, record=RECORD):
-    with pytest.raises(DataError, match="--trained-on"):
-        trained(frame, record)
+def assert_safe(frame, record=RECORD, until=TRAINED):
+    """No trained answer is new, and each new one that is left out is said to be unsure."""
+    new, _, unsure = verdicts(frame, record)
+    assert not new[frame.step < until].any() and (new | unsure)[frame.step >= until].all()
 
 
 def test_nothing_in_the_record_depends_on_a_mark():
@@ -61,10 +70,18 @@ def test_nothing_in_the_record_depends_on_a_mark():
     assert TrainingRecord(salt=RECORD.salt).plus(other).entries.tobytes() == RECORD.entries.tobytes()
 
 
-def test_the_hash_that_resumes_a_run_does_not_tell_which_answers_were_right():
-    moved = read_log(TIMED.assign(correct=np.roll(TIMED.correct, 1)))
-    assert hash_log(moved) == hash_log(read_log(TIMED)) != hash_log(read_log(TIMED[1:]))
-    assert hash_log(moved, with_marks=True) != hash_log(read_log(TIMED), with_marks=True)
+def test_other_marks_change_two_bytes_of_the_hash_that_a_model_keeps():
+    ours, moved = read_log(TIMED), read_log(TIMED.assign(correct=np.roll(TIMED.correct, 1)))
+    assert hash_log(moved) != hash_log(ours) != hash_log(read_log(TIMED[1:]))
+    assert hash_log(moved)[:-4] == hash_log(ours)[:-4]
+    assert hash_log(moved, with_marks=True)[:-4] != hash_log(ours, with_marks=True)[:-4]
+
+
+def test_a_run_is_not_resumed_on_other_marks(tmp_path):
+    KnowledgeTracer("pfa").fit(TIMED, out=tmp_path)
+    KnowledgeTracer("pfa").fit(TIMED, out=tmp_path, resume=True)
+    with pytest.raises(ArgumentError, match="another log"):
+        KnowledgeTracer("pfa").fit(TIMED.assign(correct=np.roll(TIMED.correct, 1)), out=tmp_path, resume=True)
 
 
 def test_two_models_share_no_hash_of_an_id():
@@ -89,7 +106,7 @@ def test_a_deleted_answer_or_a_missing_time_does_not_make_the_others_new(step):
 
 
 def test_nightly_exports_of_a_drill_lose_no_answer():
-    drill = TIMED.assign(question_id=1, correct=1)
+    drill = TIMED.assign(question_id=1, correct=1, timestamp=TIMED.timestamp + TIMED.step * DAY)
     record = record_of(drill[drill.step < 1])
     for night in range(1, LENGTH, 10):
         export = drill[drill.step.between(night, night + 9)]
@@ -103,7 +120,7 @@ def test_answers_on_the_last_trained_day_are_told_apart_when_times_are_dates():
     record = record_of(dated[dated.step < TRAINED])
     for first in (0, 10, 24, 48):
         assert_exact(dated[dated.step >= first], record)
-    assert_stops(dated[dated.step >= TRAINED], record)
+    assert_safe(dated[dated.step >= TRAINED], record)
 
 
 @pytest.mark.parametrize("length", [1, 3, 39, 40, 60])
@@ -112,8 +129,45 @@ def test_without_times_the_start_settles_it(length):
     assert_exact(TIMED[TIMED.step < length], record_of(UNTIMED[UNTIMED.step < TRAINED]))
 
 
-def test_the_same_log_in_another_time_zone_is_known_by_its_start():
-    assert_exact(TIMED.assign(timestamp=TIMED.timestamp + 5 * HOUR))
+QUIZ = TIMED.assign(timestamp=START + TIMED.user_id * 7_001 + TIMED.step * 41_000)
+
+
+@pytest.mark.parametrize("frame", [TIMED, QUIZ], ids=["days", "half an hour"])
+@pytest.mark.parametrize("hours", [1, -5, 5.75, 14, 24 * 400])
+def test_the_same_log_by_another_clock_is_known_by_its_start(frame, hours):
+    record = record_of(frame[frame.step < TRAINED])
+    moved = frame.assign(timestamp=frame.timestamp + int(hours * HOUR))
+    assert_exact(moved, record)
+    if hours < 24:
+        assert_safe(moved.assign(timestamp=moved.timestamp // 60_000 * 60_000, order=moved.step), record)
+        for first, last in ((0, 20), (10, 39), (39, 39)):
+            assert_safe(moved[moved.step.between(first, last)], record)
+
+
+def test_the_recent_answers_from_another_time_zone_are_not_new():
+    assert_safe(TIMED[TIMED.step >= 20].assign(timestamp=TIMED.timestamp + 5 * HOUR))
+
+
+def test_a_quiz_that_is_taken_again_is_new():
+    first = QUIZ[QUIZ.step < TRAINED]
+    again = first.assign(timestamp=START + 7 * DAY + first.step * 35_000)
+    assert verdicts(again, record_of(first))[0].all()
+
+
+@pytest.mark.parametrize("misdated", [[39], [30, 31, 32]])
+def test_answers_dated_2096_do_not_claim_the_years_before_them(misdated):
+    frame = TIMED.assign(timestamp=TIMED.timestamp + TIMED.step.isin(misdated) * 72 * 365 * DAY)
+    record = record_of(frame[frame.step < TRAINED])
+    for export in (frame, frame[frame.step >= TRAINED]):
+        assert_exact(export, record)
+        part = read_log(export[export.step < 50])
+        assert_exact(frame, record.plus(part, overlap_of(record, part).new), until=50)
+
+
+def test_an_answer_that_came_late_is_counted_as_unsure():
+    assert verdicts(TIMED, record_of(TIMED[(TIMED.step < TRAINED) & (TIMED.index != 7)]))[2].sum() <= 1
+    _, sure, unsure = verdicts(QUIZ, record_of(QUIZ[(QUIZ.step < TRAINED) & ~QUIZ.index.isin([7, 20, 21])]))
+    assert (sure.sum(), unsure.sum()) == (STUDENTS * TRAINED - 3, 1)
 
 
 @pytest.mark.parametrize(
@@ -122,19 +176,20 @@ def test_the_same_log_in_another_time_zone_is_known_by_its_start():
         UNTIMED[UNTIMED.step.between(5, 30)],
         UNTIMED[UNTIMED.step >= 40],
         UNTIMED[UNTIMED.step != 7],
-        school(1),
+        untimed(school(1)),
     ],
     ids=["middle", "later", "edited", "another school"],
 )
-def test_a_known_id_that_fits_in_neither_way_stops_and_names_the_option(frame):
-    assert_stops(frame)
+def test_a_known_id_that_fits_in_neither_way_is_left_out_and_counted(frame, caplog):
+    assert verdicts(frame)[2].all()
+    assert f"{len(frame):,}. " in caplog.text and "--trained-on" in caplog.text
 
 
 def test_the_option_says_what_the_rows_are():
     assert not trained(TIMED, trained_on="none").any() and trained(UNTIMED, trained_on="all").all()
     assert_exact(UNTIMED.assign(question_id=school(1).question_id), trained_on="start")
     sparse = TIMED[TIMED.step % 10 == 5]
-    assert_stops(sparse)
+    assert_safe(sparse)
     assert_exact(sparse, trained_on="times")
     with pytest.raises(ArgumentError, match="Did you mean 'none'"):
         trained(TIMED, trained_on="non")
@@ -160,12 +215,12 @@ def test_two_spellings_in_one_log_are_two_students():
 
 def test_a_longer_history_replaces_its_entry():
     log = read_log(UNTIMED)
-    longer = RECORD.plus(log, ~trained_answers(RECORD, log))
+    longer = RECORD.plus(log, overlap_of(RECORD, log).new)
     assert len(longer) == STUDENTS and trained(UNTIMED, longer).all()
 
 
 def test_the_size_of_the_pieces_changes_nothing(monkeypatch):
-    monkeypatch.setattr(hashing, "ROWS_AT_ONCE", 70)
+    monkeypatch.setattr(histories, "ROWS_AT_ONCE", 70)
     again = TrainingRecord(salt=RECORD.salt).plus(read_log(TIMED[TIMED.step < TRAINED]))
     assert again.entries.tobytes() == RECORD.entries.tobytes()
     assert_exact(TIMED)
@@ -179,6 +234,7 @@ def test_a_student_can_be_forgotten_and_the_record_left_out(tmp_path, caplog):
     students = read_log(log).students
     gone = students[tracer.fitted.record.find(students) >= 0][0]
     left_out = tracer.evaluate(log)["left_out"] - (log.user_id == gone).sum()
+    assert students_held(tmp_path / "model", [gone, "nobody"]) == [gone]
     assert forget_students(tmp_path / "model", [gone, "nobody"]) == tracer.forget(gone) == 1
     for model in (tracer, KnowledgeTracer.load(tmp_path / "model")):
         assert model.evaluate(log)["left_out"] == left_out
