@@ -75,7 +75,7 @@ UPDATING: Group = {
 } | LOADING
 READING: Group = {
     f.name: (
-        {"merge": bool, "pass_mark": float}.get(f.name, str),
+        {"merge": bool, "pass_mark": float, "full_marks": float}.get(f.name, str),
         " ".join(
             [f.metadata["help"], f"({', '.join(choices)})" if (choices := f.metadata["choices"]) else ""]
         ),
