@@ -10,9 +10,9 @@ import pandas as pd
 
 from goodfast.data.copied_students import CopiedStudents, find_copied_students
 from goodfast.data.log import Log
-from goodfast.data.single_values import parse_timestamp
 from goodfast.data.splits import hold_out, tested_in_fold
 from goodfast.errors import ArgumentError, DataError, require_whole_number
+from goodfast.io.single_values import parse_timestamp
 
 __all__ = ["ByStudent", "ByTime", "Given", "NewQuestions"]
 MOST_VALIDATION_SHARE = 0.5

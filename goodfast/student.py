@@ -12,27 +12,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from goodfast.data import events
-from goodfast.data.events import Candidates, Event, Place
+from goodfast.data.arrivals import Arrivals
+from goodfast.data.events import Candidates, Event, merges_copies
 from goodfast.data.log import Log
-from goodfast.data.single_values import parse_timestamp
-from goodfast.errors import ArgumentError, DataError, OutputError
+from goodfast.data.log_events import events_of
+from goodfast.data.schema import Schema
+from goodfast.errors import ArgumentError, DataError, OutputError, require_choice
 from goodfast.fitted import Fitted
+from goodfast.inference import explanations
 from goodfast.inference.live import saved_student
-from goodfast.inference.live.advance import EncodedWindow, advance
-from goodfast.inference.live.state import StudentState, fingerprint
+from goodfast.inference.live.advance import advance
+from goodfast.inference.live.state import EncodedWindow, StudentState, fingerprint
+from goodfast.io.single_values import candidates, correction, event
 from goodfast.io.write import atomic_output
-from goodfast.teaching.progress import Progress, mastery_over_time, mastery_table
-from goodfast.teaching.recommend import recommend
+from goodfast.teaching.catalogue import Catalogue
+from goodfast.teaching.learner import Learner
 
 logger = logging.getLogger("goodfast")
 
 
-class Student:
+class Student(Learner):
     """One student's answers, and a model's view of them. `KnowledgeTracer.student` makes one.
 
-    Only `observe` changes a student. It keeps the model that it was made with, which any number of students
-    may share, from any threads. It can be pickled, and a copy goes on independently.
+    Only `observe` and `amend` change a student. It keeps the model that it was made with, which any number of
+    students may share, from any threads. It can be pickled, and a copy goes on independently.
 
     Args:
         fitted: the trained model.
@@ -43,52 +46,54 @@ class Student:
 
     def __init__(self, fitted: Fitted, history: Log | None = None) -> None:
         self._fitted, self._lock = fitted, threading.RLock()
+        self._merges_copies = merges_copies(fitted.schema)
         self._start([] if history is None else _events_in(history, fitted), None)
 
     @classmethod
     def from_events(
         cls, fitted: Fitted, answers: Iterable[Event], state: StudentState | None = None
     ) -> "Student":
-        """A student with these `answers`, given in order of arrival and without repeats.
+        """A student with these distinct `answers`, given in order of arrival.
 
         `state` saves replaying them. It is used if this model made it from that many answers.
         """
         student = cls(fitted)
-        student._start(list(answers), state)
+        student._start(answers, state)
         return student
 
-    def _start(self, answers: list[Event], state: StudentState | None) -> None:
-        self._arrived, self._record_ids = answers, {answer.record_id for answer in answers}
-        self._place = Place().after(answers)[0].at_the_end()  # an answer before this is late
+    def _start(self, answers: Iterable[Event], state: StudentState | None) -> None:
+        self._arrivals = Arrivals(answers)
         self._forget()
-        if state is not None and (state.fingerprint, state.count) == (
-            fingerprint(self._fitted),
-            len(answers),
-        ):
+        if state and (state.fingerprint, state.count) == (fingerprint(self._fitted), len(self)):
             self._state = state
 
     def _forget(self) -> None:
-        """Drop all that was derived from the answers. It is rebuilt when it is next needed."""
-        self._ordered: list[Event] | None = None
-        self._state = None
-        self._encoded, self._progress = EncodedWindow(), Progress()
+        """Drop all that was derived from the history. It is rebuilt when it is next needed."""
+        self._state, self._encoded = None, EncodedWindow()
+        self._forget_profile()
 
     @property
     def _events(self) -> list[Event]:
-        """The answers in the order of the history. Hold the lock while using them."""
-        if self._ordered is None:
-            self._ordered = events.in_order(self._arrived)
-        return self._ordered
+        return self._arrivals.history
+
+    @property
+    def _catalogue(self) -> Catalogue:
+        return self._fitted.catalogue
+
+    @property
+    def _schema(self) -> Schema:
+        return self._fitted.schema
 
     def __len__(self) -> int:
-        return len(self._arrived)
+        with self._lock:
+            return len(self._events)
 
     def __repr__(self) -> str:
-        return f"Student({len(self)} answers, {self._fitted.model.plan.label})"
+        return f"Student({len(self)} answers, {self._fitted.plan.label})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
-            return Student.from_events, (self._fitted, list(self._arrived), self._caught_up())
+            return Student.from_events, (self._fitted, list(self._arrivals.events), self._caught_up())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Student":
         return copy(self)  # the model, the answers and the state never change, so a copy may share them
@@ -104,6 +109,7 @@ class Student:
         record_id: Any = None,
         bundle_id: Any = None,
         features: Mapping[str, Any] | None = None,
+        credit: Any = None,
     ) -> None:
         """Add an answer. Each value is read as the training log's column was read.
 
@@ -113,29 +119,37 @@ class Student:
             concepts: a cell or a list. Without it, the question has the concepts that it had in training.
             timestamp: an answer that arrives late takes its place by this time.
             elapsed_ms: the milliseconds spent on the answer.
-            record_id: an answer whose id has been observed before is ignored. So is an exact copy of
-                an earlier answer that has no id, if their timestamp is precise to the second.
-            bundle_id: adjacent answers with one id were given together, and do not see each other.
+            record_id: an answer to this question that has been observed with this id counts once. So does
+                an exact copy of an answer that has no id, if their timestamp is precise to the second.
+            bundle_id: answers with one id were given together if they are adjacent or have one time. They
+                do not see each other.
             features: the values of the model's extra features, by name.
+            credit: the share of full marks, from 0 to 1.
         """
-        values = question, correct, concepts, timestamp, elapsed_ms, record_id, bundle_id, features
-        event = events.event(self._fitted.schema, *values)
+        values = question, correct, concepts, timestamp, elapsed_ms, record_id, bundle_id, features, credit
+        answer = event(self._schema, *values)
         with self._lock:
-            if event.record_id is not None and event.record_id in self._record_ids:
-                return
-            may_repeat = event.timestamp <= self._place.latest_time and events.merges_copies(
-                self._fitted.schema
-            )
-            if may_repeat and events.is_copy(event, self._arrived):
-                return
-            self._record_ids.add(event.record_id)
-            self._arrived.append(event)
-            self._place, in_turn = self._place.after([event])
-            if not in_turn:
+            if self._arrivals.add(answer, self._merges_copies):
                 self._forget()
-                self._place = self._place.at_the_end()
-            elif self._ordered is not None:
-                self._ordered.append(event)
+
+    def amend(self, changes: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
+        """Correct earlier answers. Either every change is made, or none is.
+
+        Args:
+            changes: one change or several. Each has a `record_id`, and either a new `correct` or `credit`,
+                or `void=True`. Where the answers to several questions share the id, `question` picks one.
+        """
+        corrections = []
+        one = isinstance(changes, Mapping) or not isinstance(changes, Iterable)
+        for change in [changes] if one else changes:
+            if not isinstance(change, Mapping):
+                raise ArgumentError("A change must be a mapping, such as {'record_id': 7, 'correct': 1}.")
+            for key in change:
+                require_choice("key", key, ("record_id", "correct", "credit", "void", "question"))
+            corrections.append(correction(**{"record_id": None, **change}))
+        with self._lock:
+            if self._arrivals.amend(corrections):
+                self._forget()
 
     def predict(
         self,
@@ -158,82 +172,40 @@ class Student:
         Returns:
             A float64 array with one chance for each question.
         """
-        asked = events.candidates(self._fitted.schema, questions, concepts, timestamp, bundle_id, features)
+        asked = candidates(self._fitted.schema, questions, concepts, timestamp, bundle_id, features)
         with self._lock:
             self._warn_of_unknown(asked)
             (self._state,), (chances,) = advance(self._fitted, [self._request(asked)], self._encoded)
         return chances
 
-    def recommend(
+    def explain(
         self,
-        count: int = 10,
-        *,
-        target: float = 0.7,
-        concept: Any = None,
-        exclude_seen: bool = False,
+        question: Any,
+        concepts: Any = None,
         timestamp: Any = None,
-        goal: str = "learn",
-        among: Any = None,
+        *,
+        count: int = 5,
+        last: int = 1000,
+        bundle_id: Any = None,
+        features: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
-        """The questions to practise next, best first. A recent one is offered only if no other is left.
+        """The `count` earlier answers that move the prediction for this question most.
 
-        Args:
-            count: The most questions to list.
-            target: The chance of success to aim for.
-            concept: Only questions on this concept, or on any of several.
-            exclude_seen: Only questions that the student has never answered.
-            timestamp: When the question would be asked. By default, at the student's latest answer.
-            goal: "learn" prefers concepts that are started but not mastered, and "review" those fading.
-            among: Only these questions.
+        Their `effect` is the prediction less what it would be without that answer. Only the `last` answers
+        are tried. The other arguments are those of `predict`.
+        """
+        asked = candidates(self._schema, question, concepts, timestamp, bundle_id, features)
+        with self._lock:
+            return explanations.explain(self._fitted, self._events, asked, count, last)
 
-        Returns:
-            The columns question_id, concept_id, probability, seen and reason.
+    def knowledge_over_time(self, concepts: Any = None) -> pd.DataFrame:
+        """The predicted chance on a new question of each concept, at the start and after each answer.
+
+        `goodfast.plot_knowledge` draws it.
         """
         with self._lock:
-            return recommend(
-                self._fitted.catalogue,
-                self._current_progress(),
-                lambda questions: self.predict(questions, timestamp=timestamp),
-                count,
-                target=target,
-                concept=concept,
-                exclude_seen=exclude_seen,
-                timestamp_ms=parse_timestamp(timestamp, self._fitted.schema),
-                goal=goal,
-                among=among,
-            )
-
-    def mastery(self, concepts: Any = None, timestamp: Any = None) -> pd.Series:
-        """The `mastery` column of `mastery_table`, which takes the same arguments.
-
-        A concept that is not attempted has its starting value, which is never above 0.79.
-        """
-        return self.mastery_table(concepts, timestamp)["mastery"]
-
-    def mastery_table(self, concepts: Any = None, timestamp: Any = None) -> pd.DataFrame:
-        """What the student has shown on each concept, judged by their answers on that concept alone.
-
-        Args:
-            concepts: One concept or several. By default, all that the model knows or the student has met.
-            timestamp: The moment to which mastery has faded. By default it is as the student left it.
-
-        Returns:
-            A row for each concept: `mastery` (the chance of success on a typical question), its 90% interval
-            from `low` to `high`, `answers`, `last_seen`, and a `status` such as "not attempted".
-        """
-        moment = parse_timestamp(timestamp, self._fitted.schema)
-        with self._lock:
-            return mastery_table(self._fitted.catalogue, self._current_progress(), concepts, moment)
-
-    def mastery_over_time(self, concepts: Any = None, points: int = 50) -> pd.DataFrame:
-        """`mastery` of `concepts` at up to `points` evenly spaced moments of the history.
-
-        Returns:
-            A column for each concept, indexed by the number of answers given.
-        """
-        with self._lock:
-            names = self._current_progress().concepts(self._fitted.catalogue, concepts)
-            return mastery_over_time(self._fitted.catalogue, self._events, names, points)
+            names = None if concepts is None else list(self.mastery_table(concepts).index)
+            return explanations.knowledge_over_time(self._fitted, self._events, names)
 
     def follow_catalogue(self, before: Fitted, after: Fitted) -> None:
         """Change to `after` if the student has the model `before`. The tracer calls this; users need not."""
@@ -243,15 +215,10 @@ class Student:
                 if after.vocabulary is not before.vocabulary:
                     self._forget()
 
-    def _current_progress(self) -> Progress:
-        """Mastery catches up only when it is asked for, so that it costs `observe` nothing."""
-        self._progress.add(self._fitted.catalogue, self._events[self._progress.answers :])
-        return self._progress
-
     def state(self) -> dict[str, Any]:
         """The student's answers and this model's summary of them, for JSON. Any model can restore it."""
         with self._lock:
-            return saved_student.to_json(self._arrived, self._caught_up())
+            return saved_student.to_json(self._arrivals.events, self._caught_up())
 
     def save(self, path: str | os.PathLike) -> None:
         """Write `state` to the file `path`. It replaces a saved student, but no other file."""
@@ -275,12 +242,8 @@ class Student:
     def _request(
         self, asked: Candidates | None
     ) -> tuple[StudentState | None, list[Event], Candidates | None]:
-        """The state, and the answers that it lacks. While there is a state, none of those has been late."""
-        return (
-            self._state,
-            self._events[:] if self._state is None else self._arrived[self._state.count :],
-            asked,
-        )
+        """The state, and the answers that it lacks."""
+        return self._state, self._events[self._state.count if self._state else 0 :], asked
 
     def _caught_up(self) -> StudentState:
         (self._state,), _ = advance(self._fitted, [self._request(None)])
@@ -301,8 +264,8 @@ def _events_in(history: Log, fitted: Fitted) -> list[Event]:
     if (students := len(np.unique(history.student))) > 1:
         raise DataError(f"A history holds one student's rows, and this one holds {students:,} students.")
     fitted.check_timestamps(history)
-    answers = events.events_of(history, fitted.vocabulary)
-    return answers if history.record_id is None else events.keeping_their_order(answers)
+    # A row with no answer only asks for a prediction, so its record id stays free for the answer.
+    return events_of(history.select(history.answered), fitted.vocabulary)
 
 
 def predict_for_class(
@@ -314,7 +277,7 @@ def predict_for_class(
     """
     if any(student._fitted.fingerprint != fitted.fingerprint for student in students):
         raise ArgumentError("Every student must come from this tracer, as it is now fitted.")
-    asked = events.candidates(fitted.schema, questions, concepts, timestamp)
+    asked = candidates(fitted.schema, questions, concepts, timestamp)
     requests, caches = [], []
     for student in students:
         with student._lock:

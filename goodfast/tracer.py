@@ -21,7 +21,6 @@ from goodfast.checkpoint.migrations import migrate
 from goodfast.cores import single_threaded
 from goodfast.data.log import Log
 from goodfast.data.schema import Schema
-from goodfast.data.single_values import id_text, parse_timestamp
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ArgumentError, explaining_shortages
@@ -29,6 +28,7 @@ from goodfast.fitted import Fitted
 from goodfast.inference.evaluate import evaluate, probabilities
 from goodfast.io.questions import read_questions
 from goodfast.io.read import read_log
+from goodfast.io.single_values import id_text, parse_timestamp
 from goodfast.io.summary import log_reading_notes
 from goodfast.io.write import check_output, prediction_table, write_predictions
 from goodfast.models.numpy_model import NumpyModel

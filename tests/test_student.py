@@ -125,7 +125,7 @@ def test_mistakes_get_clear_errors_and_change_nothing(tracer):
     mistakes = {
         "correct must be": lambda: student.observe("q1", 0.5),
         "one id": lambda: student.observe(["q1", "q2"], 1),
-        "elapsed_ms": lambda: student.observe("q1", 1, elapsed_ms="long"),
+        "credit must be a share": lambda: student.observe("q1", 1, credit=1.5),
         "elapsed_ms must be a finite": lambda: student.observe("q1", 1, elapsed_ms=float("inf")),
         "question id is empty": lambda: student.observe(" ", 1),
         "record_id must be one id": lambda: student.observe("q1", 1, record_id=[1, 2]),

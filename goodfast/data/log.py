@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,19 +25,6 @@ def answers_before(student: np.ndarray, answered: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(np.append(len(student) > 0, student[1:] != student[:-1]))
     before -= np.repeat(before[starts], np.diff(starts, append=len(student)))
     return before
-
-
-class Repeated(NamedTuple):
-    """What reading decided about one kind of repeated row, and why."""
-
-    kind: str
-    rows_that: str  # describes the kind, after the words "rows that"
-    rows: int  # those that repeat an earlier one
-    groups: int  # each is an answered row with its repeats
-    differing: int  # the groups whose marks are not all the same
-    by_chance: float  # how many would differ if the rows were separate answers
-    verdict: str  # "copies", "answers" or "together"
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -79,7 +66,6 @@ class Log:
 
     # What reading did, for `inspect`.
     merged: dict[str, int] = field(default_factory=dict)  # reason -> rows
-    repeated: tuple[Repeated, ...] = ()
     skipped: dict[str, int] = field(default_factory=dict)  # reason -> rows
     skipped_rows: pd.DataFrame | None = None  # their user_id, question_id and correct, in the source's order
     ordered_by: tuple[str, ...] = ()  # what sorted each student's answers, the first key first
@@ -145,6 +131,4 @@ class Log:
         columns: dict[str, Any] = {n: c[keep] for n in PER_ANSWER if (c := getattr(self, n)) is not None}
         columns["extra"] = {name: values[keep] for name, values in self.extra.items()}
         rows = np.arange(len(columns["student"]), dtype=np.int32)
-        return replace(
-            self, **columns, answer_of_row=rows, merged={}, skipped={}, skipped_rows=None, repeated=()
-        )
+        return replace(self, **columns, answer_of_row=rows, merged={}, skipped={}, skipped_rows=None)

@@ -1,74 +1,112 @@
 """Finds the rows that could be a copy of an earlier one. They stay in the history, but are not scored.
 
-Finding them reads no mark, since a row's place in a score must not depend on its own answer. Every function
-here takes the answered rows of whole students, in order.
+No row's own mark decides whether it is a repeat, since its place in a score would then reveal the mark.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from goodfast.data.answers import first_of_run, opens_run
-from goodfast.data.blocks import student_blocks
+from goodfast.data.blocks import count_codes
+from goodfast.data.fields import MINUTE_MS, is_precise
+from goodfast.data.groups import Pairs, earlier_alike, grouped, like_previous
 from goodfast.data.log import Log
+from goodfast.data.parsed import ParsedRows
 
-SECOND_MS, MINUTE_MS = 1000, 60_000
-BREAK_MS = 30 * MINUTE_MS
-_BLOCK_ROWS = 1 << 16  # small enough to stay in the cache
+SECOND_MS, BREAK_MS = 1000, 30 * MINUTE_MS
+# Returns to a question are taken for hidden copies if chance would change this many times as many marks.
+FAR_BEYOND_CHANCE = 20
+
+
+class Repeats(NamedTuple):
+    """A log's repeats, and the returns to a question by which copies that are not repeats would show."""
+
+    repeat: np.ndarray
+    # Each first return that is no repeat, where the marks before it are all alike. A copy has that mark too.
+    returns: Pairs
 
 
 def find_repeats(log: Log) -> np.ndarray:
     """Which of a log's rows are repeats, whatever the option `repeats` said."""
-    repeat = np.zeros(len(log), bool)
-    times = log.timestamp
-    # One time throughout a log dates the export, and not the answers.
-    one_stamp = times is not None and len(log) > 2 and times.min() == times.max()
-    for block in student_blocks(log.student, _BLOCK_ROWS):
-        rows = block.start + np.flatnonzero(log.correct[block] >= 0)
-        student = log.student[rows]
-        time = np.full(len(rows), np.nan) if times is None else times[rows]
-        if log.has_questions:
-            repeat[rows] = _repeat_a_question(student, log.question[rows], log.concept_set[rows], time)
-        elif not one_stamp:
-            repeat[rows] = _share_a_second(student, time)
-    return repeat
+    question = log.question if log.has_questions else None
+    return repeats_in(ParsedRows(log.student, question, log.concept_set, log.correct, log.timestamp)).repeat
 
 
-def visits(student: np.ndarray, question: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, listed so that a student's visits to one question are adjacent; and which are the first."""
-    # With the row in its low half, a plain sort is stable, and many times as fast as an argsort.
-    keys = np.sort(question.astype(np.int64) << 32 | np.arange(len(question)))
-    rows = keys & 0xFFFFFFFF
-    return rows, opens_run(keys >> 32) | opens_run(student[rows])
+def repeats_in(rows: ParsedRows) -> Repeats:
+    """The repeats among a whole log's rows, which are in order."""
+    rows = ParsedRows(rows.student, rows.question, rows.concept_set, rows.correct, rows.timestamp)
+    repeat, returns = np.zeros(len(rows), bool), [np.empty((2, 0), np.int32)]
+    for block, part in () if rows.question is None and dates_the_export(rows) else rows.in_parts():
+        answered = np.flatnonzero(part.answered)
+        if len(answered) < len(part):
+            part.keep(answered)
+        answered += block.start
+        if part.question is None:
+            repeat[answered] = _share_a_second(part)
+        else:
+            found = _repeat_a_question(part, part.question)
+            repeat[answered] = found.repeat
+            returns.append(answered[np.stack(found.returns)].astype(np.int32))
+    return Repeats(repeat, Pairs(*np.concatenate(returns, 1)))
 
 
-def _repeat_a_question(
-    student: np.ndarray, question: np.ndarray, concept_set: np.ndarray, time: np.ndarray
-) -> np.ndarray:
-    rows, is_first = visits(student, question)
-    again = np.flatnonzero(~is_first)
-    later, earlier = rows[again], rows[again - 1]
-    step = opens_run(time).cumsum()  # a row with no time is a step of its own
-    steps_since, time_since = step[later] - step[earlier], time[later] - time[earlier]
+def dates_the_export(rows: ParsedRows) -> bool:
+    """Whether several students' rows all have one time, which then says nothing about the answers."""
+    if rows.timestamp is None or not len(rows) or rows.student[0] == rows.student[-1]:
+        return False
+    return bool(rows.timestamp.min() == rows.timestamp.max())
+
+
+def _repeat_a_question(rows: ParsedRows, question: np.ndarray) -> Repeats:
+    """The repeats among whole students' answers. Arrays here have an entry for each of `visits`."""
+    visits, is_first = grouped(rows.student, question)
+    step = opens_run(rows.times).cumsum()[visits]  # a row with no time is a step of its own
+    steps_since, time_since = np.diff(step, prepend=0), np.diff(rows.times[visits], prepend=0)
     found = (steps_since == 0) | ((steps_since == 1) & ~(time_since >= BREAK_MS))
-    no_later_time = ~(time_since > 0)
-    if (no_later_time & (concept_set[later] != concept_set[earlier])).any():
-        found |= no_later_time & _for_another_concept(is_first.cumsum(), concept_set[rows])[again]
-    repeat = np.zeros(len(rows), bool)
-    repeat[later[found]] = True
-    return repeat
+    no_later_time, concept_set = ~is_first & ~(time_since > 0), rows.concept_set[visits]
+    if (no_later_time & opens_run(concept_set)).any():
+        # In a log with a row for each concept, a question's nth row with each belongs to its nth answer.
+        group = is_first.cumsum()
+        found |= no_later_time & (earlier_alike(group, earlier_alike(group, concept_set)) > 0)
+    found &= ~is_first
+    repeat = np.empty(len(rows), bool)
+    repeat[visits] = found
+
+    scored = np.flatnonzero(~found)
+    is_return = ~is_first[scored[1:]] & is_first[scored[:-1]]
+    first, later = scored[:-1][is_return], scored[1:][is_return]
+    all_alike = first_of_run(opens_run(rows.correct[visits]))[later - 1] <= first
+    return Repeats(repeat, Pairs(visits[later[all_alike]], visits[first[all_alike]]))
 
 
-def _for_another_concept(group: np.ndarray, concept_set: np.ndarray) -> np.ndarray:
-    """In a log with a row for each concept, a question's nth row with each belongs to its nth answer."""
-    rows, is_first = visits(group, concept_set)
-    nth = np.empty(len(rows), np.int64)
-    nth[rows] = np.arange(len(rows)) - first_of_run(is_first)
-    rows, is_first = visits(group, nth)
-    found = np.empty(len(rows), bool)
-    found[rows] = ~is_first
-    return found
-
-
-def _share_a_second(student: np.ndarray, time: np.ndarray) -> np.ndarray:
+def _share_a_second(rows: ParsedRows) -> np.ndarray:
     """Without questions, the same concept comes again and again, so only a precise time shows a repeat."""
-    has_precise_times = np.isin(student, student[time % MINUTE_MS > 0])
-    return ~opens_run(student) & has_precise_times & (np.abs(np.diff(time, prepend=np.nan)) < SECOND_MS)
+    close = like_previous(rows.student) & (np.diff(rows.times, prepend=np.nan) < SECOND_MS)
+    return close & np.isin(rows.student, rows.student[is_precise(rows.times)]) if close.any() else close
+
+
+def hidden_copies(rows: ParsedRows, found: Repeats) -> str | None:
+    """The evidence, as a sentence, if the returns that are not repeats nearly always keep their mark."""
+    later, first = found.returns
+    marks = rows.correct[first]
+    changed = np.count_nonzero(rows.correct[later] != marks)
+    needed = FAR_BEYOND_CHANCE * max(changed, 1)
+    if len(later) < needed or rows.question is None:
+        return None
+    # Each mark is set against the other returns, its student's other answers and its question's. The lowest
+    # count stands, so that easy drills, able students and easy questions do not pass for copies.
+    scored = rows.answered & ~found.repeat
+    scored[later] = False
+    rates = [(marks.sum() - marks) / (len(marks) - 1)]
+    for key in (rows.student, rows.question):
+        size = int(key.max()) + 1
+        others = count_codes(key, size, scored)[key[first]] - 1
+        right = count_codes(key, size, scored & (rows.correct == 1))[key[first]] - marks
+        rates.append(np.where(others > 0, right / np.maximum(others, 1), rates[0]))
+    if (by_chance := min(np.abs(marks - rate).sum() for rate in rates)) < needed:
+        return None
+    return (
+        f"Students came back to a question {len(later):,} times, and only {changed:,} of those marks differ "
+        f"from the first, where chance would change {by_chance:,.0f}."
+    )

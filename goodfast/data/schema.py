@@ -62,8 +62,6 @@ class Schema:
     lines: str | None = None
     merge: bool | None = None
     repeats: str | None = None
-    # For each kind of repeated row that the log held: "copies", "answers" or "together".
-    verdicts: dict[str, str] = field(default_factory=dict)
 
     def column(self, role: str) -> ColumnSchema:
         """The record for `role`, which is empty if the log had no such column."""

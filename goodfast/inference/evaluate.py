@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from goodfast.data.log import Log
-from goodfast.data.single_values import parse_timestamp
 from goodfast.errors import DataError, require_choice, require_whole_number
 from goodfast.fitted import Fitted
 from goodfast.inference import metrics
@@ -13,6 +12,7 @@ from goodfast.inference.bulk.ahead import asked_early
 from goodfast.inference.bulk.whole_log import predict_log
 from goodfast.inference.intervals import auc_gain, auc_interval, clearly_worse, log_loss_gain, resampled_auc
 from goodfast.inference.unseen import unseen_by
+from goodfast.io.single_values import parse_timestamp
 from goodfast.record.overlap import overlap_of
 
 DAY_MS = 86_400_000

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from goodfast.data.concepts import ConceptSets
 from goodfast.data.schema import ColumnSchema, Schema
 from goodfast.errors import DataError
 from goodfast.io.columns import match, missing_column
-from goodfast.io.concepts import ConceptSets
+from goodfast.io.concepts import read_concepts
 from goodfast.io.options import ReadOptions
 from goodfast.io.sources import hints_for, open_table, opened
 from goodfast.io.values import feature
@@ -78,7 +79,7 @@ def read_questions(source: Any, schema: Schema | None = None, **options: Any) ->
             separator = chosen.concept_separator
             if separator is None and columns["concept_id"].name == schema.column("concept_id").name:
                 separator = schema.column("concept_id").concept_separator
-            set_of_row, _ = sets.read(columns["concept_id"], separator)
+            set_of_row, _ = read_concepts(columns["concept_id"], separator, sets)
             for code, number in zip(question[rows].tolist(), set_of_row[rows].tolist(), strict=True):
                 members[code] |= sets.sets[number]
             concepts = [tuple(sorted(names)) for names in members]

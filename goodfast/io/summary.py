@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from goodfast.data.blocks import occurring
-from goodfast.data.log import UNANSWERED, Log, Repeated
+from goodfast.data.build import CONFLICTING
+from goodfast.data.log import UNANSWERED, Log
 from goodfast.data.schema import ColumnSchema
 
 _FIRST_ANSWERS = 5
@@ -19,7 +20,6 @@ _UNITS = {
     "us": "microseconds",
     "ns": "nanoseconds",
 }
-_VERDICTS = {"copies": "copies", "answers": "separate answers", "together": "answers given together"}
 
 
 def summarise(log: Log) -> dict[str, Any]:
@@ -34,6 +34,7 @@ def summarise(log: Log) -> dict[str, Any]:
         "concepts": len(np.unique(members[members >= 0])),
         "answers": answers,
         "correct_rate": int(np.count_nonzero(log.correct == 1)) / answers if answers else None,
+        "repeats": int(np.count_nonzero(log.repeat)),
         "rows": len(log.answer_of_row) or len(log),
         "unanswered": len(log) - answers,
         "format": log.format,
@@ -44,6 +45,7 @@ def summarise(log: Log) -> dict[str, Any]:
         "has_questions": log.has_questions,
         "has_timestamps": log.timestamp is not None,
         "has_elapsed": log.elapsed_ms is not None,
+        "has_credit": log.credit is not None,
     }
 
 
@@ -51,7 +53,7 @@ def reading_details(log: Log) -> dict[str, Any]:
     """How the log was read, ready for JSON.
 
     It has the column for each role and its unit, the columns that were ignored, what decided the order,
-    what each kind of repeated row was taken for, and the first answers as read.
+    and the first answers as read.
     """
     columns = {**log.schema.columns, **{f"feature {name}": c for name, c in log.schema.features.items()}}
     return {
@@ -62,13 +64,12 @@ def reading_details(log: Log) -> dict[str, Any]:
         },
         "ignored_columns": list(log.ignored_columns),
         "ordered_by": list(log.ordered_by),
-        "repeated_rows": [found._asdict() for found in log.repeated],
         "first_answers": [_answer(log, i) for i in range(min(len(log), _FIRST_ANSWERS))],
     }
 
 
 def describe_reading(log: Log) -> list[str]:
-    """`reading_details` as lines for people. The verdicts on repeated rows are among the `reading_notes`."""
+    """`reading_details` as lines for people."""
     details = reading_details(log)
     roles = [[role, repr(found["column"]), found["read_as"]] for role, found in details["columns"].items()]
     ignored, answers = details["ignored_columns"], details["first_answers"]
@@ -119,15 +120,23 @@ def _answer(log: Log, i: int) -> dict[str, Any]:
             answer["timestamp"] = datetime.fromtimestamp(log.timestamp[i] / 1000, UTC).isoformat(" ")
     if log.elapsed_ms is not None:
         answer["elapsed_ms"] = None if np.isnan(log.elapsed_ms[i]) else round(float(log.elapsed_ms[i]), 3)
+    if log.credit is not None:
+        answer["credit"] = None if np.isnan(log.credit[i]) else round(float(log.credit[i]), 3)
     return answer
 
 
 def reading_notes(log: Log) -> list[str]:
     """A sentence for each thing that reading merged, left out or assumed."""
     notes = [f"Merged {_rows(count)} that {reason}." for reason, count in log.merged.items()]
+    if CONFLICTING in log.merged:
+        notes[-1] += " The first mark stands."
     if notes:
         notes[-1] += " --no-merge keeps every row."
-    notes += map(_verdict, log.repeated)
+    if repeats := np.count_nonzero(log.repeat):
+        notes.append(
+            f"{_rows(repeats)} could be a copy of an earlier one: used as history, but left out of scores. "
+            "--repeats answers scores every row."
+        )
     if log.bundle is not None and (siblings := np.count_nonzero(log.bundle[1:] == log.bundle[:-1])):
         notes.append(f"{_rows(siblings)} came in a bundle with the row before, and cannot see its answer.")
     notes += [f"Skipped {_rows(count)} that {reason}." for reason, count in log.skipped.items()]
@@ -137,18 +146,10 @@ def reading_notes(log: Log) -> list[str]:
         notes.append(f"{_rows(untimed)} had no time: placed after the same student's earlier rows.")
     if not log.has_questions and log.timestamp is None:
         notes.append(
-            "This log has no questions to merge by. If it stores an answer once for each concept, "
-            "those rows stay apart and scores will be too high."
+            "This log has neither questions nor times, so it cannot show a repeat. If it stores an answer "
+            "once for each concept, scores will be too high."
         )
     return notes + list(log.notes)
-
-
-def _verdict(found: Repeated) -> str:
-    return (
-        f"Took {_rows(found.rows)} that {found.rows_that} for {_VERDICTS[found.verdict]}, "
-        f"because {found.reason}: {found.differing:,} of {found.groups:,} groups differ, "
-        f"and {found.by_chance:,.0f} would by chance."
-    )
 
 
 def _rows(count: int | np.integer) -> str:

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from goodfast.data.log import Log
-from goodfast.data.single_values import id_text
 from goodfast.data.vocabulary import ConceptSet, Ids, Vocabulary
 from goodfast.errors import ArgumentError, DataError, unknown
 from goodfast.io.questions import Questions
+from goodfast.io.single_values import id_text
 from goodfast.teaching.mastery import MasteryModel, rows_of
 from goodfast.teaching.practice import concepts_of_sets
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from goodfast.data.events import Event
 from goodfast.data.schema import Schema
-from goodfast.data.single_values import parse_timestamp
+from goodfast.io.single_values import parse_timestamp
 from goodfast.teaching.catalogue import Catalogue
 from goodfast.teaching.profile import Profile, mastery_over_time, mastery_table
 from goodfast.teaching.recommend import recommend

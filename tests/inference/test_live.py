@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from goodfast import KnowledgeTracer, simulate
-from goodfast.data.events import Candidates, Event, events_of
+from goodfast.data.events import Candidates, Event
+from goodfast.data.log_events import events_of
 from goodfast.errors import ArgumentError, DataError
 from goodfast.inference.bulk import predict
 from goodfast.inference.live.advance import advance
-from goodfast.inference.live.state import StudentState
+from goodfast.inference.live.state import StudentState, following
 
 LOG = simulate(40, 24, questions=12, concepts=3)
 
@@ -92,7 +93,7 @@ def test_a_state_does_not_grow_with_the_answers_and_is_never_changed(backbone):
 )
 def test_a_state_knows_which_answers_are_late(timestamp, record_id, fits):
     (state,), _ = advance(trained("tally").fitted, [(None, [Event("q1", (), 1, 5.0, record_id="7")], None)])
-    assert state.can_append([Event("q2", (), 1, timestamp, record_id=record_id)]) == fits
+    assert (following(state, [Event("q2", (), 1, timestamp, record_id=record_id)]) is not None) == fits
 
 
 def test_another_models_state_and_damaged_bytes_are_refused():

@@ -5,8 +5,8 @@ import io
 import pandas as pd
 
 from goodfast.data.schema import Schema
-from goodfast.data.single_values import parse_timestamp
 from goodfast.io.read import read_log
+from goodfast.io.single_values import parse_timestamp
 
 
 def answers(log):

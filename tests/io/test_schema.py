@@ -7,10 +7,10 @@ import pytest
 
 from goodfast import KnowledgeTracer, simulate
 from goodfast.data.schema import Schema
-from goodfast.data.single_values import parse_concepts, parse_timestamp
 from goodfast.errors import ArgumentError, DataError
 from goodfast.io import delimited
 from goodfast.io.read import read_log
+from goodfast.io.single_values import parse_concepts, parse_timestamp
 from tests.io.logs import one_student, save
 
 TABLE = simulate(30, 10, questions=12)

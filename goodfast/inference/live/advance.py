@@ -2,25 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from goodfast.batching.history import Activations
-from goodfast.batching.live_tokens import LiveTokens, join_tokens
-from goodfast.batching.windows import window_start
 from goodfast.data.answers import Answers, Past, Statistics
+from goodfast.data.bundles import bundle_numbers, closed_answers, start_of_bundle
 from goodfast.data.events import Candidates, Event
 from goodfast.data.log import UNANSWERED
 from goodfast.errors import ArgumentError
 from goodfast.fitted import Fitted
-from goodfast.inference.bulk.predict import TOKENS_AT_ONCE
 from goodfast.inference.live.hidden_states import predict_from_hidden_states
-from goodfast.inference.live.state import StudentState, fingerprint
-from goodfast.models.model import Model
+from goodfast.inference.live.state import EncodedWindow, StudentState, fingerprint
+from goodfast.inference.pass_size import TOKENS_AT_ONCE
 
 NOTHING = Candidates([])
 # The fields of `Event` that are columns of `Answers` as they are: each one's dtype, and its value on a query.
@@ -28,6 +23,7 @@ COPIED = {
     "correct": (np.int8, UNANSWERED),
     "timestamp": (np.float64, math.nan),
     "elapsed_ms": (np.float32, math.nan),
+    "credit": (np.float32, math.nan),
 }
 
 
@@ -39,18 +35,6 @@ class Request(NamedTuple):
     asked: Candidates
 
 
-@dataclass
-class EncodedWindow:
-    """What the network computed for one student's window, so that its next pass encodes only new answers.
-
-    It belongs to one model on one device, and to one student until an answer comes late.
-    """
-
-    start: int = 0  # how many answers come before the window
-    rows: int = 0
-    activations: Activations | None = None
-
-
 def advance(
     fitted: Fitted,
     requests: Sequence[tuple[StudentState | None, Sequence[Event], Candidates | None]],
@@ -60,8 +44,8 @@ def advance(
 
     Args:
         fitted: the model.
-        requests: for each student, the state (None for a new student), the new answers in order (see
-            `StudentState.can_append` and `events.in_order`), and the questions to predict, if any.
+        requests: for each student, the state (None for a new student), the new answers as
+            `following` gives them, and the questions to predict, if any.
         cache: for a single student, is read and brought up to date.
 
     Returns:
@@ -96,14 +80,12 @@ def _advance_around_open_bundles(
     fitted: Fitted, requests: list[Request], cache: EncodedWindow | None
 ) -> tuple[list[StudentState], list[np.ndarray]]:
     """A bundle that may still grow stays out of the statistics, and is taken in afresh for each question."""
-    if not any(r.state.open_bundle or (r.events and r.events[-1].bundle_id is not None) for r in requests):
+    if not any(r.state.open_bundle or closed_answers(r.events) < len(r.events) for r in requests):
         return _advance(fitted, requests, cache)
     settled, bundles = [], []
     for state, events, _ in requests:
         events = [*state.open_bundle, *events]
-        cut = len(events)
-        while cut and events[-1].bundle_id is not None and events[cut - 1].bundle_id == events[-1].bundle_id:
-            cut -= 1
+        cut = closed_answers(events)
         settled.append(Request(state, events[:cut], NOTHING))
         bundles.append(tuple(events[cut:]))
     states, _ = _advance(fitted, settled, None)
@@ -117,8 +99,10 @@ def _advance_around_open_bundles(
 
 
 def _after_bundle(state: StudentState, bundle: tuple[Event, ...], asked: Candidates) -> Request:
-    if bundle and asked.bundle_id == bundle[0].bundle_id:
-        return Request(state, (), asked._replace(timestamp=bundle[0].timestamp))
+    if bundle and asked.bundle_id is not None:
+        query = Event("", (), UNANSWERED, asked.timestamp, bundle_id=asked.bundle_id)
+        if (start := start_of_bundle([*bundle, query], len(bundle))) < len(bundle):
+            return Request(state, bundle[:start], asked._replace(timestamp=bundle[start].timestamp))
     return Request(state, bundle if asked.questions else (), asked)
 
 
@@ -137,17 +121,9 @@ def _advance(
     if networks := fitted.live_networks:  # these add their hidden states to the new states' statistics
         return states, predict_from_hidden_states(networks, model.plan.sizes.window, answers, features, sizes)
 
-    tokens = LiveTokens(answers, features, model.features.of_concepts(answers))
-    queries, row = [], 0
-    for student, (state, (new, asked)) in enumerate(zip(states, sizes, strict=True)):
-        # A logistic model knows the history through its features alone.
-        if new and model.plan.backbone.neural:
-            length = state.settled - window_start(state.settled, model.plan.sizes.window)
-            added = tokens.rows(row + max(new - length, 0), row + new)
-            window = join_tokens([state.window[len(state.window) + len(added) - length :], added])
-            states[student] = replace(state, window=window)
-        queries.append(tokens.rows(row + new, row := row + new + asked))
-    return states, _predict(fitted.module, tokens, states, queries, cache)
+    from goodfast.inference.live.token_windows import predict_from_windows  # only this way needs torch
+
+    return predict_from_windows(fitted, states, answers, features, sizes, cache)
 
 
 def _state_after(request: Request, statistics: Statistics) -> StudentState:
@@ -163,14 +139,12 @@ def _encode(fitted: Fitted, requests: list[Request], past: Past) -> Answers:
     """Each student's new answers, then their candidates as unanswered rows."""
     questions: list[str] = []
     sets: list[tuple[str, ...]] = []
-    bundle_ids: list[str | None] = []
     features: list[dict[str, float | str] | None] = []
     values: dict[str, list[Any]] = {name: [] for name in COPIED}
     for _, events, asked in requests:
         queries = len(asked.questions)
         questions += [event.question for event in events] + asked.questions
         sets += [event.concepts for event in events] + (asked.concepts or [()] * queries)
-        bundle_ids += [event.bundle_id for event in events] + [None] * queries
         features += [event.features for event in events] + [asked.features] * queries
         for name, (_, absent) in COPIED.items():
             values[name] += [getattr(event, name) for event in events]
@@ -179,9 +153,8 @@ def _encode(fitted: Fitted, requests: list[Request], past: Past) -> Answers:
     vocabulary, question, concept_set = fitted.vocabulary.encode_names(questions, sets)
     student = np.arange(len(requests)).repeat([len(r.events) + len(r.asked.questions) for r in requests])
     columns: dict[str, Any] = {name: np.array(values[name], dtype) for name, (dtype, _) in COPIED.items()}
-    if any(bundle_ids):
-        pairs = zip(bundle_ids, [None, *bundle_ids], strict=False)
-        columns["bundle"] = np.cumsum([own is None or own != previous for own, previous in pairs])
+    if any(event.bundle_id for request in requests for event in request.events):
+        columns["bundle"] = np.concatenate(list(map(_bundles, requests)))
     if vocabulary.extras.categories:
         columns["extra"] = vocabulary.extras.of_events(features)
     marks_start = fitted.timestamps_mark_start
@@ -190,51 +163,7 @@ def _encode(fitted: Fitted, requests: list[Request], past: Past) -> Answers:
     )
 
 
-@torch.no_grad()
-def _predict(
-    model: Model,
-    tokens: LiveTokens,
-    states: list[StudentState],
-    queries: list[np.ndarray],
-    cache: EncodedWindow | None,
-) -> list[np.ndarray]:
-    """The chances of each student's queries. They leave the device in one copy."""
-    asking = [i for i, asked in enumerate(queries) if len(asked)]
-    if not asking:
-        return [np.empty(0) for _ in queries]
-    device, parts = model.device, []
-    limit = TOKENS_AT_ONCE[device.type]
-    for first in range(0, max(map(len, queries)), limit):  # only a group's last student can have so many
-        asking = [i for i in asking if len(queries[i]) > first]
-        asked = [queries[i][first : first + limit] for i in asking]
-        if cache is not None and len(states[0].window):
-            parts.append(_predict_cached(model, tokens, states[0], asked, cache, device))
-        else:
-            batch = tokens.batch([states[i].window for i in asking], asked, device, model.plan.sizes.window)
-            parts.append(model.probability(batch))
-    chances, row = (parts[0] if len(parts) == 1 else torch.cat(parts)).cpu().numpy().astype(np.float64), 0
-    return [chances[row : (row := row + len(asked))] for asked in queries]
-
-
-def _predict_cached(
-    model: Model,
-    tokens: LiveTokens,
-    state: StudentState,
-    asked: list[np.ndarray],
-    cache: EncodedWindow,
-    device: torch.device,
-) -> Tensor:
-    """One pass encodes the answers that are new since the last, and reads out for the queries."""
-    rows = len(state.window)
-    if cache.start != state.settled - rows:  # the window has moved on, so its answers are encoded afresh
-        cache.start, cache.rows, cache.activations = state.settled - rows, 0, None
-    kept: Activations = {}
-    batch = tokens.batch(
-        [state.window], asked, device, model.plan.sizes.window, cache.rows, cache.activations, kept
-    )
-    chances = model.probability(batch)
-    if rows > cache.rows:
-        if len(asked[0]) > 1:  # a slice would keep every candidate's row alive with it
-            kept = {layer: tuple(t.clone() for t in tensors) for layer, tensors in kept.items()}
-        cache.rows, cache.activations = rows, kept
-    return chances
+def _bundles(request: Request) -> np.ndarray:
+    """Numbers the bundles of one student's rows. Each candidate stands alone."""
+    alone = len(request.events) + np.arange(len(request.asked.questions))
+    return np.concatenate([bundle_numbers(request.events), alone])
