@@ -12,9 +12,8 @@ from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
 from goodfast.cores import in_parallel
 from goodfast.data.answers import ranges
+from goodfast.inference.pass_size import TOKENS_AT_ONCE
 
-# A CPU is fastest on what fits its cache; a GPU on what fills it.
-TOKENS_AT_ONCE = {"cpu": 4096, "cuda": 2**17}
 CONCEPT_SLOTS_AT_ONCE = 2**19  # a batch is padded to its widest row, so wide rows make for fewer tokens
 
 
