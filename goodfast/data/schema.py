@@ -8,7 +8,8 @@ from typing import Any
 # For each role, the reading options that describe its column.
 SETTINGS_OF_ROLE = {
     "concept_id": ("concept_separator",),
-    "correct": ("pass_mark", "right_answer"),
+    "correct": ("pass_mark", "right_answer", "full_marks"),
+    "credit": ("full_marks",),
     "timestamp": ("time_unit", "date_order", "decimal", "timestamps"),
     "elapsed_ms": ("elapsed_unit", "decimal"),
     "order": ("decimal",),
@@ -35,6 +36,7 @@ class ColumnSchema:
     name: str | None = None
     concept_separator: str | None = None
     pass_mark: float | None = None
+    full_marks: float | None = None
     right_answer: str | None = None
     time_unit: str | None = None
     date_order: str | None = None

@@ -10,7 +10,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook
 
 from goodfast.errors import DataError
 from goodfast.io.cells import is_text, numbered, text_array
@@ -74,6 +73,8 @@ def _unpacked(path: Path) -> pa.BufferReader:
 
 def workbook_table(path: Path, hints: Hints) -> Table:
     """The sheet that `hints` names, or else the one whose header has the most known names."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
     try:
         book = CalamineWorkbook.from_filelike(_unpacked(path))
         usual = hints.usual_sheet if hints.usual_sheet in book.sheet_names else None
@@ -104,13 +105,13 @@ def workbook_table(path: Path, hints: Hints) -> Table:
     )
 
 
-def _cells(book: CalamineWorkbook, sheet: str, rows: int | None = None) -> list[list[Any]]:
+def _cells(book: Any, sheet: str, rows: int | None = None) -> list[list[Any]]:
     # Newer releases warn of a changing default about merged cells, with an argument that older ones lack.
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return book.get_sheet_by_name(sheet).to_python(skip_empty_area=False, nrows=rows)
 
 
-def _only_log_sheet(book: CalamineWorkbook, hints: Hints) -> str:
+def _only_log_sheet(book: Any, hints: Hints) -> str:
     if len(book.sheet_names) == 1:
         return book.sheet_names[0]
     scores = {}

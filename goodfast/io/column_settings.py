@@ -8,9 +8,9 @@ from goodfast.data.schema import SETTINGS_OF_ROLE, ColumnSchema, Schema
 from goodfast.errors import ArgumentError, DataError
 from goodfast.io.cells import Column
 from goodfast.io.columns import MEANING, RANKS, key
+from goodfast.io.marks import scores
 from goodfast.io.options import ReadOptions, flag
 from goodfast.io.rows import Rows
-from goodfast.io.values import scores
 
 
 def settle_columns(rows: Rows, options: ReadOptions, schema: Schema) -> dict[str, ColumnSchema]:
@@ -24,6 +24,8 @@ def settle_columns(rows: Rows, options: ReadOptions, schema: Schema) -> dict[str
         names = SETTINGS_OF_ROLE.get(role, ())
         facts = {name: rows.facts[name] for name in names if name in rows.facts}
         given = {name: value for name in names if (value := getattr(options, name)) is not None}
+        if role == "correct" and "credit" in rows.columns:
+            given.pop("full_marks", None)
         before = schema.column(role)
         remembered = before.settings() if before.name is None or key(before.name) == key(column.name) else {}
         if before.name is None and "elapsed_unit" in facts:  # this column's own name gives its unit
@@ -71,6 +73,8 @@ def refuse_unused_options(rows: Rows, options: ReadOptions, is_table: bool) -> N
     for role, names in SETTINGS_OF_ROLE.items():
         for name in names:
             # These two are also parameters of a tracer, which reads tables with and without their columns.
-            allowed = name == "decimal" or (is_table and name in ("timestamps", "concept_separator"))
+            allowed = name in ("decimal", "full_marks") or (
+                is_table and name in ("timestamps", "concept_separator")
+            )
             if role not in rows.columns and getattr(options, name) is not None and not allowed:
                 raise ArgumentError(f"{name} has no effect, since no column was read as {MEANING[role]}.")

@@ -47,6 +47,7 @@ _RANKS = {
         "response label",
         "corrects responses scores results outcomes labels correctseq correctnessseq",
     ],
+    "credit": ["credit"],
     "timestamp": [
         "timestamp timestampms timestamps",
         "datetime answeredat submittedat answertime submittime eventtime unixtime ts",
@@ -67,6 +68,7 @@ MEANING = {
     "question_id": "the question",
     "concept_id": "the concept",
     "correct": "whether the answer was correct",
+    "credit": "the share of full marks",
     "timestamp": "the time",
     "elapsed_ms": "the time taken",
     "record_id": "the answer's own id",

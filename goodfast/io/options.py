@@ -12,7 +12,7 @@ from typing import Any
 from goodfast.errors import ArgumentError, require_choice
 
 ROLES = (
-    "user_id", "question_id", "concept_id", "correct", "timestamp", "elapsed_ms",
+    "user_id", "question_id", "concept_id", "correct", "credit", "timestamp", "elapsed_ms",
     "record_id", "order", "bundle_id", "answer_key",
 )  # fmt: skip
 FORMATS = (
@@ -42,7 +42,9 @@ class ReadOptions:
     )
     merge: bool = _option("Merge rows that are copies of one answer.", default=True)
     repeats: str | None = _option(
-        "What repeated rows are, where their marks do not show it.", choices=("copies", "answers", "together")
+        "Say what repeated rows are: copies to merge, a row for each concept, separate answers to score, "
+        "or answers given together.",
+        choices=("copies", "concepts", "answers", "together"),
     )
     concept_separator: str | None = _option("What separates the concepts in a cell; '' never splits.")
     timestamps: str | None = _option(
@@ -53,6 +55,7 @@ class ReadOptions:
     elapsed_unit: str | None = _option("The unit of the time taken to answer.", choices=("s", "ms"))
     decimal: str | None = _option("The decimal mark, in numbers like 1,234.", choices=(".", ","))
     pass_mark: float | None = _option("With partial credit, the lowest score that counts as correct.")
+    full_marks: float | None = _option("The most that an answer can score, which makes marks into credit.")
     right_answer: str | None = _option("The one value that means correct, where every other means wrong.")
     encoding: str = _option("The encoding of a text file.", default="utf-8")
     sheet: str | None = _option("The sheet of a workbook that holds the log.")
@@ -65,9 +68,9 @@ class ReadOptions:
                 require_choice(option.name, value, option.metadata["choices"])
             if option.name in _CHECKS:
                 object.__setattr__(self, option.name, _CHECKS[option.name](value))
-        if self.pass_mark is not None and self.right_answer is not None:
-            raise ArgumentError("Give pass_mark or right_answer, not both.")
-        if self.repeats and not self.merge:
+        if self.right_answer is not None and (self.pass_mark, self.full_marks) != (None, None):
+            raise ArgumentError("Give right_answer, or else pass_mark and full_marks, but not both.")
+        if self.repeats not in (None, "answers") and not self.merge:
             raise ArgumentError("repeats has no effect when merging is off. Give only one of the two.")
 
     @classmethod
@@ -131,6 +134,12 @@ def _pass_mark(mark: object) -> float:
     return float(mark)
 
 
+def _full_marks(marks: object) -> float:
+    if not isinstance(marks, Real) or not 0 < float(marks) < float("inf"):
+        raise ArgumentError(f"full_marks must be a number above 0, not {marks!r}.")
+    return float(marks)
+
+
 def _encoding(encoding: str) -> str:
     try:
         "".encode(encoding)
@@ -146,6 +155,7 @@ _CHECKS: dict[str, Any] = {
     "lines": _lines,
     "concept_separator": _concept_separator,
     "pass_mark": _pass_mark,
+    "full_marks": _full_marks,
     "right_answer": str,
     "encoding": _encoding,
 }

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from goodfast.io.cells import NO_VALUE, Column, Values, id_text, numbered, text_array
 from goodfast.io.columns import NAMES_OF_ROLE, find, key
-from goodfast.io.values import RIGHT, WRONG
+from goodfast.io.marks import RIGHT, WRONG
 
 HEADER_ROWS = 50  # how far down a header is looked for, and how many rows show what a column holds
 _MOSTLY_DISTINCT = ("timestamp", "elapsed_ms", "record_id", "order")

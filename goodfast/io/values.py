@@ -11,19 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goodfast.data.log import UNANSWERED
 from goodfast.data.schema import ColumnSchema
-from goodfast.io.cells import NO_VALUE, Column, Values, as_floats, id_text, is_among, is_text, mask
+from goodfast.io.cells import NO_VALUE, Column, Values, as_floats, is_among, is_text, mask
 from goodfast.io.options import MILLISECONDS, flag
-
-RIGHT = ("true", "t", "yes", "y", "correct", "right", "pass", "passed")
-WRONG = ("false", "f", "no", "n", "incorrect", "wrong", "fail", "failed")
 
 _SIMPLE = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}([{0}' ]\d{{3}})+({1}\d*)?$"
 
 
-def _as_numbers(texts: Values, decimal: str) -> np.ndarray:
+def as_numbers(texts: Values, decimal: str) -> np.ndarray:
     """NaN where a text is not a number with this decimal mark."""
     group = "," if decimal == "." else "."
     grouped = pc.match_substring_regex(texts, _GROUPED.format(group, f"[{decimal}]"))
@@ -50,9 +46,9 @@ def numbers(column: Column, decimal: str | None) -> tuple[np.ndarray, np.ndarray
             values = as_floats(column.values, _cast)
             return values, np.isinf(values), decimal
     codes, texts = column.distinct()
-    values = _as_numbers(texts, decimal or ".")
+    values = as_numbers(texts, decimal or ".")
     if decimal or pc.any(pc.match_substring_regex(texts, r"^[^,]*,\d|\.\d{3}\.")).as_py():
-        other = _as_numbers(texts, "." if decimal == "," else ",")
+        other = as_numbers(texts, "." if decimal == "," else ",")
         unread, other_unread = np.isnan(values).sum(), np.isnan(other).sum()
         if decimal:  # a number like 1.5 has only one reading, whatever the mark
             values = np.where(np.isnan(values), other, values)
@@ -73,55 +69,6 @@ def required_numbers(
     if other_text.any():
         column.refuse(other_text, f"which is not a number. {advice}".strip())
     return values, replace(known, decimal=decimal)
-
-
-def scores(texts: pa.Array) -> np.ndarray:
-    """Marks as numbers, or NaN. No mark runs into thousands, so a comma or a point is a decimal mark."""
-    score = _as_numbers(pc.replace_substring(pc.utf8_rtrim(texts, "% "), ",", "."), ".")
-    return np.where(mask(pc.ends_with(texts, "%")), score / 100, score)
-
-
-def correctness(column: Column, known: ColumnSchema, strict: bool = True) -> np.ndarray:
-    """int8: 1, 0, or UNANSWERED where the cell is empty or, unless `strict`, unreadable."""
-    codes, texts = column.distinct()
-    score, empty = scores(texts), is_among(texts, NO_VALUE)
-    if known.right_answer is not None:
-        wanted = id_text(known.right_answer)
-        right = is_among(texts, [wanted.lower()]) | (score == scores(pa.array([wanted]))[0])
-        return np.where(empty, UNANSWERED, right).astype(np.int8)[codes]
-    right, wrong = is_among(texts, RIGHT), is_among(texts, WRONG)
-    unknown = np.isnan(score) & ~(right | wrong | empty)
-    other_number = ~np.isnan(score) & (score != 0) & (score != 1) & (known.pass_mark is None)
-    if strict and unknown.any() and unknown[codes].any():
-        column.refuse(
-            unknown[codes], "which is neither right (1, true, yes) nor wrong (0, false, no) nor empty."
-        )
-    if strict and other_number.any() and other_number[codes].any():
-        found = set(score[np.unique(codes)].tolist())
-        column.refuse(other_number[codes], f"which is neither 0 nor 1. {_advice_on_scale(found)}")
-    if strict and (known.pass_mark or 0) > 1 and (percent := mask(pc.ends_with(texts, "%"))[codes]).any():
-        share = flag("pass_mark", f"{(known.pass_mark or 0) / 100:g}")
-        column.refuse(percent, f"and 100% is read as 1. Give the pass mark as a share, as in {share}.")
-    right = right | (score >= (1 if known.pass_mark is None else known.pass_mark))
-    return np.where(empty | unknown | other_number, UNANSWERED, right).astype(np.int8)[codes]
-
-
-def _advice_on_scale(found: set[float]) -> str:
-    found = {score for score in found if not np.isnan(score)}
-    if found in ({1, 2}, {-1, 1}):
-        return f"If one value is right and the other wrong, name the first with {flag('right_answer', 'X')}."
-    if found <= {-1, 0, 1}:  # a pass mark would count these rows as wrong answers
-        return "If it marks a row that is not an answer, remove those rows or empty those cells."
-    return (
-        "For partial credit or another scale, give the lowest score that counts as correct with "
-        f"{flag('pass_mark', 'SCORE')}. Leave the cell empty if there was no answer."
-    )
-
-
-def matches_key(chosen: Column, key: Column) -> Column:
-    """Whether each chosen answer equals the answer key beside it. A row that lacks either is unanswered."""
-    answers, right = (column.without("").values.cast(pa.large_string()) for column in (chosen, key))
-    return chosen.holding(pc.equal(answers, right))
 
 
 def durations(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSchema]:

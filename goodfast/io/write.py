@@ -42,7 +42,7 @@ def write_predictions(
     log: Log, probability: np.ndarray, unknown: np.ndarray | None, path: str | os.PathLike
 ) -> None:
     """Write `prediction_table` as `write_table` would, a block at a time so that it is never held whole."""
-    _write_blocks(_prediction_blocks(log, probability, unknown), len(log.answer_of_row), path, ())
+    write_blocks(_prediction_blocks(log, probability, unknown), len(log.answer_of_row), path, ())
 
 
 def write_table(
@@ -53,7 +53,7 @@ def write_table(
     A further .gz compresses TSV and CSV.
     """
     table = frame if isinstance(frame, pa.Table) else pa.Table.from_pandas(frame, preserve_index=False)
-    _write_blocks([table[block] for block in blocks(len(table))] or [table], len(table), path, inputs)
+    write_blocks([table[block] for block in blocks(len(table))] or [table], len(table), path, inputs)
 
 
 def _prediction_blocks(log: Log, probability: np.ndarray, unknown: np.ndarray | None) -> Iterator[pa.Table]:
@@ -75,7 +75,7 @@ def _prediction_blocks(log: Log, probability: np.ndarray, unknown: np.ndarray | 
         place, seen = seen + np.arange(len(skipped)), seen + len(skipped)
         columns = {}
         for role, (known, codes) in ids.items():
-            own = codes[answer]
+            own = codes[answer].astype(np.int64)
             own[skipped] = len(known) + place
             columns[role] = names[role].take(own)
         correct = log.correct[answer]
@@ -87,9 +87,10 @@ def _prediction_blocks(log: Log, probability: np.ndarray, unknown: np.ndarray | 
         yield pa.table(columns)
 
 
-def _write_blocks(
+def write_blocks(
     tables: Iterable[pa.Table], rows: int, path: str | os.PathLike, inputs: Iterable[Any]
 ) -> None:
+    """`write_table` for a table of `rows` rows that comes in parts, of which there is at least one."""
     suffixes = [suffix.lower() for suffix in Path(path).suffixes[-2:]] or [""]
     if suffixes[-1] in _OTHER_FORMATS:
         raise OutputError(f"Cannot write {path}: name it .csv, .csv.gz, .tsv or .parquet.")
@@ -140,7 +141,7 @@ def _cells(column: pa.Array) -> pa.Array:
 def check_output(path: str | os.PathLike, inputs: Iterable[Any] = ()) -> None:
     """Refuse a path that is, contains or lies inside one of `inputs`. DataFrames there are ignored."""
     target = Path(os.path.realpath(Path(path).expanduser()))
-    for given in inputs:
+    for given in chain.from_iterable(one if isinstance(one, list | tuple) else [one] for one in inputs):
         if isinstance(given, str | os.PathLike) and Path(given).expanduser().exists():
             source = Path(given).expanduser().resolve()
             inside = any(place.exists() and place.samefile(source) for place in (target, *target.parents))

@@ -9,10 +9,10 @@ import pyarrow as pa
 from goodfast.errors import ArgumentError, DataError
 from goodfast.io.cells import NO_VALUE, Column, is_among, text_array
 from goodfast.io.columns import listing, match
+from goodfast.io.marks import RIGHT, WRONG, scores
 from goodfast.io.options import ReadOptions, flag
 from goodfast.io.rows import Rows, load_rows
 from goodfast.io.tables import Table, is_mark
-from goodfast.io.values import RIGHT, WRONG, scores
 
 NAMES = ()
 _OUT_OF = re.compile(r"(\w{1,2}\.? ?\d+) ?/ ?(\d+(?:[.,]\d+)?)")  # Moodle's "Q. 1 /2.00"
