@@ -25,6 +25,7 @@ def run_python_in(page, **names):
     [
         "README.md",
         "docs/compare.md",
+        "docs/explaining.md",
         "docs/inputs.md",
         "docs/reference.md",
         "docs/students.md",

@@ -30,9 +30,9 @@ from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, ask_to_stop
 from goodfast.training.causality import require_causal
 from goodfast.training.data import TrainingData
+from goodfast.training.epoch_bar import with_progress
 from goodfast.training.inputs import choose_inputs
 from goodfast.training.loop import Loop, Validation
-from goodfast.training.progress import with_progress
 from goodfast.training.resume import SavedRun
 from goodfast.training.sampling_steps import choose_sampling_steps
 from goodfast.training.schedule import Schedule, one_cycle, until_no_gain
