@@ -1,4 +1,4 @@
-"""Commands that run the HTTP service, and move answers into and out of its store."""
+"""Commands that run the HTTP service, retrain its model, and move answers into and out of its store."""
 
 from contextlib import closing
 from pathlib import Path
@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
-import goodfast
 from goodfast.cli.app import Given, app, logger
-from goodfast.cli.options import LOADING, READING, LogPath, ModelPath, with_options
+from goodfast.cli.options import LOADING, READING, Json, LogPath, ModelPath, with_options
+from goodfast.cli.show import show, show_records
 
 _STORE_HELP = "A SQLite file, or a postgresql:// URL."
 StoreAddress = Annotated[str, typer.Argument(metavar="STORE", help=_STORE_HELP)]
+StoreOption = Annotated[str, typer.Option(envvar="GOODFAST_STORE", help=_STORE_HELP)]
+CLEARLY_WORSE = 3  # an exit status, as for `evaluate --fail-if`
 
 store_commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(store_commands, name="store", help="Load answers into the service's store, or export them.")
@@ -21,7 +23,7 @@ app.add_typer(store_commands, name="store", help="Load answers into the service'
 @with_options(loading=LOADING)
 def serve(
     model: ModelPath,
-    store: Annotated[str, typer.Option(envvar="GOODFAST_STORE", help=_STORE_HELP)] = "students.db",
+    store: StoreOption = "students.db",
     host: Annotated[str, typer.Option(help="The address. Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="How many processes answer requests.")] = 1,
@@ -33,10 +35,52 @@ def serve(
     loading: Given,
 ) -> None:
     """Take students' answers and give predictions over HTTP."""
-    from goodfast.serve.server import ServiceSettings, run
+    from goodfast.serve.server import run
+    from goodfast.serve.settings import ServiceSettings
 
     token = (token or "").strip() or None
     run(ServiceSettings(str(model), store, token, cache_mb, loading), host, port, workers)
+
+
+@app.command()
+@with_options(loading=LOADING)
+def retrain(
+    model: ModelPath,
+    store: StoreOption = "students.db",
+    keep: Annotated[int, typer.Option(min=0, help="How many earlier models to keep.")] = 5,
+    force: Annotated[
+        bool, typer.Option("--force", help="Fit and use a new model, whatever it scores.")
+    ] = False,
+    as_json: Json = False,
+    *,
+    loading: Given,
+) -> None:
+    """Score a model on new answers, and replace it with a fresh fit unless that is clearly worse."""
+    from goodfast.serve.retraining import retrain as retraining
+    from goodfast.serve.store.database import Store
+
+    def show_days(days: list[Given]) -> None:
+        if not as_json:
+            show_records(days)
+            print(flush=True)
+
+    with closing(Store(store, create=False)) as students:
+        result = retraining.retrain(
+            model.expanduser(), students, keep=keep, force=force, loading=loading, show_days=show_days
+        )
+    outcome = {"outcome": result.outcome, "reason": retraining.REASONS[result.outcome]}
+    show({"days": result.days if as_json else [], "models": result.models, **outcome}, as_json)
+    if result.outcome == "worse":
+        raise typer.Exit(CLEARLY_WORSE)
+
+
+@app.command()
+def rollback(model: ModelPath, as_json: Json = False) -> None:
+    """Return to the last different model that `retrain` has kept. The service may go on running."""
+    from goodfast.serve.retraining.earlier_models import roll_back
+
+    restored, withdrawn = roll_back(model.expanduser())
+    show({"model": str(model), "restored": restored.name, "withdrawn": withdrawn and str(withdrawn)}, as_json)
 
 
 @store_commands.command("import")
@@ -53,20 +97,22 @@ def import_answers(
     reading: Given,
 ) -> None:
     """Add a log's answers to a store: all of them, or none."""
+    from goodfast.io.read import read_log
     from goodfast.io.summary import log_reading_notes
-    from goodfast.serve.store import Store
-    from goodfast.serve.transfer import import_log
+    from goodfast.serve.store.database import Store
+    from goodfast.serve.transfer import import_log, read_for_import
+    from goodfast.tracer import Tracer
 
-    read = goodfast.read_log if model is None else goodfast.KnowledgeTracer.load(model, device="cpu").read
-    answers = read(log, keep_ids=True, **reading)
-    if answers.format == "export" and answers.ignored_columns and "features" not in reading:
-        # Another store's further columns are all features, and moving the store must not lose them.
-        answers = read(log, keep_ids=True, features=answers.ignored_columns, **reading)
-    log_reading_notes(answers)
+    read = read_log if model is None else Tracer.load(model, device="cpu").read
+    answers = log_reading_notes(read_for_import(log, read, **reading))
     with closing(Store(store)) as students:
-        stored, repeated = import_log(students, answers, append)
-    left_out = f" Left out {repeated:,} whose record_id was stored already." if repeated else ""
-    logger.info(f"Stored {stored:,} answers in {students.database.name}.{left_out}")
+        receipt = import_log(students, answers, append)
+    logger.info(f"Stored {receipt.stored:,} answers in {students.name}.")
+    if receipt.repeated:
+        logger.info(
+            f"Left out {receipt.repeated:,} that were stored already, {receipt.conflicting:,} of them with "
+            "another mark."
+        )
 
 
 @store_commands.command("export")
@@ -75,7 +121,7 @@ def export_answers(
     out: Annotated[Path, typer.Option(help="The log to write: .parquet, .csv, .csv.gz or .tsv.")],
 ) -> None:
     """Write every stored answer as a log, for `update` and `evaluate`. The service may go on running."""
-    from goodfast.serve.store import Store
+    from goodfast.serve.store.database import Store
     from goodfast.serve.transfer import export_log
 
     with closing(Store(store, create=False)) as students:

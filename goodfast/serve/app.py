@@ -10,19 +10,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import goodfast
 from goodfast.errors import ArgumentError, StoreError
+from goodfast.serve.deadline import BODY_STALLED, Deadline
 from goodfast.serve.guards import OPEN_PATH, Guard
-from goodfast.serve.messages import MAX_BODY_BYTES, Problems
+from goodfast.serve.messages.fields import MAX_BODY_BYTES
+from goodfast.serve.messages.responses import Problems
 from goodfast.serve.metrics import RequestTimer
 from goodfast.serve.problems import UNAVAILABLE, problem_response, store_unavailable
-from goodfast.serve.routes import add_routes
-from goodfast.serve.server import ServiceSettings
+from goodfast.serve.routes import catalogue, groups, monitoring, records, teaching
 from goodfast.serve.service import Service
-from goodfast.serve.shortcut import Shortcut
+from goodfast.serve.settings import ServiceSettings
 
 _REFUSALS = {
     400: "The request cannot be parsed.",
     401: "The bearer token is missing or wrong.",
     403: "The request came from a web page, or was addressed to another host name.",
+    408: BODY_STALLED,
     413: f"The body is larger than {MAX_BODY_BYTES:,} bytes.",
     422: "A field is wrong, and nothing was stored.",
     503: UNAVAILABLE,
@@ -57,10 +59,11 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
             StoreError: _store_unavailable,
         },
     )
-    busiest = add_routes(app, service)
+    for subject in (records, teaching, groups, catalogue, monitoring):  # the busiest routes are tried first
+        subject.add_routes(app, service)
     if settings.token is not None:
         _describe_token(app.openapi())
-    return RequestTimer(Guard(KeepEscapes(Shortcut(app, busiest)), settings.token))
+    return RequestTimer(Guard(Deadline(KeepEscapes(app)), settings.token))
 
 
 class KeepEscapes:

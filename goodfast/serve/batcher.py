@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 from goodfast.errors import StoreError
+from goodfast.serve.store.database import RowLockedError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -60,7 +61,9 @@ class Batcher(Generic[Item, Result]):
         try:
             return self._work(items)
         except Exception as error:
-            if isinstance(error, StoreError) or len(items) == 1:
+            fails_all = isinstance(error, StoreError) and not isinstance(error, RowLockedError)
+            if fails_all or len(items) == 1:
                 return [error] * len(items)
         # One item is at fault, and it must not fail the requests that happened to arrive with it.
-        return [self._outcomes([item])[0] for item in items]
+        half = len(items) // 2
+        return [*self._outcomes(items[:half]), *self._outcomes(items[half:])]

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from goodfast.errors import StoreError
 
 UNAVAILABLE = "The store cannot be used just now. Send the request again."
+RETRY_SOON = {"Retry-After": "1"}
 logger = logging.getLogger("goodfast")
 
 
@@ -23,4 +24,4 @@ def problem_response(
 def store_unavailable(error: StoreError) -> Response:
     """Log why the store failed, and return the response for it, which does not tell where the store is."""
     logger.error(str(error))
-    return problem_response(503, [((), UNAVAILABLE)], {"Retry-After": "1"})
+    return problem_response(503, [((), UNAVAILABLE)], RETRY_SOON)

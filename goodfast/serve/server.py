@@ -6,38 +6,22 @@ import os
 import socket
 import tempfile
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from goodfast.errors import ArgumentError
 from goodfast.serve.guards import is_loopback
+from goodfast.serve.settings import ServiceSettings
+from goodfast.serve.store.database import Store
+from goodfast.serve.store.engines import sqlite_file
 
 # uvicorn starts each worker afresh from a function's name, so the settings reach it in the environment.
 _SETTINGS_VARIABLE = "GOODFAST_SERVE_SETTINGS"
+SHUTDOWN_WAIT_S = 10  # for the requests that are under way
 logger = logging.getLogger("goodfast")
-
-
-@dataclass(frozen=True)
-class ServiceSettings:
-    """What each worker needs to know.
-
-    Args:
-        model: the folder of a saved model.
-        store: the path of a SQLite file, or a `postgresql://` URL.
-        token: the bearer token that requests must carry, if any.
-        cache_mb: the memory in which a worker keeps students' states.
-        loading: further arguments of `KnowledgeTracer.load`.
-    """
-
-    model: str
-    store: str
-    token: str | None
-    cache_mb: int
-    loading: dict[str, Any]
 
 
 def run(settings: ServiceSettings, host: str, port: int, workers: int) -> None:
@@ -64,23 +48,19 @@ def run(settings: ServiceSettings, host: str, port: int, workers: int) -> None:
             proxy_headers=False,
             ws="none",
             timeout_keep_alive=75,  # longer than a load balancer keeps its own idle connections
-            timeout_worker_healthcheck=60,  # importing torch on a busy machine is no sign of a hang
+            timeout_graceful_shutdown=SHUTDOWN_WAIT_S,
+            timeout_worker_healthcheck=60,  # loading a model on a busy machine is no sign of a hang
         )
 
 
 def worker_app() -> ASGIApp:
     """The application of one worker, from the settings that `run` left for it."""
-    import torch
-    from threadpoolctl import threadpool_limits
-
+    # Imported only now, since the metrics look for the workers' shared folder as they are made.
     from goodfast.serve.app import create_app
 
     if not logger.handlers:  # a worker of its own process
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.INFO)
-    # A pass is too small to share among cores. More workers use them better.
-    torch.set_num_threads(1)
-    threadpool_limits(1)
     return create_app(ServiceSettings(**json.loads(os.environ[_SETTINGS_VARIABLE])))
 
 
@@ -93,8 +73,6 @@ def _check_address(host: str, port: int) -> None:
 
 
 def _check_model_and_store(settings: ServiceSettings) -> None:
-    from goodfast.serve.database import sqlite_file
-    from goodfast.serve.store import Store
     from goodfast.tracer import Tracer
 
     Tracer.load(settings.model, **settings.loading)
@@ -104,5 +82,7 @@ def _check_model_and_store(settings: ServiceSettings) -> None:
             f"The store {file} lies in the model's folder, where a new model could replace it. "
             "Choose another place with --store."
         )
-    with closing(Store(settings.store)) as store:
-        logger.info(f"Serving {settings.model}, with the students in {store.database.name}.")
+    with closing(
+        Store(settings.store)
+    ) as store:  # this upgrades it, which may take longer than a worker waits
+        logger.info(f"Serving {settings.model}, with the students in {store.name}.")

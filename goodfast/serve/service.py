@@ -9,23 +9,33 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from goodfast.cores import single_threaded
 from goodfast.data.events import Candidates, Event, merges_copies
+from goodfast.data.schema import Schema
 from goodfast.errors import StoreError
+from goodfast.fitted import Fitted
 from goodfast.serve import metrics
 from goodfast.serve.batcher import Batcher
-from goodfast.serve.predictions import Prediction, Predictor, Query
+from goodfast.serve.long_jobs import LongJobs
 from goodfast.serve.reloading import ServedModel
-from goodfast.serve.server import ServiceSettings
-from goodfast.serve.store import Store, Submission
+from goodfast.serve.settings import ServiceSettings
+from goodfast.serve.store import answers, students
+from goodfast.serve.store.answers import Receipt, Submission
+from goodfast.serve.store.database import REQUEST_PATIENCE_S, RowLockedError, Store, Transaction
+from goodfast.serve.tracker import Prediction, Query, Tracker
 from goodfast.serve.warming import Warmer
 
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 BACKGROUND_INTERVAL_S = 1.0
 SAVE_INTERVAL_S = 0.1  # answers wait while states are saved, so few are saved at a time
 IDLE_AFTER_S = 0.5
+LONG_JOB_ANSWERS = 2000  # a request that must go through more answers than this is run in another process
+ROW_WAIT_MS = 25  # other students' answers wait as long for a student whose row is locked
+LOCKED_ROW_INTERVAL_S = 0.1
 logger = logging.getLogger("goodfast")
 
 
@@ -33,77 +43,191 @@ class Service:
     """One worker's model, store and threads.
 
     Nothing slow runs on the event loop. One thread commits answers and another predicts, so a prediction
-    never waits for the disk to be flushed. Rarer requests have threads of their own.
+    never waits for the disk to be flushed. Rarer requests have threads of their own, and long ones a process.
     """
 
     def __init__(self, settings: ServiceSettings) -> None:
-        self.model = ServedModel(Path(settings.model).expanduser(), settings.loading)
-        self.store = Store(settings.store)
-        self._predictor = Predictor(self.model, self.store, settings.cache_mb << 20)
-        self._writes = Batcher(self._append)
-        self._predictions = Batcher(self._predictor.predict)
-        self._other_threads = ThreadPoolExecutor(4)
-        self._warmer = Warmer(self.model, self.store)
+        self.store = Store(settings.store, patience_s=REQUEST_PATIENCE_S)
+        self.model = ServedModel(Path(settings.model).expanduser(), settings.loading, self.store)
+        self._tracker = Tracker(settings.cache_mb << 20)
+        self._writes, self._retried_writes = Batcher(self._append), Batcher(self._append)
+        self._predictions = Batcher(self._predict)
+        self._other_threads = ThreadPoolExecutor(8)
+        self._long_jobs = LongJobs(settings.store)
+        self._warmer = Warmer(self.store, self._replay_ahead)
         self._last_request = -math.inf
+        self._log_may_hold_erased = True  # the last run may have been killed before it could clear the log
 
-    def add_answers(self, user_id: str, events: Sequence[Event]) -> "asyncio.Future[int]":
-        """Store answers. The future gives how many were new, once they are on disk."""
-        self._last_request = time.monotonic()
-        return self._writes.submit(Submission(user_id, events, merges_copies(self.model.fitted.schema)))
+    @property
+    def schema(self) -> Schema:
+        """How a request's values are read."""
+        return self.model.saved.schema
 
-    def predict(self, user_id: str, candidates: Candidates | None) -> "asyncio.Future[Prediction]":
-        """Predict the candidates for a student. With None, give the student's progress instead."""
+    async def add_answers(self, user_id: str, events: Sequence[Event]) -> Receipt:
+        """Store answers, and return once they are on disk."""
+        self._last_request = started = time.monotonic()
+        hashes = list(map(answers.copy_hash, events)) if merges_copies(self.schema) else None
+        batcher = self._writes
+        while True:
+            try:
+                return await batcher.submit(Submission(user_id, events, hashes))
+            except RowLockedError:
+                if time.monotonic() - started > REQUEST_PATIENCE_S:
+                    raise
+            batcher = self._retried_writes  # so that waiting for this student holds up no other
+            await asyncio.sleep(LOCKED_ROW_INTERVAL_S)
+
+    async def predict(self, user_id: str, candidates: Candidates | None) -> tuple[Fitted, Prediction]:
+        """Predict the candidates for a student. With None, give the student's profile instead."""
         self._last_request = time.monotonic()
-        return self._predictions.submit(Query(user_id, candidates))
+        query = Query(user_id, candidates)
+        fitted, prediction = await self._predictions.submit(query)
+        return fitted, prediction or (await self._replay_elsewhere(fitted, [query]))[0]
+
+    async def profiles(self, user_ids: Sequence[str]) -> tuple[Fitted, list[Prediction]]:
+        """The profiles of several students, under one model."""
+        self._last_request = time.monotonic()
+        queries, loop = [Query(user_id, None) for user_id in user_ids], asyncio.get_running_loop()
+        fitted, found = await loop.run_in_executor(self._predictions.thread, self._profiles, queries)
+        if not all(found):
+            return fitted, await self._replay_elsewhere(fitted, queries)
+        return fitted, cast(list[Prediction], found)
+
+    async def erase(self, user_id: str) -> bool:
+        """Delete all that is stored about a student. Returns whether there was anything."""
+        erased = await self.write(students.erase, user_id)
+        if erased and not await self.in_thread(self.store.clear_write_ahead_log):
+            self._log_may_hold_erased = True
+        return erased
+
+    def read(
+        self,
+        statement: Callable[Concatenate[Transaction, Arguments], Result],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> "asyncio.Future[Result]":
+        """Call a function of a transaction that only reads."""
+        return self.in_thread(lambda: _within(self.store.reading(), statement, arguments, options))
+
+    def write(
+        self,
+        statement: Callable[Concatenate[Transaction, Arguments], Result],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> "asyncio.Future[Result]":
+        """Call a function of a transaction, and commit that."""
+        return self.in_thread(lambda: _within(self.store.writing(), statement, arguments, options))
 
     def in_thread(self, work: Callable[[], Result]) -> "asyncio.Future[Result]":
         """Run work that is not batched."""
         return asyncio.get_running_loop().run_in_executor(self._other_threads, work)
 
+    async def in_process(self, job: Callable[..., Result], fitted: Fitted, *arguments: Any) -> Result:
+        """Run `job(fitted, store, *arguments)` where it holds up no other request."""
+        submitted = await self.in_thread(lambda: self._long_jobs.submit(job, fitted, *arguments))
+        return await asyncio.wrap_future(submitted)
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Watch the model's folder and save states until the block ends, then close the store."""
-        # Python's collector would otherwise walk all of torch and pandas now and then, and stall requests.
+        """Do the work of the background until the block ends, then close the store."""
+        # Python's collector would otherwise walk all of pandas now and then, and stall requests.
         gc.freeze()
-        tasks = [
-            asyncio.create_task(_repeat(self.model.refresh, BACKGROUND_INTERVAL_S)),
-            asyncio.create_task(_repeat(self._save_states, SAVE_INTERVAL_S, self._writes.thread)),
-            asyncio.create_task(_repeat(self._warm_while_idle, BACKGROUND_INTERVAL_S)),
-        ]
+        each_second = self.model.refresh, self._warm_while_idle, self._clear_log, self._long_jobs.stop_if_idle
+        tasks = [asyncio.create_task(repeat(work, BACKGROUND_INTERVAL_S)) for work in each_second]
+        tasks.append(asyncio.create_task(repeat(self._save_states, SAVE_INTERVAL_S, self._writes.thread)))
         try:
-            yield
+            with single_threaded():  # a pass is too small to share among cores. More workers use them better
+                yield
         finally:
             self._last_request = math.inf  # the worker is never idle again, which stops the warming
             for task in tasks:
                 task.cancel()
-            await asyncio.wrap_future(self._writes.thread.submit(self._save_states))
+            self._long_jobs.stop()
+            await _attempt(self._save_states, self._writes.thread)
             self.store.close()
 
-    def _append(self, submissions: list[Submission]) -> list[int]:
-        stored = self.store.append(submissions)
-        metrics.ANSWERS.labels("stored").inc(sum(stored))
-        metrics.ANSWERS.labels("repeated").inc(sum(len(s.events) for s in submissions) - sum(stored))
-        return stored
+    async def _replay_elsewhere(self, fitted: Fitted, queries: list[Query]) -> list[Prediction]:
+        predictions = await self.in_process(replay, fitted, queries)
+        self._predictions.thread.submit(self._tracker.adopt, fitted, predictions)
+        return predictions
+
+    def _append(self, submissions: list[Submission]) -> list[Receipt]:
+        with self.store.writing(ROW_WAIT_MS) as transaction:
+            receipts = answers.append(transaction, submissions)
+        for outcome, count in vars(Receipt.total(receipts)).items():
+            metrics.answers_that_were(outcome).inc(count)
+        return receipts
+
+    def _predict(self, queries: list[Query]) -> list[tuple[Fitted, Prediction | None]]:
+        metrics.BATCHES.observe(len(queries))
+        with self.store.reading() as transaction:
+            fitted = self.model.current(transaction)
+            found = self._tracker.predict(fitted, transaction, queries, most_for_each=LONG_JOB_ANSWERS)
+        return [(fitted, prediction) for prediction in found]
+
+    def _profiles(self, queries: list[Query]) -> tuple[Fitted, list[Prediction | None]]:
+        with self.store.reading() as transaction:
+            fitted = self.model.current(transaction)
+            return fitted, self._tracker.predict(fitted, transaction, queries, most_in_all=LONG_JOB_ANSWERS)
 
     def _save_states(self) -> None:
-        try:
-            self._predictor.save_states()
-        except StoreError as error:
-            logger.warning(f"{error} Some students' states were not saved, and will be computed again.")
+        self._tracker.save_states(self.store)
+
+    def _clear_log(self) -> None:
+        if self._log_may_hold_erased:
+            self._log_may_hold_erased = cleared = False  # set first, so that no erasure meanwhile is missed
+            try:
+                cleared = self.store.clear_write_ahead_log()
+            finally:
+                self._log_may_hold_erased |= not cleared
 
     def _warm_while_idle(self) -> None:
-        fitted = self.model.fitted
+        saved = self.model.saved
 
         def may_go_on() -> bool:
-            return time.monotonic() - self._last_request > IDLE_AFTER_S and self.model.fitted is fitted
+            return time.monotonic() - self._last_request > IDLE_AFTER_S and self.model.saved is saved
 
-        try:
-            self._warmer.warm(may_go_on)
-        except StoreError as error:
-            logger.warning(f"{error} Some long histories will be replayed when they are first asked for.")
+        if may_go_on():
+            with self.store.reading() as transaction:
+                fitted = self.model.current(transaction)
+            self._warmer.warm(fitted, may_go_on)
+
+    def _replay_ahead(self, fitted: Fitted, user_id: str, unsaved_answers: int) -> None:
+        queries = [Query(user_id, Candidates([]))]
+        if unsaved_answers > LONG_JOB_ANSWERS or not all(
+            replay(fitted, self.store, queries, LONG_JOB_ANSWERS)
+        ):
+            self._long_jobs.submit(replay, fitted, queries).result()
 
 
-async def _repeat(work: Callable[[], None], seconds: float, executor: Executor | None = None) -> None:
+def replay(fitted: Fitted, store: Store, queries: list[Query], most_for_each: float = math.inf) -> list[Any]:
+    """`Tracker.predict` with no cache in memory. The states are saved, for the next request to start from."""
+    tracker = Tracker(cache_bytes=0)
+    with store.reading() as transaction:
+        predictions = tracker.predict(fitted, transaction, queries, most_for_each)
+    try:
+        tracker.save_states(store)
+    except StoreError as error:  # the predictions are right without them
+        logger.warning(str(error))
+    return predictions
+
+
+async def repeat(work: Callable[[], None], seconds: float, executor: Executor | None = None) -> None:
+    """Run `work` on a thread again and again, with a pause before each time, whatever it raises."""
     while True:
         await asyncio.sleep(seconds)
+        await _attempt(work, executor)
+
+
+async def _attempt(work: Callable[[], None], executor: Executor | None) -> None:
+    try:
         await asyncio.get_running_loop().run_in_executor(executor, work)
+    except StoreError as error:
+        logger.warning(str(error))
+    except Exception:
+        logger.exception("A task in the background failed, and will be tried again.")
+
+
+def _within(transaction: Any, statement: Callable[..., Result], arguments: Any, options: Any) -> Result:
+    with transaction as opened:
+        return statement(opened, *arguments, **options)

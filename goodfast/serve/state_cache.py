@@ -2,16 +2,17 @@
 
 import json
 import threading
-from collections.abc import Collection
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from goodfast.inference.live.state import StudentState
-from goodfast.serve import metrics
-from goodfast.serve.store import SavedState, Store, StoredStudent, Transaction
-from goodfast.teaching.progress import Progress
+from goodfast.serve.store import states
+from goodfast.serve.store.database import Store, Transaction
+from goodfast.serve.store.states import SavedState
+from goodfast.teaching.profile import Profile
 
 # A state is saved in the store once it is this many answers ahead of the saved one. So a student who is not
 # in memory costs one saved state and fewer answers than this.
@@ -24,14 +25,15 @@ class Summary(NamedTuple):
     """What has been computed from a student's answers up to `revision`. Nothing in it is changed later."""
 
     state: StudentState | None = None
-    progress: Progress | None = None  # kept only once the student's mastery has been asked for
+    profile: Profile | None = None  # kept only once the student's mastery has been asked for
     revision: int = 0
+    checksum: int = 0  # the sum of those answers' stamps
     saved_revision: int = 0  # of the student's summary in the store
 
     @property
     def nbytes(self) -> int:
         """About how much memory it takes."""
-        return _ENTRY_BYTES + sum(part.nbytes for part in (self.state, self.progress) if part is not None)
+        return _ENTRY_BYTES + sum(part.nbytes for part in (self.state, self.profile) if part is not None)
 
 
 NO_ANSWERS = Summary()
@@ -56,32 +58,17 @@ class StateCache:
         """About how much memory the cached summaries take."""
         return self._memory.currsize
 
-    def latest(self, transaction: Transaction, students: Collection[StoredStudent]) -> dict[int, Summary]:
-        """By student's number, the summary to go on from, for those who have one."""
-        latest, far_behind = {}, []
-        for number, revision in students:
-            cached = self._memory.get(number, NO_ANSWERS)
-            if 0 < cached.revision <= revision:  # it is ahead only if the store was restored from a backup
-                latest[number] = cached
-            if revision - latest.get(number, NO_ANSWERS).revision >= SAVE_AFTER_ANSWERS:
-                far_behind.append(number)
-        in_memory = len(latest)
-        for number, saved in transaction.states(far_behind, self.fingerprint).items():
-            if saved.revision > latest.get(number, NO_ANSWERS).revision:
-                with suppress(ValueError):  # a damaged one is computed again, like a missing one
-                    latest[number] = _from_saved(saved)
-        metrics.STATES.labels("memory").inc(in_memory)
-        metrics.STATES.labels("store").inc(len(latest) - in_memory)
-        metrics.STATES.labels("answers").inc(len(students) - len(latest))
-        return latest
+    def in_memory(self, number: int) -> Summary:
+        """The student's summary in memory, or `NO_ANSWERS`."""
+        return self._memory.get(number, NO_ANSWERS)
 
-    def earlier(self, transaction: Transaction, number: int, revision: int) -> Summary:
-        """The student's summary in the store if it ends before `revision`, and otherwise `NO_ANSWERS`."""
-        saved = transaction.states([number], self.fingerprint).get(number)
-        if saved is not None and saved.revision < revision:
-            with suppress(ValueError):
-                return _from_saved(saved)
-        return NO_ANSWERS
+    def in_store(self, transaction: Transaction, numbers: Iterable[int]) -> dict[int, Summary]:
+        """By student's number, the summaries that the store has."""
+        found = {}
+        for number, saved in states.find(transaction, numbers, self.fingerprint).items():
+            with suppress(ValueError):  # a damaged one is computed again, like a missing one
+                found[number] = _from_saved(saved)
+        return found
 
     def keep(self, number: int, summary: Summary) -> None:
         """Remember a student's summary, and mark it for `save` if it is well ahead of the saved one."""
@@ -99,17 +86,19 @@ class StateCache:
             unsaved = dict(self._unsaved)
             self._unsaved.clear()
         if unsaved:
-            states = {number: _as_saved(summary) for number, summary in unsaved.items()}
+            saved = {number: _as_saved(summary) for number, summary in unsaved.items()}
             with store.writing() as transaction:
-                transaction.save_states(states, self.fingerprint)
+                states.save(transaction, saved, self.fingerprint)
 
 
 def _as_saved(summary: Summary) -> SavedState:
     assert summary.state is not None
-    progress = None if summary.progress is None else json.dumps(summary.progress.to_json())
-    return SavedState(summary.revision, summary.state.to_bytes(), progress)
+    profile = None if summary.profile is None else json.dumps(summary.profile.to_json())
+    return SavedState(summary.revision, summary.checksum, summary.state.to_bytes(), profile)
 
 
 def _from_saved(saved: SavedState) -> Summary:
-    progress = None if saved.progress is None else Progress.from_json(json.loads(saved.progress))
-    return Summary(StudentState.from_bytes(saved.state), progress, saved.revision, saved.revision)
+    profile = None if saved.profile is None else Profile.from_json(json.loads(saved.profile))
+    return Summary(
+        StudentState.from_bytes(saved.state), profile, saved.revision, saved.checksum, saved.revision
+    )

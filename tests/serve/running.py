@@ -1,5 +1,6 @@
 """Runs `goodfast serve` as a real process on loopback."""
 
+import gc
 import os
 import signal
 import socket
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 
@@ -87,3 +88,19 @@ class Server:
 
 def serve(model, store, *options, env=None):
     return Server("-m", "goodfast", "serve", model, "--store", store, *options, env=env)
+
+
+@contextmanager
+def in_process(model, store, cache_mb=100):
+    """A client of a worker in this process, which starts far sooner than a server."""
+    from fastapi.testclient import TestClient
+
+    from goodfast.serve.app import create_app
+    from goodfast.serve.settings import ServiceSettings
+
+    app = create_app(ServiceSettings(str(model), str(store), None, cache_mb, {}))
+    try:
+        with TestClient(app, base_url="http://localhost") as client:
+            yield client
+    finally:
+        gc.unfreeze()

@@ -13,9 +13,10 @@ import httpx
 import numpy as np
 import pytest
 
-from goodfast.serve.store import Store
+from goodfast.serve.store.database import Store
 from tests.serve.running import serve, wait_until
 from tests.serve.school import QUESTIONS, batch_prediction, bodies, school
+from tests.serve.stores import answers_of
 
 MAX_REQUESTS = 20_000  # of one writer, so that a test that has gone wrong still ends
 
@@ -63,7 +64,7 @@ def test_kill_9_loses_no_acknowledged_answer(model, address):
         wait_until(lambda: len(by_status[200]) >= 100, "answers are flowing")
         server.kill()
     with closing(Store(address, create=False)) as store:
-        stored = [event.record_id for event in store.answers_of("ann")]
+        stored = [event.record_id for event in answers_of(store, "ann")]
     assert set(by_status[200]) <= set(stored)
     assert len(stored) == len(set(stored)) and not by_status[503]
 
@@ -108,9 +109,9 @@ def test_a_full_disk_refuses_answers_and_loses_none(model, tmp_path):
         assert len(predicted(client)) == len(QUESTIONS)
 
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (no_limit, no_limit))
-        assert post(client, "refused").json() == {"stored": 1, "repeated": 0}
+        assert post(client, "refused").json() == {"stored": 1, "repeated": 0, "conflicting": 0}
     with closing(Store(str(tmp_path / "students.db"))) as store:
-        assert [event.record_id for event in store.answers_of("ann")] == [*accepted, "refused"]
+        assert [event.record_id for event in answers_of(store, "ann")] == [*accepted, "refused"]
 
 
 def test_two_workers_share_a_student(model, tracer, address):

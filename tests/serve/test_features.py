@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import goodfast
-from goodfast.serve.store import Store
+from goodfast.serve.store.database import Store
 from goodfast.serve.transfer import export_log
 from tests.serve.running import serve, wait_until
 from tests.serve.school import QUESTIONS, bodies, school

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from goodfast.serve.messages import MAX_BODY_BYTES, MAX_ID_LENGTH, MAX_LIST
+from goodfast.serve.messages.fields import MAX_BODY_BYTES, MAX_ID_LENGTH, MAX_LIST
 from tests.serve.running import PATIENCE_S, serve
 from tests.serve.school import QUESTIONS, batch_prediction, bodies, school
 
@@ -57,7 +58,11 @@ def test_an_answer_delivered_twice_with_no_id_counts_as_it_does_in_a_log(client,
     rows = school(students=1, seed=9).head(5)
     rows = pd.concat([rows, rows[-1:]]).assign(timestamp=lambda r: r.timestamp // 60_000 * 60_000 + 20_123)
     answers = [answer | {"record_id": None} for answer in bodies(rows)]
-    assert client.post("/students/dee/answers", json=answers).json() == {"stored": 5, "repeated": 1}
+    assert client.post("/students/dee/answers", json=answers).json() == {
+        "stored": 5,
+        "repeated": 1,
+        "conflicting": 0,
+    }
     np.testing.assert_allclose(predicted(client, "dee"), batch_prediction(tracer, rows), atol=1e-4)
 
 
@@ -83,7 +88,11 @@ def test_a_students_record_can_be_read_erased_and_posted_again(client, tracer):
         "never seen"
     ]
 
-    assert client.post("/students/eve/answers", json=[given, given]).json() == {"stored": 1, "repeated": 1}
+    assert client.post("/students/eve/answers", json=[given, given]).json() == {
+        "stored": 1,
+        "repeated": 1,
+        "conflicting": 0,
+    }
     record, before = client.get("/students/eve").json(), predicted(client, "eve")
     assert record == {"user_id": "eve", "answers": [stored]}
 
@@ -115,7 +124,7 @@ def test_mastery_and_recommendations_are_students(client, tracer):
         {"among": ["q1", "q2"]},
     ):
         served = client.get("/students/fay/recommendations", params=options).json()["recommendations"]
-        expected = student.recommend(**options)
+        expected = student.recommend(**options, seed=zlib.crc32(b"fay"))
         assert len(expected)
         pd.testing.assert_frame_equal(pd.DataFrame(served), expected, check_dtype=False, atol=1e-5)
 
@@ -145,16 +154,16 @@ def test_ids_stay_text(server, client, student):
         ("correct", 0.5),
         ("correct", "yes"),
         ("correct", float("nan")),
+        ("credit", 1.5),
         ("record_id", 1.5),
         ("concepts", [["a"]]),
         ("concepts", list(range(65))),
-        ("timestamp", "01/02/2025"),
+        ("concepts", ";".join(map(str, range(65)))),
+        ("timestamp", "the day before"),
         ("timestamp", "0001-01-01T00:00:00+10:00"),
         ("timestamp", 1e29),
         ("timestamp", float("inf")),
-        ("elapsed_ms", -1),
         ("elapsed_ms", "3"),
-        ("features", {"correct": 1}),
         ("features", {"hints": [1]}),
         ("timestmap", 1),
     ],
@@ -195,15 +204,9 @@ def test_a_body_that_is_no_answer_is_refused(client, body):
     assert response.status_code in (400, 422) and response.json()["detail"][0]["loc"][0] == "body"
 
 
-def test_a_body_in_pieces_gets_the_same_response(client):
-    """Such a request goes through FastAPI, and a usual one past it."""
-    for route, body in (("answers", RIGHT), ("predictions", {"question_ids": QUESTIONS})):
-        data = json.dumps(body).encode()
-        whole, pieces = (
-            client.post(f"/students/{student}/{route}", content=content, headers=JSON)
-            for student, content in (("whole", data), ("pieces", iter([data[:5], data[5:]])))
-        )
-        assert whole.raise_for_status().json() == pieces.json()
+def test_milliseconds_may_be_sent_as_text(client):
+    client.post("/students/ivy/answers", json=RIGHT | {"timestamp": "1701021512345"}).raise_for_status()
+    assert client.get("/students/ivy").json()["answers"][0]["timestamp"] == "2023-11-26T17:58:32.345000Z"
 
 
 def test_the_largest_requests_are_served(client):

@@ -6,7 +6,8 @@ import pytest
 import uvicorn
 
 from goodfast.errors import ArgumentError, ModelFileError
-from goodfast.serve.server import ServiceSettings, run
+from goodfast.serve.server import run
+from goodfast.serve.settings import ServiceSettings
 from tests.serve.running import serve
 
 

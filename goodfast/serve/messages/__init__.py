@@ -1,0 +1,1 @@
+"""The bodies and parameters of requests and responses. /openapi.json is made from them."""
