@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goodfast.data.answers import first_of_run, opens_run
+from goodfast.data.answers import opens_run
 from goodfast.data.blocks import count_codes
 from goodfast.data.fields import MINUTE_MS, is_precise
 from goodfast.data.groups import Pairs, earlier_alike, grouped, like_previous
@@ -23,7 +23,8 @@ class Repeats(NamedTuple):
     """A log's repeats, and the returns to a question by which copies that are not repeats would show."""
 
     repeat: np.ndarray
-    # Each first return that is no repeat, where the marks before it are all alike. A copy has that mark too.
+    # Each question's second try and its first, where neither's repeats have another mark. If one try is a copy
+    # of any row of the other, their marks are then the same.
     returns: Pairs
 
 
@@ -73,11 +74,12 @@ def _repeat_a_question(rows: ParsedRows, question: np.ndarray) -> Repeats:
     repeat = np.empty(len(rows), bool)
     repeat[visits] = found
 
-    scored = np.flatnonzero(~found)
-    is_return = ~is_first[scored[1:]] & is_first[scored[:-1]]
-    first, later = scored[:-1][is_return], scored[1:][is_return]
-    all_alike = first_of_run(opens_run(rows.correct[visits]))[later - 1] <= first
-    return Repeats(repeat, Pairs(visits[later[all_alike]], visits[first[all_alike]]))
+    # Each answer that is no repeat opens a try, which also holds its repeats.
+    tries = np.flatnonzero(~found)
+    changes = np.append(0, (opens_run(rows.correct[visits]) & found).cumsum())
+    one_mark = np.diff(changes[tries], append=changes[-1]) == 0
+    second = 1 + np.flatnonzero(is_first[tries[:-1]] & ~is_first[tries[1:]] & one_mark[:-1] & one_mark[1:])
+    return Repeats(repeat, Pairs(visits[tries[second]], visits[tries[second - 1]]))
 
 
 def _share_a_second(rows: ParsedRows) -> np.ndarray:
