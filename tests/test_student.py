@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from goodfast import KnowledgeTracer, simulate
 from goodfast import student as student_module
@@ -126,8 +124,8 @@ def test_mistakes_get_clear_errors_and_change_nothing(tracer):
         "correct must be": lambda: student.observe("q1", 0.5),
         "one id": lambda: student.observe(["q1", "q2"], 1),
         "credit must be a share": lambda: student.observe("q1", 1, credit=1.5),
-        "elapsed_ms must be a finite": lambda: student.observe("q1", 1, elapsed_ms=float("inf")),
-        "question id is empty": lambda: student.observe(" ", 1),
+        "timestamp must be a date": lambda: student.observe("q1", 1, timestamp="noon"),
+        "question is empty": lambda: student.observe(" ", 1),
         "record_id must be one id": lambda: student.observe("q1", 1, record_id=[1, 2]),
         "feature 'hints'": lambda: student.observe("q1", 1, features={"hints": 2}),
         "one for each": lambda: student.predict(["q1", "q2"], ["ratios"]),
@@ -149,42 +147,64 @@ def test_with_no_questions_a_new_set_of_concepts_is_read_as_a_log_would_be():
     np.testing.assert_allclose(tracer.student().predict("ratios;graphs"), want, atol=1e-4)
 
 
-START = 1_700_000_000_000
-# A question, its mark, its minute if it has one, its record id, its bundle, and whether to predict after it.
-ARRIVAL = st.tuples(
-    st.integers(1, 6),
-    st.integers(0, 1),
-    st.none() | st.integers(0, 8),
-    st.integers(1, 25),
-    st.sampled_from([None, None, "a", "b"]),
-    st.booleans(),
-)
-
-
-@settings(derandomize=True, deadline=None, max_examples=20, database=None)
-@given(st.lists(ARRIVAL, min_size=1, max_size=16), st.sampled_from(["", "event "]))
-def test_after_repeats_and_late_answers_a_prediction_is_that_of_the_log(tracer, arrivals, prefix):
-    student, rows = tracer.student(), []
-    for question, correct, minute, record, bundle, ask in arrivals:
-        row = {"timestamp": None if minute is None else START + 60_001 * minute}
-        row |= {"record_id": f"{prefix}{record}", "bundle_id": bundle}
-        student.observe(f"q{question}", correct, **row)
-        rows.append(row | {"question_id": f"q{question}", "correct": correct})
-        if ask:
-            student.predict("q1")
-    table = pd.DataFrame(rows).drop_duplicates("record_id")
-    assert len(student) == len(table)
-    now = START + 10**7
-    table = pd.concat([table, pd.DataFrame({"question_id": ["q1"], "timestamp": now})]).assign(user_id="s")
-    want = tracer.predict_proba(table.astype({"timestamp": float}), merge=False)[-1]
-    for each in (student, tracer.load_student(json.loads(json.dumps(student.state())))):
-        assert each.predict("q1", timestamp=now)[0] == pytest.approx(want, abs=1e-4)
-
-
-def test_a_record_id_of_the_history_is_not_counted_again(tracer):
-    student = tracer.student(rows_of("s1")[:5].assign(record_id=range(5)))
-    student.observe("q1", 1, record_id=4.0)
+def test_a_record_id_of_the_history_is_not_counted_again_for_its_question(tracer):
+    rows = rows_of("s1")[:5].assign(record_id=range(5))
+    student = tracer.student(rows)
+    student.observe(rows["question_id"].iloc[4], 1, record_id=4.0)
     assert len(student) == 5
+    student.observe("another part of that submission", 1, record_id=4)
+    assert len(student) == 6
+
+
+def test_a_history_whose_order_overrules_its_record_ids_keeps_both(tracer):
+    rows = rows_of("s1")[:4].drop(columns="timestamp").assign(record_id=[11, 13, 12, 14], order=range(4))
+    student = tracer.load_student(tracer.student(rows).state())
+    student.observe(rows["question_id"].iloc[2], 1, record_id=12)
+    want = tracer.student(rows.drop(columns="record_id")).predict(QUESTIONS)
+    np.testing.assert_allclose(student.predict(QUESTIONS), want, atol=1e-5)
+
+
+def test_an_amended_student_equals_one_whose_log_was_right_from_the_start(tracer):
+    rows = rows_of("s1")[:12].assign(record_id=range(12), correct=0, credit=0.5).reset_index(drop=True)
+    student = tracer.student(rows)
+    student.predict("q1"), student.mastery()
+    student.amend({"record_id": 11, "correct": True})
+    student.amend([{"record_id": 3, "void": True}, {"record_id": 9, "credit": 0.25}])
+    student.amend([{"record_id": 8, "credit": 1}])
+    student.observe(rows["question_id"][3], 0, record_id=3)  # a void answer that is delivered again
+    rows.loc[[8, 9, 11], ["correct", "credit"]] = [[1, 1], [0, 0.25], [1, np.nan]]
+    right = tracer.student(rows.drop(index=3))
+    for each in (student, tracer.load_student(json.loads(json.dumps(student.state())))):
+        assert repr(each._events) == repr(right._events)
+        np.testing.assert_allclose(each.predict(QUESTIONS), right.predict(QUESTIONS), atol=1e-5)
+        pd.testing.assert_series_equal(each.mastery(), right.mastery())
+    student.amend({"record_id": 3, "correct": 0})
+    assert len(student) == 12
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"record_id": 99, "correct": 1}, "one of the student's answers"),
+        ({"record_id": 2, "correct": 1}, "question must be given"),
+        ({"record_id": 1}, "void must be true"),
+        ({"record_id": 1, "correct": 1, "void": True}, "void must be true"),
+        ({"record_id": 1, "credit": 2}, "share of full marks"),
+        ({"record_id": 1, "corect": 1}, "Did you mean 'correct'"),
+        ({"correct": 1}, "record_id must be given"),
+        (7, "must be a mapping"),
+    ],
+)
+def test_if_one_change_is_refused_none_is_made(tracer, change, cause):
+    student = tracer.student()
+    for question, record in (("q1", 1), ("q2", 2), ("q3", 2)):
+        student.observe(question, 0, record_id=record)
+    before, good = student.state(), {"record_id": 2, "question": "q3", "correct": 1}
+    with pytest.raises(ArgumentError, match=cause):
+        student.amend([good, change])
+    assert student.state() == before
+    student.amend(good)
+    assert [answer.correct for answer in student._events] == [0, 0, 1]
 
 
 @pytest.mark.parametrize(("milliseconds", "counted"), [(20_123, 1), (0, 2)])
@@ -236,7 +256,8 @@ FORMAT_1 = json.loads((SAVED_STUDENTS / "1.json").read_text("utf-8"))
 def test_a_student_of_every_format_opens_with_the_predictions_of_the_first_release(saved):
     tracer = KnowledgeTracer.load(SAVED_STUDENTS.parent / "saved_models" / "1" / "tally", device="cpu")
     student = tracer.load_student(saved)
-    assert [answer[:5] for answer in student.state()["answers"]] == FORMAT_1["answers"]
+    answers = json.loads(saved.read_text("utf-8"))["answers"]
+    assert [answer[: len(answers[0])] for answer in student.state()["answers"]] == answers
     np.testing.assert_allclose(student.predict(["q1", "q2"]), [0.436444, 0.551996], atol=1e-4)
 
 

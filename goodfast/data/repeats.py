@@ -15,8 +15,9 @@ from goodfast.data.log import Log
 from goodfast.data.parsed import ParsedRows
 
 SECOND_MS, BREAK_MS = 1000, 30 * MINUTE_MS
-# Returns to a question are taken for hidden copies if chance would change this many times as many marks.
-FAR_BEYOND_CHANCE = 20
+# Returns to a question are taken for hidden copies if chance would change this many times as many of their
+# marks, and at least this many.
+FAR_BEYOND_CHANCE, LEAST_EVIDENCE = 20, 12
 
 
 class Repeats(NamedTuple):
@@ -93,7 +94,7 @@ def hidden_copies(rows: ParsedRows, found: Repeats) -> str | None:
     later, first = found.returns
     marks = rows.correct[first]
     changed = np.count_nonzero(rows.correct[later] != marks)
-    needed = FAR_BEYOND_CHANCE * max(changed, 1)
+    needed = max(FAR_BEYOND_CHANCE * changed, LEAST_EVIDENCE)
     if len(later) < needed or rows.question is None:
         return None
     # Each mark is set against the other returns, its student's other answers and its question's. The lowest
