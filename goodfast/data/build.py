@@ -148,7 +148,8 @@ class _Builder:
             return
         found = repeats_in(rows)
         evidence, before = hidden_copies(rows, found), len(rows)
-        if evidence and may_merge and not stated:
+        # One student's history is not refused, since the same answers would be taken in one at a time.
+        if evidence and may_merge and not stated and rows.student[0] != rows.student[-1]:
             raise DataError(
                 f"{evidence} If those rows are copies, merge them with --repeats copies (repeats= in "
                 "Python). If they are separate answers, use --repeats answers. If there are some of each, "

@@ -25,6 +25,7 @@ from goodfast.io.timestamps import compact_layout, in_milliseconds, timestamps, 
 from goodfast.io.values import durations, feature
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_IN_MILLISECONDS = ColumnSchema(elapsed_unit="ms", decimal=".")
 _NUMBER = int, float, np.integer, np.floating
 _NO_QUESTION = "is empty, and no concepts are given in its place"
 
@@ -158,7 +159,10 @@ def _duration(value: Any) -> float:
     if value is None:
         return math.nan
     if not _is_number(value):
-        value = durations(_column_of("elapsed_ms", value), ColumnSchema(elapsed_unit="ms", decimal="."))[0][0]
+        try:
+            value = durations(_column_of("elapsed_ms", value), _IN_MILLISECONDS)[0][0]
+        except DataError:  # a file does not lose an answer over its duration either
+            return math.nan
     return math.nan if fields.not_a_duration(number := float(value)) else number
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from goodfast.data.blocks import occurring
 from goodfast.data.build import CONFLICTING
+from goodfast.data.copied_students import find_copied_students
 from goodfast.data.log import UNANSWERED, Log
 from goodfast.data.schema import ColumnSchema
 
@@ -99,6 +100,7 @@ def _read_as(role: str, column: ColumnSchema) -> str:
         (column.date_order, "day first" if column.date_order == "dmy" else "month first"),
         (role == "timestamp", f"marks {marks}"),
         (column.pass_mark is not None, f"correct from {column.pass_mark or 0:g}"),
+        (column.full_marks is not None, f"out of {column.full_marks or 0:g}"),
         (column.right_answer is not None, f"correct if {column.right_answer!r}"),
         (column.concept_separator, f"split on {column.concept_separator!r}"),
         (column.decimal == ",", "decimal comma"),
@@ -150,6 +152,18 @@ def reading_notes(log: Log) -> list[str]:
             "once for each concept, scores will be too high."
         )
     return notes + list(log.notes)
+
+
+def describe_copied_students(log: Log) -> tuple[dict[str, str], list[str]]:
+    """The id of each copied student with that of their original, and a note if there are any."""
+    copies = find_copied_students(log)
+    if not (pairs := copies.pairs(log)):
+        return {}, []
+    (copy, original), share = next(iter(pairs.items())), np.diff(log.offsets)[copies.is_copy].sum() / len(log)
+    return pairs, [
+        f"{len(pairs):,} student(s) repeat another student's questions and marks under a new id, as {copy!r} "
+        f"does {original!r}. They hold {share:.0%} of the rows. Splits by student keep each with its original."
+    ]
 
 
 def _rows(count: int | np.integer) -> str:
