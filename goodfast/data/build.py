@@ -174,19 +174,20 @@ class _Builder:
             continues[block] = continue_a_bundle(part)
             if together:
                 continues[block] |= spanned(merge.at_one_moment(part), len(part))
+        del part
         rows.bundle = None  # frees its memory first
         rows.bundle = run_numbers(continues)
 
     def _move(self, arrange: Callable[[ParsedRows], np.ndarray | None]) -> None:
         """Rearrange each student's rows. `arrange` gives their new order, or None to leave them."""
-        order = None
+        new_place = None
         for block, part in self.rows.in_parts():
-            if (own := arrange(part)) is not None:
-                order = np.arange(len(self.rows), dtype=np.int32) if order is None else order
-                order[block] = own + block.start
-        if order is not None:
-            self.rows.keep(order, but="student")
-            self._follow(_inverse(order))
+            if (order := arrange(part)) is not None:
+                new_place = np.arange(len(self.rows), dtype=np.int32) if new_place is None else new_place
+                new_place[block] = block.start + _inverse(order)
+                part.rearrange(order)
+        if new_place is not None:
+            self._follow(new_place)
 
     def _find(self, find: Callable[[ParsedRows], Pairs]) -> Pairs:
         found = [

@@ -31,15 +31,13 @@ def exact_copies(rows: ParsedRows) -> Pairs:
     """
     if rows.timestamp is None or rows.question is None:
         return NO_PAIRS
-    timed = np.flatnonzero(~np.isnan(rows.timestamp))
+    unnamed = True if rows.record is None else rows.record == NO_ID
+    timed = np.flatnonzero(is_precise(rows.timestamp) & unnamed)
     tied = like_previous(rows.student[timed], rows.timestamp[timed])
     if not tied.any():
         return NO_PAIRS
     among, moment = np.zeros(len(rows), bool), np.zeros(len(rows), np.int32)
     among[timed], moment[timed] = in_runs(tied), run_numbers(tied)
-    among[among] = is_precise(rows.timestamp[among])
-    if rows.record is not None:
-        among &= rows.record == NO_ID
     fields = rows.question, rows.concept_set, rows.correct, rows.credit, rows.elapsed_ms, rows.bundle
     return alike(moment, among, *fields, *rows.extra.values())
 

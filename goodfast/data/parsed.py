@@ -51,6 +51,12 @@ class ParsedRows:
                 setattr(self, column.name, values[chosen])
         self.extra = {name: values[chosen] for name, values in self.extra.items()}
 
+    def rearrange(self, order: np.ndarray) -> None:
+        """Put the rows in this order, within the arrays that hold them now."""
+        for values in (*vars(self).values(), *self.extra.values()):
+            if values is not None and values is not self.extra:
+                values[:] = values[order]
+
     def part(self, chosen: np.ndarray | slice) -> "ParsedRows":
         """Some of the rows. A slice gives a view."""
         view = ParsedRows(**vars(self))

@@ -24,8 +24,8 @@ class Repeats(NamedTuple):
     """A log's repeats, and the returns to a question by which copies that are not repeats would show."""
 
     repeat: np.ndarray
-    # Each question's second try and its first, where neither's repeats have another mark. If one try is a copy
-    # of any row of the other, their marks are then the same.
+    # Each question's second try and its first, where neither's repeats have another mark. If one try is a
+    # copy of any row of the other, their marks are then the same.
     returns: Pairs
 
 

@@ -162,7 +162,7 @@ def describe_copied_students(log: Log) -> tuple[dict[str, str], list[str]]:
     (copy, original), share = next(iter(pairs.items())), np.diff(log.offsets)[copies.is_copy].sum() / len(log)
     return pairs, [
         f"{len(pairs):,} student(s) repeat another student's questions and marks under a new id, as {copy!r} "
-        f"does {original!r}. They hold {share:.0%} of the rows. Splits by student keep each with its original."
+        f"does {original!r}. They hold {share:.0%} of the rows. A split keeps each with its original."
     ]
 
 
