@@ -21,8 +21,8 @@ from goodfast.report.baseline import question_baseline, shrunk_rate
 from goodfast.report.overview import ClassOverview, class_overview
 from goodfast.student import Student
 from goodfast.teaching.catalogue import id_list
-from goodfast.teaching.practice import concepts_of_sets
 from goodfast.teaching.questions import question_analysis
+from goodfast.teaching.tracks import concepts_of_sets
 from goodfast.tracer import Tracer
 
 logger = logging.getLogger("goodfast")

@@ -13,8 +13,8 @@ from goodfast.data.vocabulary import ConceptSet, Ids, Vocabulary
 from goodfast.errors import ArgumentError, DataError, unknown
 from goodfast.io.questions import Questions
 from goodfast.io.single_values import id_text
-from goodfast.teaching.mastery import MasteryModel, rows_of
-from goodfast.teaching.practice import concepts_of_sets
+from goodfast.teaching.mastery import MasteryModel, lookup
+from goodfast.teaching.tracks import concepts_of_sets, typical_of_sets
 
 
 def id_list(ids: Any, what: str) -> list[str]:
@@ -93,13 +93,24 @@ class Catalogue:
 
     @cached_property
     def easiness(self) -> np.ndarray:
-        """Each question's easiness, by code; NaN for one that nobody has answered."""
-        return rows_of(self.mastery.easiness, np.arange(len(self.question_names))).astype(np.float64)
+        """Each question's easiness, by code; NaN where it is unknown."""
+        return lookup(self.mastery.easiness, np.arange(len(self.question_names)))
 
     @cached_property
-    def concept_parameters(self) -> np.ndarray:
-        """`MasteryModel.of_concepts` for every code."""
-        return self.mastery.of_concepts(np.arange(len(self.concept_names)))
+    def expected_easiness(self) -> np.ndarray:
+        """`easiness`, with that of a question's concepts where its own is unknown."""
+        typical = typical_of_sets(self.vocabulary.members, self.mastery)[self.vocabulary.usual_set]
+        return np.where(np.isnan(self.easiness), typical, self.easiness)
+
+    @cached_property
+    def concept_parameters(self) -> list[list[float]]:
+        """For each concept's code, its column of `MasteryModel.of_concepts`."""
+        return self.mastery.of_concepts(np.arange(len(self.concept_names))).T.tolist()
+
+    @cached_property
+    def usual_starts(self) -> np.ndarray:
+        """For each concept's code, the level from which an average student starts."""
+        return np.array(self.concept_parameters)[:, 1]
 
     def question_codes(self, ids: Any) -> np.ndarray:
         """The codes of one question or several, all of which must be known."""
@@ -110,8 +121,8 @@ class Catalogue:
             raise ArgumentError(f"{error} add_questions makes a question known.")
         return codes
 
-    def identify(self, question: str, concepts: ConceptSet) -> tuple[int, ConceptSet]:
-        """A live answer's question code (0 if unknown) and its concepts, as a log's are found."""
+    def identify(self, question: str, concepts: ConceptSet) -> tuple[str, int, ConceptSet]:
+        """A live answer's question, its code (0 if unknown) and its concepts, as a log's are found."""
         vocabulary = self.vocabulary
         if not vocabulary.has_concepts:
             concepts = (question,) if question else ()
@@ -119,11 +130,11 @@ class Catalogue:
             concepts = concepts or tuple(sorted(filter(None, question.split(";"))))
             question = ";".join(concepts)
         code = vocabulary.questions.code.get(question, 0)
-        return code, concepts or self.concept_sets[vocabulary.usual_set[code]]
+        return question, code, concepts or self.concept_sets[vocabulary.usual_set[code]]
 
     def is_unknown(self, question: str, concepts: ConceptSet) -> bool:
         """Whether the model has neither met the question nor been told its concepts."""
-        code, concepts = self.identify(question, concepts)
+        _, code, concepts = self.identify(question, concepts)
         return not code and not (concepts and self.vocabulary.has_concepts)
 
     def unknown_answers(self, log: Log) -> np.ndarray:

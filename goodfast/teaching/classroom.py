@@ -10,11 +10,10 @@ from goodfast.data.blocks import student_blocks
 from goodfast.data.log import Log
 from goodfast.progress import tracked
 from goodfast.teaching.catalogue import Catalogue
-from goodfast.teaching.mastery import mastery_columns
-from goodfast.teaching.practice import Practice
+from goodfast.teaching.tracks import Tracks
 
 # Students are followed in groups of about this many answers, which bounds the working memory.
-ANSWERS_AT_ONCE = 1_000_000
+ANSWERS_AT_ONCE = 250_000
 
 
 def class_mastery(catalogue: Catalogue, log: Log, timestamp_ms: float = math.nan) -> pd.DataFrame:
@@ -25,15 +24,12 @@ def class_mastery(catalogue: Catalogue, log: Log, timestamp_ms: float = math.nan
     runs, tables = student_blocks(log.student, ANSWERS_AT_ONCE), []
     for rows in tracked(runs, "Following mastery", len(runs)):
         group = Answers.of_rows(log, rows, codes, False)
-        practice = Practice.of(group if group.answered.all() else group[group.answered], catalogue.mastery)
-        _, level = practice.follow(catalogue.mastery)
-        order = np.argsort(practice.student.astype(np.int64) * len(concepts) + alphabetical[practice.concept])
-        ids = {
-            "user_id": log.students.array.take(practice.student[order]),
-            "concept_id": concepts.array.take(practice.concept[order]),
+        tracks = Tracks.of(group if group.answered.all() else group[group.answered], catalogue.mastery)
+        order = np.argsort(tracks.student.astype(np.int64) * len(concepts) + alphabetical[tracks.concept])
+        columns = {
+            "user_id": log.students.array.take(tracks.student),
+            "concept_id": concepts.array.take(tracks.concept),
+            **tracks.standings(catalogue.mastery).columns(catalogue.mastery.pace, timestamp_ms),
         }
-        standing = level[order], practice.length[order], practice.last_seen[order]
-        tables.append(
-            pd.DataFrame(ids | mastery_columns(*standing, timestamp_ms, catalogue.mastery.fade_rate))
-        )
+        tables.append(pd.DataFrame(columns, copy=False).take(order))
     return pd.concat(tables, ignore_index=True)

@@ -1,29 +1,36 @@
-"""Fits a `MasteryModel` to a log: the questions' easiness, each concept's pace, and the rate of fading."""
+"""Fits a `MasteryModel` to a log: the questions' easiness, where each concept starts, and the pace."""
 
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logit
 
 from goodfast.data.answers import Answers, ranges
 from goodfast.data.log import Log
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.teaching.mastery import FADE_RANGE, GAIN_RANGE, LIMIT, MasteryModel, rows_of
-from goodfast.teaching.practice import Practice, concepts_of_sets
-from goodfast.teaching.rasch import CONCEPT_PRIOR, QUESTION_PRIOR, STUDENT_PRIOR, chance_of, fit_effects
+from goodfast.features.rasch import (
+    CONCEPT_PRIOR,
+    QUESTION_PRIOR,
+    STUDENT_PRIOR,
+    chance_of,
+    fit_effects,
+    log_odds_of,
+)
+from goodfast.teaching.mastery import LEAST_PACE, MOST_PACE, MasteryModel, Pace, lookup, lost_log_odds
+from goodfast.teaching.tracks import Tracks, answer_weights, concepts_of_sets, credit_of, typical_of_sets
 
-# A larger log is fitted on a sample of its students, which bounds the time and the memory.
-MOST_ANSWERS = 1_000_000
-# The parameters that all concepts share are first brought close on a sample of this size.
-WARM_UP_ANSWERS, WARM_UP_ROUNDS, ROUNDS = 15_000, 3, 2
-# Only this many of a student's answers on one concept are used to fit its pace.
-LONGEST_TRACK = 40
+# A larger log is fitted on a sample of its students, which bounds the time and the memory. Running the
+# filter costs more, so each concept's own learning and the shared pace are fitted on smaller ones.
+MOST_ANSWERS, ANSWERS_FOR_LEARNING, ANSWERS_FOR_PACE = 1_000_000, 150_000, 20_000
+# Only so many of a student's answers on one concept are used for those.
+LONGEST_TRACK = 30
+MOST_ROUNDS, SETTLED = 4, 1.0  # the rounds end once a step is worth less than this much log-likelihood
 
-# The next arrays follow the order: starting level, log gain when right, log gain when wrong, fade rate.
-SHARED_PRIOR = np.array([2.0, 5.0, 5.0, 400.0])  # precisions of the shared values around their defaults
-OWN_PRIOR = np.array([3.0, 4.0, 4.0])  # precisions of a concept's own values around the shared ones
-NUDGE = np.array([0.02, 0.02, 0.02, 0.004], np.float32)  # for derivatives by finite differences
-LARGEST_STEP = np.array([1.0, 0.7, 0.7, 0.1])
+# Precisions round the defaults: of the logarithms of the pace, of where students start on all concepts, and
+# of each concept's own `learning`.
+PACE_PRIOR = np.array(Pace(carry=4, spread=4, change=1, growth=1, fade=0.5))
+START_PRIOR, LEARNING_PRIOR = 4.0, np.array([10.0, 3.0])
+NUDGE, LARGEST_STEP = 0.02, 1.0  # for derivatives by finite differences, and for Gauss-Newton steps
+HELD_AT_ZERO = 1e12  # a precision that leaves an effect out
 
 
 def fit_mastery(
@@ -39,20 +46,33 @@ def fit_mastery(
     """
     rows = _sample_of_students(log.student, MOST_ANSWERS)
     rows = rows[log.correct[rows] >= 0]
-    new = np.ones(len(rows), bool) if new is None else new[rows]
     model = previous or MasteryModel()
-    if not new.any():
+    answers = Answers.of_rows(log, rows, vocabulary.codes_for(log), False)
+    counted = (answer_weights(answers) == 1) & ~log.repeat[rows] & (True if new is None else new[rows])
+    # A table's row that rests on one student would give away their marks.
+    teaches_question = _is_shared(answers.student, answers.question, counted)
+    counted = teaches_question | _is_shared(answers.student, answers.concept_set, counted)
+    if not counted.any():
         return model
-    answers = Answers.of(log if len(rows) == len(log) else log.select(rows), vocabulary, False)
-    model = _fit_easiness(answers if new.all() else answers[new], vocabulary, model)
-    return _fit_learning(answers, new, model)
+    easiness = lookup(model.easiness, answers.question)
+    model, easiness[counted] = _fit_easiness(answers[counted], teaches_question[counted], model)
+
+    for most, fit in ((ANSWERS_FOR_PACE, _fit_pace), (ANSWERS_FOR_LEARNING, _fit_learning)):
+        few = _sample_of_students(answers.student, most)
+        tracks = Tracks.of(answers[few], model, LONGEST_TRACK, easiness[few])
+        model = fit(tracks, counted[few][tracks.row], model)
+    return model
 
 
 def mastery_from_predictions(vocabulary: Vocabulary, chance: np.ndarray) -> MasteryModel:
     """Mastery's parameters for a model whose log is gone, from a new student's chance on each question."""
-    easiness = np.append(np.nan, logit(chance.clip(0.01, 0.99)))
-    weight = np.append(0, np.ones(len(chance)))
-    return _with_easiness(MasteryModel(), vocabulary, easiness, weight, float(easiness[1:].mean()))
+    easiness = np.append(np.nan, log_odds_of(chance.clip(0.01, 0.99)))
+    model = _with(MasteryModel(), easiness=easiness, easiness_weight=np.isfinite(easiness))
+    return _with_typical(model, vocabulary, vocabulary.usual_set[1:], easiness[1:], easiness[1:].mean())
+
+
+def _with(model: MasteryModel, **tables: np.ndarray) -> MasteryModel:
+    return replace(model, **{name: table.astype(np.float32) for name, table in tables.items()})
 
 
 def _sample_of_students(student: np.ndarray, most: int) -> np.ndarray:
@@ -67,121 +87,112 @@ def _sample_of_students(student: np.ndarray, most: int) -> np.ndarray:
     return ranges(starts[:-1], taken)
 
 
-def _fit_easiness(answers: Answers, vocabulary: Vocabulary, model: MasteryModel) -> MasteryModel:
-    """A known question moves from its earlier estimate, and a new one starts from its concepts'."""
-    codes = np.arange(len(vocabulary.questions))
-    easiness, weight = rows_of(model.easiness, codes), rows_of(model.easiness_weight, codes)
-    overall = model.typical[0]
-    if not weight.any():
-        overall = logit((answers.correct.sum(dtype=np.int64) + 1) / (len(answers) + 2))
-    sets = np.arange(len(vocabulary.members))
-    set_of, concept = concepts_of_sets(vocabulary.members, sets)
-    above_overall = rows_of(model.typical, concept) - model.typical[0]
-    of_set = overall + np.bincount(set_of, above_overall, len(sets)) / np.bincount(
-        set_of, None, len(sets)
-    ).clip(1)
+def _is_shared(student: np.ndarray, codes: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Which rows are counted, and have a code other than 0 that another student's counted row has too."""
+    someone = np.zeros(codes.max(initial=0) + 1, student.dtype)
+    someone[codes[counted]] = student[counted]
+    shared = np.zeros(len(someone), bool)
+    shared[codes[counted & (someone[codes] != student)]] = True
+    return counted & shared[codes] & (codes > 0)
 
-    is_new = np.isnan(easiness)[answers.question]
+
+def _fit_easiness(
+    answers: Answers, teaches_question: np.ndarray, model: MasteryModel
+) -> tuple[MasteryModel, np.ndarray]:
+    """A known question moves from its earlier estimate, and a new one starts from its concepts'.
+
+    Returns:
+        The model, and for each answer its question's easiness as the other answers show it.
+    """
+    vocabulary, credit = answers.vocabulary, credit_of(answers.correct, answers.credit)
+    codes = np.arange(len(vocabulary.questions))
+    easiness, weight = lookup(model.easiness, codes), lookup(model.easiness_weight, codes)
+    overall = model.typical[0]
+    if not model.typical_weight.any():
+        overall = log_odds_of((credit.sum() + 1) / (len(credit) + 2))
+    of_set = typical_of_sets(vocabulary.members, model) + overall - model.typical[0]
+
+    is_new, question = np.isnan(easiness)[answers.question], answers.question * teaches_question
     base = np.where(is_new, of_set[answers.concept_set], easiness[answers.question])
     groups = [
-        # Known questions fall in an extra last set, whose prior holds its effect at 0.
-        (
-            np.where(is_new, answers.concept_set, len(sets)),
-            np.append(np.full(len(sets), CONCEPT_PRIOR), 1e12),
-        ),
+        (answers.concept_set * is_new, np.append(HELD_AT_ZERO, np.full(len(of_set) - 1, CONCEPT_PRIOR))),
         (answers.student, np.full(answers.student[-1] + 1, STUDENT_PRIOR)),
-        (answers.question, QUESTION_PRIOR + weight),
+        (question, np.append(HELD_AT_ZERO, QUESTION_PRIOR + weight[1:])),
     ]
-    (_, ability, _), log_odds = fit_effects(answers.correct, base, groups, rounds=3)
-    chance = chance_of(log_odds)
-    count = np.bincount(answers.question, None, len(codes))
-    total = np.bincount(answers.question, log_odds - ability[answers.student], len(codes))
-    easiness = np.where(count > 0, total / count.clip(1), easiness)
-    weight = weight + np.bincount(answers.question, chance * (1 - chance), len(codes))
-    easiness[0], weight[0] = np.nan, 0  # answers that name no question teach nothing about unknown ones
-    return _with_easiness(model, vocabulary, easiness, weight, overall)
+    (_, ability, _), log_odds = fit_effects(credit, base, groups, rounds=3)
+    chance, of_answer = chance_of(log_odds), log_odds - ability[answers.student]
+    count = np.bincount(question, None, len(codes))
+    easiness = np.where(count > 0, np.bincount(question, of_answer, len(codes)) / count.clip(1), easiness)
+    weight += np.bincount(question, chance * (1 - chance), len(codes))
+    easiness[0], weight[0] = np.nan, 0
+
+    model = _with(model, easiness=easiness, easiness_weight=weight)
+    own_pull = teaches_question * (credit - chance) / (QUESTION_PRIOR + weight[question])
+    model = _with_typical(model, vocabulary, answers.concept_set, of_answer, overall)
+    return model, easiness[answers.question] - own_pull
 
 
-def _with_easiness(
-    model: MasteryModel, vocabulary: Vocabulary, easiness: np.ndarray, weight: np.ndarray, overall: float
+def _with_typical(
+    model: MasteryModel, vocabulary: Vocabulary, concept_set: np.ndarray, easiness: np.ndarray, overall: float
 ) -> MasteryModel:
-    """The model with these questions' easiness, and each concept's typical easiness to match."""
-    question, concept = concepts_of_sets(vocabulary.members, vocabulary.usual_set)
-    weighted, size = np.nan_to_num(easiness) * weight, len(vocabulary.concepts)
-    total, count = (np.bincount(concept, values[question], size) for values in (weighted, weight))
-    typical = np.divide(total, count, out=np.full(size, overall, np.float64), where=count > 0)
-    tables = {"easiness": easiness, "easiness_weight": weight, "typical": typical}
-    return replace(model, **{name: table.astype(np.float32) for name, table in tables.items()})
+    """The model with each concept's typical easiness moved by answers to questions of this easiness."""
+    sets, codes = np.arange(len(vocabulary.members)), np.arange(len(vocabulary.concepts))
+    of_set, concept = concepts_of_sets(vocabulary.members, sets)
+    total, count = (
+        np.bincount(concept, np.bincount(concept_set, values, len(sets))[of_set], len(codes))
+        for values in (easiness, None)
+    )
+    earlier = lookup(model.typical_weight, codes)
+    total, count = total + earlier * lookup(model.typical, codes), count + earlier
+    return _with(model, typical=np.where(count > 0, total / count.clip(1), overall), typical_weight=count)
 
 
-def _fit_learning(answers: Answers, new: np.ndarray, model: MasteryModel) -> MasteryModel:
-    """Maximise the likelihood of each new answer under the mastery just before it, by Gauss-Newton steps.
+def _fit_pace(tracks: Tracks, counted: np.ndarray, model: MasteryModel) -> MasteryModel:
+    """Maximise the likelihood of each counted answer under the mastery before it, by Gauss-Newton steps.
 
-    Each concept's parameters move by a change that all concepts share, plus a change of its own.
+    The unknowns are the logarithms of the pace, and last a shift of where every concept starts.
     """
-    codes = np.arange(len(model.typical))
-    learning, weight = rows_of(model.learning, codes), rows_of(model.learning_weight, codes)
-    shared, own = np.zeros(4), np.zeros((len(codes), 3))
-    shared_precision = SHARED_PRIOR + np.append(weight.sum(0), model.fade[1])
-    own_precision = OWN_PRIOR + weight
+    _, usual_start, change = model.of_concepts(tracks.concept)
+    unrecalled, credit = tracks.unrecalled()[0][counted], tracks.credit[counted]
 
-    def so_far() -> MasteryModel:
-        fade = np.array([model.fade[0] + shared[3], model.fade[1]], np.float32)
-        return replace(model, learning=(learning + shared[:3] + own).astype(np.float32), fade=fade)
+    def log_odds(values: np.ndarray) -> np.ndarray:
+        pace = Pace(*np.exp(values[:-1]).tolist())
+        chances = tracks.chances(usual_start + values[-1], change, pace)[counted]
+        return log_odds_of(chances) - lost_log_odds(unrecalled, pace)
 
-    # The changes may not take a gain or the fade rate out of its range.
-    lowest = np.array([-LIMIT, *np.log([GAIN_RANGE[0]] * 2), FADE_RANGE[0]])
-    highest = np.array([LIMIT, *np.log([GAIN_RANGE[1]] * 2), FADE_RANGE[1]])
-    default = np.append(learning[0], model.fade[0])
-
-    rows = _sample_of_students(answers.student, WARM_UP_ANSWERS)
-    warm_up = Practice.of(answers[rows], model, LONGEST_TRACK), new[rows]
-    whole = Practice.of(answers, model, LONGEST_TRACK), new
-    for practice, counted in [warm_up] * WARM_UP_ROUNDS + [whole] * ROUNDS:
-        gradient, information = _derivatives(practice, counted[practice.row], so_far())
-        curvature = information.sum(0) + np.diag(shared_precision)
-        step = np.linalg.solve(curvature, gradient.sum(0) - shared_precision * shared)
-        step = (
-            np.clip(shared + step.clip(-LARGEST_STEP, LARGEST_STEP), lowest - default, highest - default)
-            - shared
-        )
-        shared += step
-        if practice is whole[0]:
-            left = (gradient - information @ step)[:, :3] - own_precision * own
-            curvature = information[:, :3, :3] + own_precision[:, None] * np.eye(3)
-            own += np.linalg.solve(curvature, left[..., None])[..., 0].clip(
-                -LARGEST_STEP[:3], LARGEST_STEP[:3]
-            )
-            base = learning + shared[:3]
-            own = np.clip(base + own, lowest[:3], highest[:3]) - base
-
-    gained, fitted = information.diagonal(axis1=1, axis2=2), so_far()
-    fade = (fitted.fade + np.array([0, gained[:, 3].sum()])).astype(np.float32)
-    return replace(fitted, learning_weight=(weight + gained[:, :3]).astype(np.float32), fade=fade)
+    expected = np.append(model.log_pace, 0.0)
+    precision = np.append(PACE_PRIOR + model.log_pace_weight, START_PRIOR + model.learning_weight[:, 0].sum())
+    least, most = np.append(np.log(LEAST_PACE), -np.inf), np.append(np.log(MOST_PACE), np.inf)
+    values = expected
+    for _ in range(MOST_ROUNDS):
+        now = log_odds(values)
+        slopes = np.stack([log_odds(values + nudge) - now for nudge in NUDGE * np.eye(len(values))]) / NUDGE
+        chance = chance_of(now)
+        gradient = slopes @ (credit - chance) - precision * (values - expected)
+        information = slopes * (chance * (1 - chance)) @ slopes.T
+        step = np.linalg.solve(information + np.diag(precision), gradient)
+        step = (values + step / max(1, np.abs(step).max() / LARGEST_STEP)).clip(least, most) - values
+        values = values + step
+        if gradient @ step / 2 < SETTLED:
+            break
+    weight = model.log_pace_weight + information.diagonal()[:-1]
+    learning = model.learning + np.array([values[-1], 0])
+    return _with(model, log_pace=values[:-1], log_pace_weight=weight, learning=learning)
 
 
-def _derivatives(
-    practice: Practice, counted: np.ndarray, model: MasteryModel
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each concept, the log-likelihood's gradient [4] and Fisher information [4, 4]."""
-    size = len(model.typical)
-    # Row 0 of `tried` is the model as it stands, and each later row nudges one parameter.
-    free = 3 if practice.gap_ms is None else 4
-    tried = np.vstack([np.zeros(4, np.float32), np.diag(NUDGE)[:free]])
-    start, right, wrong = model.learning[practice.concept].T[:, None] + tried.T[:3, :, None]
-    # The start is not held to HIGHEST_START here, or the gains would be bent to make up for that.
-    start = (start + model.typical[practice.concept]).clip(0.5 - LIMIT, LIMIT - 0.5)
-    levels, _ = practice.follow_with(start, np.exp(right), np.exp(wrong), model.fade[0] + tried[:, 3:])
+def _fit_learning(tracks: Tracks, counted: np.ndarray, model: MasteryModel) -> MasteryModel:
+    """One Gauss-Newton step for each concept's own start and rate of change."""
+    _, start, change = model.of_concepts(tracks.concept)
+    tried = (start, change), (start + NUDGE, change), (start, change * np.exp(NUDGE))
+    now, *nudged = (log_odds_of(tracks.chances(*each, model.pace)) for each in tried)
+    concept, size = tracks.concept[tracks.track], len(model.typical)
+    slopes = (np.stack(nudged) - now) / NUDGE * _is_shared(tracks.student[tracks.track], concept, counted)
+    chance = chance_of(now - lost_log_odds(tracks.unrecalled()[0], model.pace))
+    residual, variance = tracks.credit - chance, chance * (1 - chance)
+    gradient = np.array([np.bincount(concept, slope * residual, size) for slope in slopes]).T
+    information = np.array([[np.bincount(concept, a * b * variance, size) for a in slopes] for b in slopes]).T
 
-    slope = (levels[1:] - levels[0]) / NUDGE[:free, None] * counted
-    chance = chance_of(levels[0] + practice.offset.astype(np.float32))
-    residual, variance = practice.correct - chance, chance * (1 - chance)
-    concept = practice.concept.astype(np.intp)[practice.track]
-    gradient, information = np.zeros((size, 4)), np.zeros((size, 4, 4))
-    for i in range(free):
-        gradient[:, i] = np.bincount(concept, slope[i] * residual, size)
-        for j in range(i + 1):
-            information[:, i, j] = information[:, j, i] = np.bincount(
-                concept, slope[i] * slope[j] * variance, size
-            )
-    return gradient, information
+    learning, weight = (lookup(table, np.arange(size)) for table in (model.learning, model.learning_weight))
+    curvature = information + (LEARNING_PRIOR + weight)[:, None] * np.eye(2)
+    step = np.linalg.solve(curvature, gradient[..., None])[..., 0].clip(-LARGEST_STEP, LARGEST_STEP)
+    return _with(model, learning=learning + step, learning_weight=weight + information.diagonal(0, 1, 2))

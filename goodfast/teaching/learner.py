@@ -10,9 +10,12 @@ import pandas as pd
 from goodfast.data.events import Event
 from goodfast.data.schema import Schema
 from goodfast.io.single_values import parse_timestamp
+from goodfast.teaching.ability import Ability, ability
 from goodfast.teaching.catalogue import Catalogue
-from goodfast.teaching.profile import Profile, mastery_over_time, mastery_table
+from goodfast.teaching.profile import Profile
 from goodfast.teaching.recommend import recommend
+from goodfast.teaching.review import due
+from goodfast.teaching.tables import mastery_over_time, mastery_table
 
 
 class Learner(ABC):
@@ -51,6 +54,8 @@ class Learner(ABC):
         timestamp: Any = None,
         goal: str = "learn",
         among: Any = None,
+        course: Any = None,
+        seed: Any = None,
     ) -> pd.DataFrame:
         """The questions to practise next, best first. A recent one is offered only if no other is left.
 
@@ -60,8 +65,11 @@ class Learner(ABC):
             concept: Only questions on this concept, or on any of several.
             exclude_seen: Only questions that the student has never answered.
             timestamp: When the question would be asked. By default, at the student's latest answer.
-            goal: "learn" prefers concepts that are started but not mastered, and "review" those fading.
+            goal: "learn" prefers concepts that are started but not mastered, "review" the questions that are
+                likeliest to be forgotten, and "assess" those that tell most about `ability`.
             among: Only these questions.
+            course: Only the questions of this course, or of any of several.
+            seed: A number or text, such as the student's id, that picks among choices that are about as good.
 
         Returns:
             The columns question_id, concept_id, probability, seen and reason.
@@ -78,6 +86,8 @@ class Learner(ABC):
                 timestamp_ms=parse_timestamp(timestamp, self._schema),
                 goal=goal,
                 among=among,
+                course=course,
+                seed=seed,
             )
 
     def mastery(self, concepts: Any = None, timestamp: Any = None) -> pd.Series:
@@ -88,7 +98,7 @@ class Learner(ABC):
         return self.mastery_table(concepts, timestamp)["mastery"]
 
     def mastery_table(self, concepts: Any = None, timestamp: Any = None) -> pd.DataFrame:
-        """What the student has shown on each concept, judged by their answers on that concept alone.
+        """What the student has shown on each concept. Their other work sets only where a concept starts.
 
         Args:
             concepts: One concept or several. By default, all that the model knows or the student has met.
@@ -111,6 +121,23 @@ class Learner(ABC):
         with self._lock:
             names = self._current_profile().concepts(self._catalogue, concepts)
             return mastery_over_time(self._catalogue, self._events, names, points)
+
+    def ability(self) -> Ability:
+        """The student's overall ability, in log-odds above an average student's, with its 90% interval."""
+        with self._lock:
+            return ability(self._catalogue, self._current_profile())
+
+    def due(self, retention: float = 0.9) -> pd.DataFrame:
+        """When each question that the student has answered should be reviewed, soonest first.
+
+        Args:
+            retention: A question is due once the chance of remembering it has fallen to this.
+
+        Returns:
+            The columns question_id, concept_id, due, last_seen and answers. Dates need timestamps.
+        """
+        with self._lock:
+            return due(self._catalogue, self._current_profile(), retention)
 
     def _forget_profile(self) -> None:
         self._profile = Profile()

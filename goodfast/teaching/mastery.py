@@ -1,34 +1,52 @@
-"""What mastery is, and how one answer or a stretch of time changes it.
+"""What mastery learns from a log, and the rules that a live student and a whole log share.
 
-A student has one *level* on each concept: the log-odds of answering a typical question on that concept
-correctly. The rules below act on one concept at a time, so answers on other concepts cannot move it. They
-use only arithmetic, so the same code serves Python floats for a live student and arrays for a whole log.
+Mastery is a Bayesian filter, with one belief (see belief.py) for each student and concept:
+
+- It starts from the concept's usual level and the ability that the student has shown so far.
+- Each answer multiplies it by a likelihood, so answers that are given together count the same in any order.
+- Between *steps*, which are runs of answers with one bundle or one time, practice may have moved the skill.
+- That drift is never allowed to outweigh the marks: see `bounded`.
+- Fading is kept apart from it, as the time since the student last showed that they knew the concept.
+
+The rules use only arithmetic, so the same code serves Python floats and arrays.
 """
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
-# Every level lies between -LIMIT and LIMIT, which is a mastery of 0.7% to 99.3%.
-LIMIT = 5.0
-# A concept starts at no more than 79%, so that none looks mastered before the student has answered on it.
-HIGHEST_START = math.log(0.79 / 0.21)
-# A gain must stay below LIMIT, or one answer could carry a level past the limit.
-GAIN_RANGE = (0.4, 4.0)
-FADE_RANGE = (0.002, 0.5)
+from goodfast.features.rasch import STUDENT_PRIOR, chance_of, log_odds_of
+from goodfast.teaching.belief import bell, interval, mastery_at, mean_mastery
+
+# No concept looks mastered before the student has earned a mark on it.
+HIGHEST_START = 0.79
 DAY_MS = 86_400_000.0
 
-# A concept is mastered from the first figure up, and a struggle below the second, given enough answers.
+# A break has passed since an answer after this long. Where times are missing, it takes this many answers.
+BREAK_MS, BREAK_ANSWERS = 1_800_000.0, 20
+# Until then, the nth repeat of the question counts as REPEAT_WEIGHT / n of an answer.
+REPEAT_WEIGHT = 0.25
+
+# A concept is mastered from the first figure up, and a struggle below the second, given enough evidence.
 MASTERED, STRUGGLING, FEWEST_TO_JUDGE = 0.8, 0.5, 3
 STATUSES = ("not attempted", "struggling", "learning", "mastered")
-NORMAL_QUANTILE = 1.645  # `low` and `high` bound a 90% interval
-# A student can learn a concept from one answer to the next, so old answers say little of today. However many
-# there are, the interval takes them to be worth at most this many.
-MOST_EVIDENCE = 10
+
+
+class Pace(NamedTuple):
+    """How a log's students learn and forget. All concepts share these numbers, and all are positive."""
+
+    carry: float = 0.85  # how much of a student's ability so far carries over to a new concept
+    spread: float = 0.85  # how far skills lie from where they are expected, in log-odds
+    change: float = 0.1  # how often a step of practice moves a skill
+    growth: float = 0.4  # how far up it then moves, on average
+    fade: float = 0.1  # the exponent of the power law by which the odds of a right answer fade
+
+
+LEAST_PACE, MOST_PACE = Pace(0.05, 0.4, 0.01, 0.02, 0.002), Pace(1.5, 2.5, 3.0, 2.0, 0.8)
 
 
 def _table(*rows: Any) -> np.ndarray:
@@ -37,123 +55,136 @@ def _table(*rows: Any) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class MasteryModel:
-    """What mastery learns from a log. It holds nothing about any one student.
+    """What mastery learns from a log. It holds nothing about a question or concept that one student answered.
 
     The tables are indexed by the vocabulary's codes. Row 0 stands for every question or concept that has
     no row of its own, so `MasteryModel()` is the model to use before any log has been seen. Each `weight`
     is the Fisher information behind an estimate, which lets an update weigh new answers against old ones.
     """
 
-    # For each question, the log-odds that an average student answers it correctly; NaN if nobody has.
+    # For each question, the log-odds that an average student answers it correctly; NaN if that is unknown.
     easiness: np.ndarray = field(default_factory=lambda: _table(np.nan))
     easiness_weight: np.ndarray = field(default_factory=lambda: _table(0))
     # For each concept, the mean easiness of its questions.
     typical: np.ndarray = field(default_factory=lambda: _table(0.5))
-    # For each concept: how far below or above `typical` a student starts, and the logarithms of the gains
-    # from a right and from a wrong answer.
-    learning: np.ndarray = field(default_factory=lambda: _table([-0.2, 0.3, -0.3]))
-    learning_weight: np.ndarray = field(default_factory=lambda: _table([0, 0, 0]))
-    # The exponent of the forgetting curve, and its weight.
-    fade: np.ndarray = field(default_factory=lambda: _table(0.04, 0))
+    typical_weight: np.ndarray = field(default_factory=lambda: _table(0))
+    # For each concept: how far above `typical` an average student starts, and the logarithm of how much more
+    # often than usual its skill moves.
+    learning: np.ndarray = field(default_factory=lambda: _table([-0.1, 0]))
+    learning_weight: np.ndarray = field(default_factory=lambda: _table([0, 0]))
+    # The logarithms of the fields of `Pace`.
+    log_pace: np.ndarray = field(default_factory=lambda: np.log(_table(*Pace())))
+    log_pace_weight: np.ndarray = field(default_factory=lambda: np.zeros(len(Pace()), np.float32))
 
-    @property
-    def fade_rate(self) -> float:
-        """The exponent of the power law by which mastery fades."""
-        return float(self.fade[0])
+    @cached_property
+    def pace(self) -> Pace:
+        """How students learn and forget."""
+        return Pace(*np.exp(self.log_pace.astype(np.float64)).clip(LEAST_PACE, MOST_PACE).tolist())
 
     def of_concepts(self, codes: np.ndarray) -> np.ndarray:
-        """[4, concepts]: each one's typical easiness, starting level, and gains when right and wrong."""
-        typical = rows_of(self.typical, codes).astype(np.float64)
-        learning = rows_of(self.learning, codes).astype(np.float64).T
-        start = np.clip(typical + learning[0], 1 - LIMIT, HIGHEST_START)
-        return np.stack([typical, start, *np.exp(learning[1:]).clip(*GAIN_RANGE)])
+        """[3, concepts]: typical easiness, an average student's starting level, and the relative change."""
+        typical, (above, log_change) = lookup(self.typical, codes), lookup(self.learning, codes).T
+        return np.stack([typical, typical + above, np.exp(log_change)])
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Every table by name, for saving. `MasteryModel(**arrays)` restores them."""
         return {table.name: getattr(self, table.name) for table in fields(self)}
 
 
-def rows_of(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The table's row for each code, and row 0 for a code that the table does not reach."""
-    return table[np.where(codes < len(table), codes, 0)]
+def lookup(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The table's value for each code, as float64. A code that the table does not reach gets row 0's."""
+    return table[np.where(codes < len(table), codes, 0)].astype(np.float64)
 
 
-def allowance(easiness: Any, typical: Any) -> Any:
-    """How much of a question's easiness above a typical one is allowed for, in log-odds.
-
-    Half is, because most questions' easiness rests on few answers. On validation students, allowing for all
-    of it predicted later answers worse.
-    """
-    return 0.5 * (easiness - typical)
+def is_break(gap_ms: Any, answers_between: Any) -> Any:
+    """Whether a break has passed since an answer. `gap_ms` is NaN if either time is missing."""
+    return (gap_ms >= BREAK_MS) | ((gap_ms != gap_ms) & (answers_between >= BREAK_ANSWERS))
 
 
-def share_forgotten(gap_ms: Any, fade_rate: Any) -> Any:
-    """The share of a level's height above its lower limit that is lost in `gap_ms` without practice."""
-    return 1 - (1 + gap_ms / DAY_MS) ** -fade_rate
+def answer_weight(repeats: Any) -> Any:
+    """How much an answer counts, if its question has been answered `repeats` times since the last break."""
+    is_first = repeats == 0
+    return is_first + (repeats > 0) * REPEAT_WEIGHT / (repeats + is_first)
 
 
-def faded(level: Any, forgotten: Any) -> Any:
-    """The level after the share `forgotten` has been lost."""
-    return level - (level + LIMIT) * forgotten
+def ability_so_far(surprise: Any, information: Any) -> Any:
+    """A quick estimate of ability, from sums over answers of credit less chance, and of chance's variance."""
+    return surprise / (information + STUDENT_PRIOR)
 
 
-def level_after(
-    level: Any, earlier: Any, forgotten: Any, offset: Any, correct: Any, right_gain: Any, wrong_gain: Any
-) -> Any:
-    """The level after one more answer on a concept.
-
-    Args:
-        level: The level just after the previous answer on this concept.
-        earlier: How many answers the student has already given on it.
-        forgotten: `share_forgotten` since the previous answer.
-        offset: The `allowance` for the question.
-        correct: 1 or 0.
-        right_gain: The concept's step size for a right answer.
-        wrong_gain: Its step size for a wrong answer.
-
-    A right answer shows that nothing was forgotten, so it adds to the level as it was before fading. A wrong
-    answer subtracts from the faded level. Each step is proportional to how surprising the answer was, and
-    neither can be negative. That is why a right answer never lowers mastery and a wrong one never raises it,
-    whether mastery is read with fading or without.
-    """
-    now = faded(level, forgotten)
-    chance = 1 / (1 + math.e ** -(now + offset))
-    # Early answers say the most. Later ones keep some weight, because the student goes on changing.
-    weight = (0.3 + 2.8 / (4 + earlier)) / LIMIT
-    if_right = level + right_gain * weight * (1 - chance) * (LIMIT - level)
-    if_wrong = now - wrong_gain * weight * chance * (LIMIT + now)
-    return correct * if_right + (1 - correct) * if_wrong
+def first_belief(usual_start: Any, ability: Any, pace: Pace) -> np.ndarray:
+    """The belief about a student of this ability who has not yet answered on a concept."""
+    return bell(usual_start + pace.carry * ability, pace.spread)
 
 
-def forgotten_by(timestamp_ms: float, last_seen: np.ndarray, fade_rate: float) -> np.ndarray:
-    """`share_forgotten` between each `last_seen` and a moment. It is 0 where either time is NaN."""
-    return share_forgotten(np.fmax(timestamp_ms - last_seen, 0), fade_rate)
+def starting_mastery(belief: np.ndarray) -> Any:
+    """The mastery that is shown for a `first_belief`."""
+    return np.minimum(mean_mastery(belief), HIGHEST_START)
 
 
-def status_codes(mastery: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """For each mastery and its number of answers, the index of its status in `STATUSES`."""
-    judged = answers >= FEWEST_TO_JUDGE
-    return np.select(
-        [answers == 0, judged & (mastery < STRUGGLING), judged & (mastery >= MASTERED)], [0, 1, 3], 2
-    )
+def chance_of_moving(change: Any, evidence: Any) -> Any:
+    """The chance that a step moved a skill. A step of repeats is less than one answer's `evidence`."""
+    return 1 - math.e ** -(change * (evidence + (evidence > 1) * (1 - evidence)))
 
 
-def mastery_columns(
-    level: np.ndarray, answers: np.ndarray, last_seen: np.ndarray, timestamp_ms: float, fade_rate: float
-) -> dict[str, Any]:
-    """The columns of a mastery table, faded to `timestamp_ms` unless that is NaN."""
-    forgotten = forgotten_by(timestamp_ms, last_seen, fade_rate)
-    mastery = expit(faded(level, forgotten))
-    # Wilson's interval. With no answers it runs from 0 to 1.
-    count = (1 - forgotten) * MOST_EVIDENCE * answers / (answers + MOST_EVIDENCE)
-    square = NORMAL_QUANTILE**2
-    centre = (count * mastery + square / 2) / (count + square)
-    half = NORMAL_QUANTILE * np.sqrt(count * mastery * (1 - mastery) + square / 4) / (count + square)
-    return {
-        "mastery": mastery,
-        "low": (centre - half).clip(min=0),
-        "high": (centre + half).clip(max=1),
-        "answers": answers.astype(np.int64),
-        "last_seen": pd.DatetimeIndex(last_seen.round().astype("datetime64[ms]"), tz="UTC"),
-        "status": pd.Categorical.from_codes(status_codes(mastery, answers), pd.Index(STATUSES)),
-    }
+def bounded(mastery: Any, before: Any, earned: Any, missed: Any) -> Any:
+    """Mastery after a step. It rises only if marks were `earned`, and falls only if some were `missed`."""
+    free = ((mastery > before) & (earned > 0)) | ((mastery < before) & (missed > 0))
+    return free * mastery + (1 - free) * before
+
+
+def unrecalled_after(unrecalled_ms: Any, gap_ms: Any, credit: Any) -> Any:
+    """The time for which a concept has been fading. Full marks show that nothing was lost, and end it."""
+    return (unrecalled_ms + gap_ms) * (1 - credit)
+
+
+def lost_log_odds(unrecalled_ms: Any, pace: Pace) -> Any:
+    """How far a level has faded."""
+    return pace.fade * np.log1p(unrecalled_ms / DAY_MS)
+
+
+class Standings(NamedTuple):
+    """Where some students stand on some concepts, just after their latest answers on them."""
+
+    belief: np.ndarray  # [pairs, levels]
+    peak: np.ndarray  # mastery without fading
+    answers: np.ndarray
+    evidence: np.ndarray  # the answers, with repeats discounted
+    last_seen: np.ndarray  # milliseconds, or NaN
+    unrecalled_ms: np.ndarray
+
+    def lost(self, pace: Pace, timestamp_ms: float) -> np.ndarray:
+        """The log-odds that have faded by a moment. A time of NaN stands for `last_seen`."""
+        return lost_log_odds(self.unrecalled_ms + np.fmax(timestamp_ms - self.last_seen, 0), pace)
+
+    def mastery(self, pace: Pace, timestamp_ms: float) -> np.ndarray:
+        """Mastery, faded to a moment."""
+        return chance_of(log_odds_of(self.peak) - self.lost(pace, timestamp_ms))
+
+    def status_codes(self, mastery: np.ndarray) -> np.ndarray:
+        """The index of each one's status in `STATUSES`."""
+        judged = self.evidence >= FEWEST_TO_JUDGE
+        cases = [self.answers == 0, judged & (mastery < STRUGGLING), judged & (mastery >= MASTERED)]
+        return np.select(cases, [0, 1, 3], 2)
+
+    def columns(self, pace: Pace, timestamp_ms: float) -> dict[str, Any]:
+        """The columns of a mastery table. `high` does not fade, since nothing may have been forgotten."""
+        mastery, (low, high) = self.mastery(pace, timestamp_ms), interval(self.belief)
+        low = chance_of(log_odds_of(mastery_at(low)) - self.lost(pace, timestamp_ms))
+        attempted = self.answers > 0
+        return {
+            "mastery": mastery,
+            "low": np.where(attempted, low.clip(max=mastery), 0),
+            "high": np.where(attempted, mastery_at(high).clip(min=mastery), 1),
+            "answers": self.answers.astype(np.int64),
+            "last_seen": as_dates(self.last_seen),
+            "status": pd.Categorical.from_codes(self.status_codes(mastery), dtype=_STATUS, validate=False),
+        }
+
+
+_STATUS = pd.CategoricalDtype(STATUSES)
+
+
+def as_dates(milliseconds: np.ndarray) -> pd.DatetimeIndex:
+    """Times in UTC, with NaT for NaN."""
+    return pd.DatetimeIndex(milliseconds.round().astype("datetime64[ms]"), tz="UTC")

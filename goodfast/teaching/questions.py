@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import logit, ndtr
 
 from goodfast.data.log import Log
-from goodfast.teaching.rasch import QUESTION_PRIOR, STUDENT_PRIOR, chance_of, fit_effects
+from goodfast.features.rasch import QUESTION_PRIOR, STUDENT_PRIOR, chance_of, fit_effects
 
 # A question is suspect if chance alone rarely gives so negative a discrimination. The more questions are
 # tested the rarer it must be: the level is FALSE_ALARMS divided by their number, within these limits.

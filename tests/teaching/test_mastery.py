@@ -10,14 +10,17 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import goodfast
+from goodfast.data.events import Event
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.errors import ArgumentError
+from goodfast.errors import ArgumentError, DataError
 from goodfast.models import registry
 from goodfast.student import Student
 from goodfast.teaching import classroom, fit
-from goodfast.teaching.mastery import FADE_RANGE, MasteryModel
-from goodfast.teaching.profile import Profile, mastery_table
+from goodfast.teaching.mastery import MasteryModel
+from goodfast.teaching.profile import Profile
+from goodfast.teaching.tables import group_mastery, mastery_table
 from goodfast.tracer import Tracer
+from tests.teaching.classes import simulated_class
 
 LOG = goodfast.simulate(60, 30, 24, 4)
 CONCEPTS = sorted(LOG.concept_id.unique())
@@ -42,8 +45,8 @@ def check_monotone(student, history):
         touched = np.isin(CONCEPTS, concepts)
         change = (after - before) * (1 if correct else -1)
         # A concept that was not attempted had nothing to fade, so its later values are not comparable.
-        assert (change[:2] >= -1e-12).all() and (change[2:, attempted] >= -1e-12).all()
-        np.testing.assert_array_equal(after[:, ~touched], before[:, ~touched])
+        assert (change[:2, touched] >= -1e-12).all() and (change[2:, attempted] >= -1e-12).all()
+        np.testing.assert_array_equal(after[:, attempted & ~touched], before[:, attempted & ~touched])
         assert (np.diff(after, axis=0) <= 0).all() and ((after > 0) & (after < 1)).all()
 
 
@@ -56,11 +59,11 @@ ANSWER = st.tuples(
 
 
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
-@given(st.lists(ANSWER, min_size=4, max_size=10), st.integers(0, 1000), st.floats(*FADE_RANGE))
-def test_mastery_is_monotone_whatever_was_fitted(tracer, history, seed, fade_rate):
+@given(st.lists(ANSWER, min_size=4, max_size=10), st.integers(0, 1000))
+def test_mastery_is_monotone_whatever_was_fitted(tracer, history, seed):
     rng, tables = np.random.default_rng(seed), tracer.fitted.mastery.arrays()
     wild = {name: rng.normal(0, 3, table.shape).astype(np.float32) for name, table in tables.items()}
-    mastery = MasteryModel(**wild | {"fade": np.array([fade_rate, 0])})
+    mastery = MasteryModel(**wild)
     check_monotone(Student(replace(tracer.fitted, mastery=mastery)), history)
 
 
@@ -81,7 +84,8 @@ def test_a_model_of_format_1_gets_its_easiness_from_its_predictions(name, tmp_pa
     assert np.corrcoef(expit(old.fitted.mastery.easiness[1:]), chance)[0, 1] > 0.9
     student, start = old.student(), old.student().mastery()
     student.observe(questions[0], False)
-    assert (student.mastery() < start).sum() == (student.mastery_table().answers == 1).sum() > 0
+    attempted = student.mastery_table().answers == 1
+    assert attempted.any() and (student.mastery() < start)[attempted].all()
     old.save(tmp_path / "new")
     np.testing.assert_array_equal(Tracer.load(tmp_path / "new").student().mastery(), start)
 
@@ -125,12 +129,102 @@ def test_no_concept_starts_out_mastered():
     assert Tracer("pfa", progress=False).fit(easy).student().mastery().max() == pytest.approx(0.79)
 
 
+def test_full_marks_after_a_break_restore_what_had_faded(tracer):
+    student = tracer.student()
+    for step in range(4):
+        student.observe(f"new {step}", True, "ratios", timestamp=START + step)
+    left, later = student.mastery("ratios").item(), START + 400 * DAY
+    assert student.mastery("ratios", later).item() < left
+    student.observe("newer", True, "ratios", timestamp=later)
+    assert student.mastery("ratios", later).item() > left
+
+
+def test_other_work_sets_where_a_concept_starts(tracer):
+    starts = []
+    for correct in (False, True):
+        student = tracer.student()
+        for step in range(6):
+            student.observe(f"new {step}", correct, "juggling")
+        student.observe("newer", False, "ratios")
+        starts.append(student.mastery("ratios").item())
+    assert starts[0] < starts[1] - 0.1
+
+
+@pytest.mark.parametrize("together", [{"timestamp": START + 9 * DAY}, {"bundle_id": "quiz"}])
+def test_answers_given_together_count_the_same_in_any_order(tracer, together):
+    quiz, tables = list(zip(LOG.question_id.unique(), [1, 0, 0.5, 1, 0, 0, 1, 1, 0], strict=False)), []
+    for seed in range(4):
+        student = tracer.student()
+        student.observe(quiz[0][0], False, timestamp=START if "timestamp" in together else None)
+        for place in np.random.default_rng(seed).permutation(len(quiz)):
+            question, credit = quiz[place]
+            student.observe(question, credit == 1, credit=credit, **together)
+        tables.append(student.mastery_table())
+        pd.testing.assert_frame_equal(tables[-1], tables[0], rtol=1e-10)
+
+
+def test_part_marks_count_between_right_and_wrong(tracer):
+    def after(credit):
+        student = tracer.student()
+        student.observe("new", credit == 1, "ratios", credit=credit)
+        return student.mastery("ratios").item()
+
+    assert after(0) < after(0.3) < after(0.8) < after(1)
+
+
+@pytest.mark.parametrize(("gap", "status"), [(None, "learning"), (60_000, "learning"), (DAY, "mastered")])
+def test_giving_one_answer_again_and_again_masters_nothing_until_breaks_pass(tracer, gap, status):
+    student = tracer.student()
+    for step in range(25):
+        student.observe("new", step > 0, "ratios", timestamp=gap and START + step * gap)
+    assert student.mastery_table().status["ratios"] == status
+
+
+def test_mastery_is_closer_to_the_truth_than_a_percentage():
+    tables = []
+    for seed in range(4):
+        log, truth = simulated_class(seed)
+        table = Tracer("pfa", progress=False).fit(log).class_mastery(log).merge(truth)
+        tables.append(
+            table.join(log.groupby(["user_id", "concept_id"]).correct.mean(), ["user_id", "concept_id"])
+        )
+    table = pd.concat(tables)
+    assert table.mastery.corr(table.truth) > table.correct.corr(table.truth) + 0.015
+    assert table.truth.between(table.low, table.high).mean() > 0.88
+    assert (table.high - table.low).median() < 0.36
+
+
+@pytest.mark.parametrize("update", [False, True])
+def test_no_table_depends_on_the_marks_of_a_student_who_worked_alone(update):
+    def tables(marks):
+        alone = pd.DataFrame({"user_id": "ann", "question_id": ["a", "b", "c"], "concept_id": "own"})
+        log = goodfast.read_log(pd.concat([LOG, alone.assign(correct=marks, timestamp=START)]))
+        vocabulary = Vocabulary.of(log).learn(log)
+        previous = fit.fit_mastery(goodfast.read_log(LOG), vocabulary) if update else None
+        return fit.fit_mastery(log, vocabulary, previous).arrays()
+
+    np.testing.assert_equal(tables([1, 0, 0]), tables([0, 1, 1]))
+
+
+def test_a_model_of_format_2_keeps_its_easiness_and_fading():
+    old = Tracer.load(Path(__file__).parents[1] / "saved_models" / "2" / "tally")
+    mastery, student = old.fitted.mastery, old.student()
+    assert np.isfinite(mastery.easiness).sum() == 13 and (mastery.typical_weight > 0).sum() >= 3
+    student.observe(old.fitted.vocabulary.questions.names[0], True, timestamp=START)
+    attempted = student.mastery_table().query("answers > 0").index
+    start, later = old.student().mastery(attempted), student.mastery(attempted, START + 99 * DAY)
+    assert (student.mastery(attempted) > np.maximum(start, later)).all()
+
+
 def messy(log):
-    """With several concepts to an answer, new ids, missing concepts, and unanswered rows."""
+    """With several concepts to an answer, new ids, missing concepts, ties, credit and unanswered rows."""
     row = np.arange(len(log))
     concepts = log.concept_id.mask(row % 5 == 0, log.concept_id + ";extra").mask(row % 7 == 0)
     questions = log.question_id.mask(row % 11 == 0, "new")
-    return log.assign(concept_id=concepts, question_id=questions, correct=log.correct.mask(row % 13 == 0))
+    times = log.timestamp.mask(row % 3 == 1).ffill()
+    credit = np.where((row % 4 == 0) & (log.correct == 0) & (row % 13 > 0), 0.4, np.nan)
+    changed = {"concept_id": concepts, "question_id": questions, "timestamp": times, "credit": credit}
+    return log.assign(correct=log.correct.mask(row % 13 == 0), **changed)
 
 
 @pytest.mark.parametrize("dropped", [[], ["timestamp"], ["question_id"], ["concept_id"]])
@@ -150,15 +244,27 @@ def test_a_log_with_nothing_answered_has_no_mastery(tracer):
     assert table.empty and list(table.columns) == list(tracer.class_mastery(LOG[:5]).columns)
 
 
-def test_progress_goes_on_after_being_stored(tracer):
+def test_a_profile_goes_on_after_being_stored(tracer):
     catalogue, whole, half = tracer.fitted.catalogue, Profile(), Profile()
-    rows = LOG[:40].assign(question=LOG.question_id, concepts=[()] * 40)
-    answers = list(rows.assign(timestamp=rows.timestamp.mask(rows.concept_id == "ratios")).itertuples())
+    rows = LOG[:40].assign(timestamp=LOG.timestamp.mask(LOG.concept_id == "ratios"))
+    answers = [Event(row.question_id, (), row.correct, row.timestamp) for row in rows.itertuples()]
     whole.add(catalogue, answers), half.add(catalogue, answers[:25])
     restored = Profile.from_json(json.loads(json.dumps(half.to_json(), allow_nan=False)))
     restored.add(catalogue, answers[25:])
     assert restored.to_json() == whole.to_json()
     pd.testing.assert_frame_equal(mastery_table(catalogue, restored), mastery_table(catalogue, whole))
+    assert Profile.from_json(Profile().to_json()).to_json() == Profile().to_json()
+    with pytest.raises(DataError, match="another layout"):
+        Profile.from_json({"answers": 3})
+
+
+def test_a_group_of_profiles_equals_the_class_in_bulk(tracer):
+    catalogue, log, later = tracer.fitted.catalogue, LOG[:150], START + 9 * DAY
+    profiles = {name: tracer.student(rows)._current_profile() for name, rows in log.groupby("user_id")}
+    want = tracer.class_mastery(log, timestamp=later)
+    pd.testing.assert_frame_equal(group_mastery(catalogue, profiles | {"new": Profile()}, None, later), want)
+    assert set(group_mastery(catalogue, profiles, "ratios").concept_id) == {"ratios"}
+    assert group_mastery(catalogue, {}).empty
 
 
 def school(lost, seed=0, students=300):
@@ -181,7 +287,7 @@ def fitted_to(log, previous=None):
 
 def test_the_rate_of_fading_and_the_easiness_are_fitted_to_the_log():
     none, some, much = (fitted_to(school(rate)) for rate in (0, 0.4, 0.9))
-    assert none.fade_rate < 0.01 < some.fade_rate < much.fade_rate
+    assert none.pace.fade < 0.04 < some.pace.fade < much.pace.fade
     found = none.easiness[1:] - none.easiness[1:].mean()
     assert np.abs(found - (np.arange(10) - 4.5) / 3).mean() < 0.15
 
@@ -190,7 +296,7 @@ def test_a_sample_of_a_large_log_gives_much_the_same(monkeypatch):
     whole = fitted_to(school(0.9))
     monkeypatch.setattr(fit, "MOST_ANSWERS", 5000)
     sampled = fitted_to(school(0.9))
-    assert sampled.fade_rate == pytest.approx(whole.fade_rate, rel=0.3)
+    assert sampled.pace.fade == pytest.approx(whole.pace.fade, rel=0.3)
     assert sampled.easiness_weight.sum() == pytest.approx(
         whole.easiness_weight.sum() * 5000 / 14_400, rel=0.2
     )
@@ -199,7 +305,7 @@ def test_a_sample_of_a_large_log_gives_much_the_same(monkeypatch):
 def test_a_small_update_does_not_outweigh_what_was_learned():
     before = fitted_to(school(0.9))
     small, large = (fitted_to(school(0, seed=1, students=n), before) for n in (5, 900))
-    assert before.fade_rate > small.fade_rate > 0.9 * before.fade_rate > large.fade_rate
+    assert before.pace.fade > small.pace.fade > 0.9 * before.pace.fade > large.pace.fade
     np.testing.assert_allclose(small.easiness[1:], before.easiness[1:], atol=0.1)
 
 

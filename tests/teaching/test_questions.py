@@ -21,7 +21,9 @@ def exam(students=300):
 
 
 def analysed(log):
-    table = question_analysis(goodfast.read_log(log.drop(columns="ability", errors="ignore")))
+    table = question_analysis(
+        goodfast.read_log(log.drop(columns="ability", errors="ignore"), repeats="answers")
+    )
     return table.set_index("question_id")
 
 

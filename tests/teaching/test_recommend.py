@@ -6,8 +6,9 @@ import pytest
 
 import goodfast
 from goodfast.errors import ArgumentError, DataError
-from goodfast.teaching.profile import RECENT
-from goodfast.teaching.recommend import RUN, SHORTLIST, SUITABLE
+from goodfast.teaching.catalogue import Listing
+from goodfast.teaching.goals import RUN, SHORTLIST, SUITABLE
+from goodfast.teaching.mastery import BREAK_ANSWERS
 from goodfast.tracer import Tracer
 
 LOG = goodfast.simulate(150, 40, 120, 6)
@@ -43,9 +44,9 @@ def test_a_tutor_repeats_no_recent_question_and_stays_on_a_concept(tracer, succe
         asked.append(student.recommend(1).iloc[0])
         student.observe(asked[-1].question_id, rng.random() < success)
     asked = pd.DataFrame(asked)
-    assert all(asked.question_id[i : i + RECENT + 1].is_unique for i in range(40))
-    runs = [len(list(run)) for _, run in groupby(asked.concept_id)]
-    assert len(runs) <= 20 and max(runs) <= 3 * RUN and asked.concept_id.nunique() >= 3
+    assert all(asked.question_id[i : i + BREAK_ANSWERS + 1].is_unique for i in range(40))
+    runs = [len(list(run)) for _, run in groupby(asked.concept_id[~asked.reason.str.match("keeps up")])]
+    assert np.mean(runs) >= 2 and max(runs) <= 3 * RUN and asked.concept_id.nunique() >= 3
 
 
 def test_started_concepts_come_first_and_mastered_ones_last(tracer):
@@ -75,17 +76,65 @@ def test_the_filters(tracer):
     assert offered(student, concept="juggling") == set()
 
 
-@pytest.mark.parametrize("timed", [True, False])
-def test_review_prefers_what_was_known_and_has_been_left_longest(tracer, timed):
+def test_the_weakest_concept_is_offered_however_hard_it_is(tracer):
     student = tracer.student()
+    for concept in QUESTIONS_OF.index:
+        practise(student, concept, [0] * 12 if concept == "ratios" else [1, 0, 1, 1, 1])
+    assert student.predict(QUESTIONS_OF["ratios"]).max() < 0.55
+    assert all("ratios" in set(student.recommend(count).concept_id) for count in (2, 10))
+
+
+def test_a_question_that_was_missed_comes_before_one_that_was_solved(tracer):
+    student, ratios = practise(tracer.student(), "ratios", [1, 0] * 4, START), QUESTIONS_OF["ratios"]
+    assert student.recommend(1, among=ratios[:8], timestamp=START + DAY).question_id[0] in ratios[1:8:2]
+
+
+def test_a_seed_varies_the_first_question_among_good_ones(tracer):
+    first = pd.concat([tracer.student().recommend(1, seed=f"pupil {n}") for n in range(20)])
+    assert first.question_id.nunique() > 5 and ((first.probability - 0.7).abs() < SUITABLE + 0.02).all()
+    assert tracer.student().recommend(1, seed="pupil 0").question_id[0] == first.question_id.iloc[0]
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_review_puts_missed_questions_first_and_then_the_oldest(tracer, timed):
+    student, cards = tracer.student(), LOG.question_id.unique()[:30]
     assert student.recommend(goal="review").empty
-    for day, concept in [(0, "ratios"), (58, "decimals"), (60, "fractions")]:
-        practise(student, concept, [1, 1, 0, 1, 1], START + day * DAY if timed else None)
-    table = student.recommend(99, goal="review")
-    assert table.concept_id[0] == "ratios" and set(table.concept_id) == {"ratios", "decimals", "fractions"}
-    assert ("60 days" if timed else "10 answers ago") in table.reason[0]
-    if timed:
-        assert "90 days" in student.recommend(1, goal="review", timestamp=START + 90 * DAY).reason[0]
+    missed = cards[25:] if timed else cards[5:10]
+    for minute, card in enumerate(cards):
+        student.observe(card, card not in missed, timestamp=START + minute * 60_000 if timed else None)
+    table = student.recommend(6, goal="review", timestamp=START + 7 * DAY if timed else None)
+    assert table.question_id.tolist() == [*missed, cards[0]]
+    assert table.reason[0].startswith("missed 7 days ago" if timed else "missed 24 answers ago")
+    assert not student.recommend(goal="review", exclude_seen=True).seen.any()
+    assert cards[-1] not in set(student.recommend(goal="review").question_id)
+
+
+def test_a_placement_test_spreads_over_concepts_and_follows_the_student(tracer):
+    asked = {}
+    for correct in (False, True):
+        student, asked[correct] = tracer.student(), []
+        for _ in range(8):
+            asked[correct].append(student.recommend(1, goal="assess").question_id[0])
+            student.observe(asked[correct][-1], correct)
+        assert len(set(asked[correct])) == 8 and (student.mastery_table().answers > 0).sum() >= 3
+        assert student.ability().low > 0 if correct else student.ability().high < 0
+    rate = LOG.groupby("question_id").correct.mean()
+    assert rate[asked[True]].mean() < rate[asked[False]].mean() - 0.2
+    assert tracer.student().recommend(6, goal="assess").concept_id.nunique() >= 5
+
+
+def test_listings_add_change_and_retire_questions_and_name_their_course(tracer):
+    before = tracer.fitted.catalogue
+    same = before.with_listings({"q1": Listing(course="maths"), "q2": Listing((), "maths", retired=True)})
+    assert same.vocabulary is before.vocabulary
+    catalogue = same.with_listings({"n1": Listing(("juggling",), "circus"), "q3": Listing(("ratios",))})
+    assert before.with_listings(catalogue.listings()).listings() == catalogue.listings()
+    assert catalogue.listings()["q3"] == Listing(("ratios",))
+    student = tracer._adopt_catalogue(catalogue).student()
+    assert offered(student, course="maths") == {"q1"}
+    assert offered(student, course=["maths", "circus"]) == {"q1", "n1"}
+    with pytest.raises(ArgumentError, match="Did you mean 'maths'"):
+        student.recommend(course="math")
 
 
 def test_a_large_catalogue_is_shortlisted_without_losing_the_current_concept(tracer, monkeypatch):

@@ -2,6 +2,39 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from goodfast.checkpoint.folder import Checkpoint
 
-STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {}
+# The filter's pace as format 3 first had it: carry, spread, change and growth. The rate of fading follows.
+FIRST_PACE = (0.85, 0.85, 0.1, 0.4)
+# Format 2 faded a level's height above -5, and format 3 fades the level itself. This is a usual height.
+USUAL_HEIGHT = 6.0
+ANSWERS_PER_WEIGHT = 5.0  # an answer carries about a fifth of a unit of Fisher information
+
+
+def _from_ratings_to_a_filter(checkpoint: Checkpoint) -> None:
+    """Keep the easiness, each concept's start and the rate of fading. Format 1 had no such tables."""
+    weights = checkpoint.weights
+    if "mastery.fade" not in weights:
+        return
+    vocabulary, concepts = checkpoint.description["vocabulary"], len(weights["mastery.typical"])
+    code = {name: code for code, name in enumerate(vocabulary["concepts"], 1)}
+    answers = np.zeros(len(code) + 1)
+    for concept_set, weight in zip(vocabulary["usual_set"], weights["mastery.easiness_weight"], strict=False):
+        for name in vocabulary["sets"][concept_set - 1] if concept_set else ():
+            answers[code[name]] += ANSWERS_PER_WEIGHT * weight
+
+    fade = max(USUAL_HEIGHT * weights.pop("mastery.fade")[0], 1e-3)
+    tables = {
+        "typical_weight": answers[:concepts],
+        # The steps of the ratings say nothing of how often a skill moves, so that column starts afresh.
+        "learning": weights["mastery.learning"][:, :2] * [1, 0],
+        "learning_weight": weights["mastery.learning_weight"][:, :2] * [1, 0],
+        "log_pace": np.log([*FIRST_PACE, fade]),
+        "log_pace_weight": np.zeros(len(FIRST_PACE) + 1),
+    }
+    weights.update({f"mastery.{name}": table.astype(np.float32) for name, table in tables.items()})
+
+
+STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {2: [_from_ratings_to_a_filter]}

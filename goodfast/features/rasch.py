@@ -1,6 +1,7 @@
 """A Rasch model: a right answer's log-odds are a sum of effects, such as the student's and the question's."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,14 @@ STUDENT_PRIOR, CONCEPT_PRIOR, QUESTION_PRIOR = 1.0, 2.0, 2.0
 LARGEST_STEP = 1.5
 
 
-def chance_of(log_odds: np.ndarray) -> np.ndarray:
+def chance_of(log_odds: Any) -> Any:
     """The logistic function. On float32 it is several times as fast as SciPy's."""
     return 0.5 + 0.5 * np.tanh(0.5 * log_odds)
+
+
+def log_odds_of(chance: Any) -> Any:
+    """The inverse of `chance_of`."""
+    return np.log(chance / (1 - chance))
 
 
 def fit_effects(
