@@ -24,6 +24,7 @@ def run_python_in(page, **names):
     "page",
     [
         "README.md",
+        "docs/answers.md",
         "docs/compare.md",
         "docs/explaining.md",
         "docs/inputs.md",
