@@ -1,11 +1,14 @@
 """The table that `goodfast store export` writes. Its rows are distinct answers, already in order."""
 
+import json
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goodfast.io.cells import is_text
+from goodfast.errors import DataError
+from goodfast.io.cells import Column, is_text, text_array
 from goodfast.io.options import ReadOptions
 from goodfast.io.rows import Rows, published_rows
 from goodfast.io.tables import Table
@@ -15,12 +18,17 @@ _ROLES = (
     "question_id",
     "concept_id",
     "correct",
+    "credit",
     "timestamp",
     "elapsed_ms",
     "record_id",
     "bundle_id",
 )
-COLUMNS = {role: role for role in _ROLES} | {"order": "goodfast_order"}
+ORDER = "goodfast_order"
+# Two columns hold a JSON object for each answer. A column for each feature would grow with rows times names.
+FEATURES = "goodfast_features"
+STORE = "goodfast_store"  # what only another store needs to know
+COLUMNS = {role: role for role in _ROLES} | {"order": ORDER}
 NAMES = tuple(COLUMNS.values())
 
 
@@ -31,17 +39,46 @@ def recognises(table: Table) -> bool:
 
 def read(table: Table, options: ReadOptions) -> Rows:
     """Every row, with its text as it was before it was made safe for spreadsheets."""
-    # A store has a column for a feature only once an answer has come with it.
     wanted = options.features or ()
-    present = replace(options, features=tuple(filter(table.has, wanted)))
+    if table.has(FEATURES):
+        loaded = [name for name in (FEATURES, STORE) if name in wanted or (wanted and name == FEATURES)]
+    else:  # an earlier export has a column for each feature that any answer came with
+        loaded = list(filter(table.has, wanted))
+    present = replace(options, features=tuple(loaded))
     rows = published_rows(table, present, COLUMNS, concept_separator=";", elapsed_unit="ms", merge=False)
-    marks = rows.columns["correct"]
-    rows.features = {n: rows.features.get(n) or marks.holding(pa.nulls(len(marks)), n) for n in wanted}
     for columns in (rows.columns, rows.features) if table.spaced else ():
         for label, column in columns.items():
             if is_text(column.values.type) or pa.types.is_dictionary(column.values.type):
                 # Writing put an apostrophe before any text that a spreadsheet would take for a formula.
                 columns[label] = column.holding(
-                    pc.replace_substring_regex(column.text(), r"^'([=+\-@])", r"\1")
+                    pc.replace_substring_regex(column.text(), r"^'('*[=+\-@])", r"\1")
                 )
+    marks = rows.columns["correct"]
+    objects = rows.features.get(FEATURES) or marks.holding(pa.nulls(len(marks)))
+    rows.features = {name: rows.features.get(name) or _feature_in(objects, name) for name in wanted}
     return rows
+
+
+def _feature_in(objects: Column, name: str) -> Column:
+    codes, cells = objects.distinct()
+    values = text_array([parsed_object(cell).get(name) for cell in cells.to_pylist()])
+    return objects.holding(values.take(codes), name)
+
+
+def parsed_object(cell: Any) -> dict[str, Any]:
+    """What a cell of the column `FEATURES` or `STORE` holds."""
+    try:
+        return dict(json.loads(cell).items()) if cell else {}
+    except (ValueError, TypeError, AttributeError):
+        raise DataError(
+            f"Each cell of {FEATURES} and {STORE} must be empty, or hold a JSON object."
+        ) from None
+
+
+def with_apostrophes_doubled(table: pa.Table) -> pa.Table:
+    """An export for a text file, in which text that starts like a formula made safe is read back as it is."""
+    columns = [
+        pc.replace_substring_regex(column, r"^('+[=+\-@])", r"'\1") if is_text(column.type) else column
+        for column in table.columns
+    ]
+    return pa.table(columns, table.column_names)
