@@ -72,7 +72,7 @@ def step(w, blocks, x, row):
     return row[-2] * x + row[-1] * denoise(w, blocks, x, row[:-2])
 
 
-def sample(model, state, rows, condition=condition, step=step):
+def sample_padded(model, state, rows, condition=condition, step=step):
     """The conditioning once, then a step for each row of the table, from x = 0."""
     blocks = condition(model, state)
     x = rows[0].new_zeros(blocks[0][0].shape)

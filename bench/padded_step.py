@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from bench import padded
 from goodfast.good import schedule
-from goodfast.good.module import ROLLOUT_STEPS
+from goodfast.good.training_passes import ROLLOUT_STEPS
 from goodfast.hardware import training_precision
 from goodfast.training.step import CLIP_NORM
 
@@ -64,8 +64,8 @@ def good_losses(good, state, target, rows, top, levels):
     """GOOD's logits and generation loss. Each half of the students takes only its own way to the head."""
     model, half = good.denoiser, len(state) // 2
     with torch.no_grad():
-        rolled = padded.sample(model, state[:half], rows)
-    stepped = padded.sample(model, state[half:], [top])
+        rolled = padded.sample_padded(model, state[:half], rows)
+    stepped = padded.sample_padded(model, state[half:], [top])
     logits = mlp(good.head, torch.cat([state, torch.cat([rolled, stepped])], 2))
 
     level = torch.randint(schedule.LEVELS, (len(state), 1), device=state.device)

@@ -65,13 +65,13 @@ def problem(request, measure):
 
 def test_eager(problem):
     arguments = problem.good.denoiser, problem.state, problem.rows
-    problem.measure(lambda: padded.sample(*arguments), EAGER, TOLERANCE[torch.float32])
+    problem.measure(lambda: padded.sample_padded(*arguments), EAGER, TOLERANCE[torch.float32])
 
 
 def test_baseline(problem):
     model = copy.deepcopy(problem.good.denoiser).to(BASELINE_DTYPE)
     arguments = model, problem.state, problem.rows, *compiled(padded.condition, padded.step)
-    problem.measure(graphed(lambda: padded.sample(*arguments)), BASELINE, TOLERANCE[BASELINE_DTYPE])
+    problem.measure(graphed(lambda: padded.sample_padded(*arguments)), BASELINE, TOLERANCE[BASELINE_DTYPE])
 
 
 @pytest.mark.skipif(ON_GPU or not IN_BFLOAT16, reason="the default has the baseline's precision")

@@ -8,7 +8,10 @@ is the one that runs.
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -19,6 +22,8 @@ from torch import Tensor
 from goodfast.kernels import toolchain
 
 TRITON_DTYPES = {torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
+
+_only_compiling = ContextVar("only_compiling", default=False)
 
 
 def entry(function: Callable[..., None]) -> Any:
@@ -32,10 +37,38 @@ def entry(function: Callable[..., None]) -> Any:
 
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *arguments: object, **options: object) -> None:
     """Run on the device of `first`, which need not be the current one, in that device's current stream."""
+    _run(kernel, grid, is_only_compiling(), first, *arguments, **options)
+
+
+def binary_of(kernel: Any, first: Tensor, *arguments: object, **options: object) -> Any:
+    """What `launch` would run with these arguments, without running it. The interpreter has None."""
+    return _run(kernel, (1,), True, first, *arguments, **options)
+
+
+def _run(
+    kernel: Any, grid: tuple[int, ...], dry: bool, first: Tensor, *rest: object, **options: object
+) -> Any:
     options |= toolchain.compiler_options(toolchain.card(first.device).capability)
     # The interpreter computes with numpy, which would warn of every loop and every NaN in a masked lane.
     with warnings.catch_warnings(action="ignore") if toolchain.INTERPRETED else torch.cuda.device_of(first):
-        kernel[grid](first, *arguments, **options)
+        return kernel.run(first, *rest, grid=grid, warmup=dry, **options)
+
+
+@contextmanager
+def only_compiling(compilers: Executor) -> Iterator[None]:
+    """Inside this block, this thread's launches go to the `compilers` instead. Its end waits for them."""
+    token = _only_compiling.set(True)
+    try:
+        # A kernel that cannot be built fails again in its self-check, which reports it.
+        with triton.AsyncCompileMode(compilers, ignore_errors=True):
+            yield
+    finally:
+        _only_compiling.reset(token)
+
+
+def is_only_compiling() -> bool:
+    """Whether this thread is inside `only_compiling`, where no kernel writes its result."""
+    return _only_compiling.get()
 
 
 def rows(x: Tensor | None) -> tuple[Tensor | None, int]:

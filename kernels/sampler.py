@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from goodfast.kernels.launch import indices, launch, rows, tiles
-from goodfast.kernels.sampler_layout import RESCUE, Layout, Tiling, choose_slice
+from goodfast.kernels.launch import binary_of, indices, is_only_compiling, launch, rows, tiles
+from goodfast.kernels.sampler_layout import RESCUE, SMALL_TILE, Layout, Tiling, choose_slice, programs_at_once
 from goodfast.kernels.sampler_loop import sample_kernel
 from goodfast.kernels.sampler_pack import pack_kernel
 from goodfast.kernels.sampler_tiles import STRIP
@@ -16,7 +16,7 @@ from goodfast.kernels.sampler_tiles import STRIP
 SPARE_KEYS = 64  # the largest key tile: the walk's last one can start before row 0
 
 
-def sample(
+def launch_sampler(
     layout: Layout,
     tiling: Tiling,
     weights: Sequence[Tensor],
@@ -58,7 +58,7 @@ def sample(
     strips = tiles(max(slots, SPARE_KEYS + history), STRIP.value)
     pack_programs = weight_programs + strips * layout.blocks + tile_count
 
-    def run(tiling: Tiling, slice_steps: int, rescue: bool) -> None:
+    def run(tiling: Tiling, rescue: bool) -> None:
         matrices, *given = (t.view(torch.bfloat16) if rescue and t is not None else t for t in packed)
         shared = {**layout.constants(), "SPARE": SPARE_KEYS, "QUERIES": tiling.queries, "RESCUE": rescue}
         launch(
@@ -67,14 +67,31 @@ def sample(
             HEADS=layout.heads, HEAD_WIDTH=layout.head_width,
             SCALE=math.log2(math.e) * layout.head_width**-0.5,
         )  # fmt: skip
-        launch(
-            sample_kernel, (tiles(queries, tiling.queries) * tiles(steps, slice_steps),),
-            out, *initial, matrices, biases, *given, counters, order, table, *spans,
-            queries, history, steps, slice_steps, **shared,
-            GROUP=tiling.heads, KEYS=tiling.keys, UNITS=tiling.units,
-            num_warps=tiling.warps, num_stages=tiling.stages, maxnreg=tiling.registers,
-        )  # fmt: skip
+        arguments = (
+            out,
+            *initial,
+            matrices,
+            biases,
+            *given,
+            counters,
+            order,
+            table,
+            *spans,
+            queries,
+            history,
+            steps,
+        )
+        options = shared | {
+            "GROUP": tiling.heads, "KEYS": tiling.keys, "UNITS": tiling.units,
+            "num_warps": tiling.warps, "num_stages": tiling.stages, "maxnreg": tiling.registers,
+        }  # fmt: skip
+        slice_steps = steps  # small tiles are chosen only for calls that nearly fit the card at once
+        if tiling.queries != SMALL_TILE and not is_only_compiling():
+            binary = binary_of(sample_kernel, *arguments, steps, **options)
+            slice_steps = choose_slice(tiling, queries, steps, programs_at_once(tiling, x.device, binary))
+        grid = (tiles(queries, tiling.queries) * tiles(steps, slice_steps),)
+        launch(sample_kernel, grid, *arguments, slice_steps, **options)
 
-    run(tiling, choose_slice(tiling, queries, steps, x.device), rescue=False)
-    run(RESCUE, steps, rescue=True)
+    run(tiling, rescue=False)
+    run(RESCUE, rescue=True)
     return out

@@ -10,7 +10,7 @@ for x itself. So the packed weights are, for D padded columns:
 Layer 0 is x, and each block adds its attention and its MLP. Padding is zero, and so changes nothing.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
@@ -23,6 +23,8 @@ WIDEST_HEAD = 128
 SMALL_TILE = 16
 SMALL_TILES_A_PROCESSOR = 3
 REGISTERS_A_PROCESSOR = 2**16
+SHARED_BYTES_RESERVED = 1024  # the driver takes this much more for each program
+TENSOR_MEMORY_COLUMNS = 512  # of a Blackwell processor, whose matrix units keep their sums there
 WAVES = 20  # a call that does not fit the card at once is cut into about this many cardfuls of programs
 
 # The entries of `counters`: whether any query needs the rescue pass, the next piece of work to hand out,
@@ -124,19 +126,24 @@ def choose_tiling(layout: Layout, queries: int, device: torch.device) -> Tiling:
     return Tiling(64, 16, 64, heads=4, registers=168 if layout.columns <= 64 else None)
 
 
-def programs_at_once(tiling: Tiling, device: torch.device) -> int:
-    """How many programs the card's registers hold at one time."""
-    registers_a_program = 32 * tiling.warps * (tiling.registers or 255)
-    return REGISTERS_A_PROCESSOR // registers_a_program * toolchain.card(device).processors
+def programs_at_once(tiling: Tiling, device: torch.device, binary: Any = None) -> int:
+    """How many programs the card runs at one time. Without the compiled `binary`, this is an upper bound."""
+    card = toolchain.card(device)
+    fitting = REGISTERS_A_PROCESSOR // (32 * tiling.warps * (tiling.registers or 255))
+    if binary is not None:
+        fitting = min(fitting, card.shared_bytes // (binary.metadata.shared + SHARED_BYTES_RESERVED))
+        if columns := binary.metadata.tmem_size:
+            fitting = min(fitting, TENSOR_MEMORY_COLUMNS // columns)
+    return max(fitting, 1) * card.processors
 
 
-def choose_slice(tiling: Tiling, queries: int, steps: int, device: torch.device) -> int:
-    """How many steps a program runs before it hands its tile on.
+def choose_slice(tiling: Tiling, queries: int, steps: int, programs: int) -> int:
+    """How many steps a program runs before it hands its tile on, if `programs` run at one time.
 
     If there are more tiles than the card runs at once, the last of them would run on a nearly empty card
     for as long as a whole tile takes. Cutting each tile's steps into slices shortens that tail to one slice.
     """
-    waves = tiles(queries, tiling.queries) / programs_at_once(tiling, device)
-    if waves <= 1 or tiling.queries == SMALL_TILE:
+    waves = tiles(queries, tiling.queries) / programs
+    if waves <= 1:
         return steps
     return min(max(round(steps * waves / WAVES), 1), steps)

@@ -18,15 +18,17 @@ class Card(NamedTuple):
     name: str
     capability: int  # 89 for 8.9
     processors: int
+    shared_bytes: int  # of each processor
 
 
 @cache
 def card(device: torch.device) -> Card:
     """The card behind `device`. Triton's interpreter counts as a card with one processor."""
     if device.type != "cuda":
-        return Card("interpreter", 80, 1)
+        return Card("interpreter", 80, 1, 164 * 1024)
     found = torch.cuda.get_device_properties(device)
-    return Card(found.name, 10 * found.major + found.minor, found.multi_processor_count)
+    capability = 10 * found.major + found.minor
+    return Card(found.name, capability, found.multi_processor_count, found.shared_memory_per_multiprocessor)
 
 
 def ptxas_version(capability: int) -> tuple[int, ...]:
@@ -57,7 +59,7 @@ def start(device: torch.device) -> None:
 
 def summary(device: torch.device) -> dict[str, object]:
     """The card and the toolchain, for `goodfast doctor`."""
-    name, capability, _ = card(device)
+    name, capability, *_ = card(device)
     if INTERPRETED:
         return {"triton": triton.__version__, "card": "interpreter"}
     return {

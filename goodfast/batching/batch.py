@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from goodfast.batching.history import History
-from goodfast.batching.step_columns import step_columns  # noqa: F401
 from goodfast.features.times import ELAPSED, INTERVAL, LAG
 
 

@@ -99,6 +99,11 @@ class Dataset:
         self._is_scored = with_spare(windows.is_scored, bool)
         self._siblings = None if answers.siblings is None else self.place(answers.siblings)
 
+    @property
+    def has_bundles(self) -> bool:
+        """Whether some answers were given together."""
+        return self._siblings is not None
+
     def assemble(self, windows: Tensor, capacity: int, longest: int) -> tuple[History, Tensor, Tensor]:
         """Lay some windows end to end, without reading anything on the host.
 

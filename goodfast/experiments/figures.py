@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 from goodfast.evaluation.runs import Outcome
-from goodfast.experiments.tables import COLUMNS, Row
+from goodfast.experiments.result_rows import COLUMNS, Row
 from goodfast.report.style import BLUE, GREY, ORANGE, PALETTE, RULE, literal, panels, title
 
 MARKERS = "o^s"

@@ -12,7 +12,7 @@ from goodfast.errors import ArgumentError, DataError, require_choice, require_wh
 from goodfast.evaluation.runs import Outcome, Run, finish, results_folder, runs_over_folds, write_file
 from goodfast.evaluation.scores import Scores
 from goodfast.evaluation.split_log import SplitLog, as_list, named_logs
-from goodfast.experiments import figures, tables
+from goodfast.experiments import figures, result_rows
 from goodfast.experiments.head_sample import head_sample
 from goodfast.experiments.parts import PARTS, Variant
 from goodfast.hardware import choose_device
@@ -121,7 +121,7 @@ def reproduce(
     }
     results = json_ready(results)
     write_file(folder / "results.json", json.dumps(results, indent=1).encode())
-    write_file(folder / "results.md", tables.markdown(results).encode("utf-8", "replace"))
+    write_file(folder / "results.md", result_rows.markdown(results).encode("utf-8", "replace"))
     return results
 
 
@@ -162,7 +162,7 @@ def _write_part(
     rows = []
     for (log, variant), own in zip(models, scores, strict=True):
         alone = None if variant.plugin == "none" else scores[models.index((log, Variant(variant.backbone)))]
-        rows.append(tables.row_of(log, variant, own, alone))
+        rows.append(result_rows.row_of(log, variant, own, alone))
     first_folds = [outcomes[entry.runs[0].key] for entry in entries]
     figure = figures.draw(part, PARTS[part].columns[0], rows, first_folds, seed)
     write_file(folder / f"{part}.png", image(figure, "png"))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -15,6 +15,8 @@ DRIVER = "libcuda.so.1"
 
 # Destroying a stream is unsafe while torch's allocator remembers it, so unused streams are kept for reuse.
 _spare_streams: defaultdict[torch.device, list[int]] = defaultdict(list)
+# The allocator of pinned memory goes on pointing to these, and Python has no way to tell it not to.
+_failed_graphs: list[torch.cuda.CUDAGraph] = []
 
 
 def extension() -> ModuleType:
@@ -51,20 +53,25 @@ def current_stream(device: torch.device) -> int:
 def recording(graph: torch.cuda.CUDAGraph, stream: torch.cuda.Stream) -> Iterator[None]:
     """Record the block's work on `stream` into `graph`, without running it. Other threads may go on working.
 
-    When a capture fails, torch does not restore the current stream, and before release 2.13 it leaves the
-    random generator refusing every later draw. Both are repaired here, so that the caller can run eagerly.
+    When a capture fails, torch does not restore the current stream. Before release 2.13 it also leaves the
+    random generator refusing every later draw, and the allocator in capture mode. All are repaired here, so
+    that the caller can run eagerly.
     """
     generator = torch.cuda.default_generators[stream.device.index]
-    usable_state = generator.clone_state()
+    usable_state, pool = generator.clone_state(), torch.cuda.graph_pool_handle()
     try:
         with (
             torch.cuda.device(stream.device),
             torch.cuda.stream(stream),
-            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+            torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"),
         ):
             yield
     except BaseException:
         generator.graphsafe_set_state(usable_state)
+        with suppress(RuntimeError):  # torch has ended the capture itself, and the pool is its to release
+            torch._C._cuda_endAllocateToPool(stream.device.index, pool)
+            torch._C._cuda_releasePool(stream.device.index, pool)
+            _failed_graphs.append(graph)
         raise
 
 

@@ -11,7 +11,7 @@ QUERIES_A_THREAD = 1600  # that go through the steps together
 NARROWEST_BFLOAT16_HEAD = 32  # a narrower head does not fill a vector register, and is faster in float32
 
 
-def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> Tensor:
+def sample_on_cpu(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> Tensor:
     """The last x̂⁰ of the steps in `table`, from x [queries, d]. It computes what `sampler.loop` does.
 
     The weights must be float32. Under bfloat16 autocast the matrix products run in bfloat16. If an

@@ -1,5 +1,6 @@
 """The denoiser G of Equations 14 to 23, and the conditioning that it reads."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -7,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from goodfast.batching.history import History
+from goodfast.ops import basic
 from goodfast.ops.adaln import adaln
 from goodfast.ops.attention import cross_attention
-from goodfast.ops.basic import dropout, gelu, linear, linear_gelu
 from goodfast.ops.temporal_conv import temporal_conv
 from goodfast.reference.spans import Spans
 
@@ -58,6 +59,7 @@ def denoise(
 ) -> Tensor:
     """x̂⁰ = G(x, t), for x [queries, d] and t's embedding `time`. `rate` is the MLP's dropout."""
     blocks, heads = given.keys.shape[1:3]
+    linear, gelu = partial(basic.linear, backend=backend), partial(basic.gelu, backend=backend)
     # Unbinding once, instead of indexing, gives each stacked tensor a single gradient.
     query_w, query_b, mix_w, mix_b, up_w, up_b, down_w, down_b = (t.unbind() for t in w[2:-2])
     modulation, keys, values = (
@@ -67,13 +69,15 @@ def denoise(
     for n in range(blocks):
         gamma_a, beta_a, gamma_m, beta_m = modulation[4 * n : 4 * n + 4]
         own = None if given.own is None else (given.own[0][:, n], given.own[1][:, n])
-        q = linear(adaln(y, gamma_a, beta_a, backend=backend), query_w[n], query_b[n]).unflatten(
-            1, (heads, -1)
+        q = linear(adaln(y, gamma_a, beta_a, backend=backend), query_w[n], query_b[n])
+        seen = cross_attention(
+            q.unflatten(1, (heads, -1)), keys[n], values[n], given.spans, own, backend=backend
         )
-        seen = cross_attention(q, keys[n], values[n], given.spans, own, backend=backend)
         y = y + linear(seen.flatten(1), mix_w[n], mix_b[n])
-        inner = linear_gelu(adaln(y, gamma_m, beta_m, backend=backend), up_w[n], up_b[n])
-        y = y + linear(dropout(inner, rate), down_w[n], down_b[n])
+        inner = basic.linear_gelu(
+            adaln(y, gamma_m, beta_m, backend=backend), up_w[n], up_b[n], backend=backend
+        )
+        y = y + linear(basic.dropout(inner, rate, backend=backend), down_w[n], down_b[n])
     return linear(gelu(y), w.out_weight, w.out_bias)
 
 
@@ -115,7 +119,8 @@ class Denoiser(nn.Module):
 
     def condition(self, state: Tensor, history: History, backend: str) -> Conditioning:
         """Equations 15 to 18 on the states [tokens, d_state], and every block's keys and values."""
-        c = linear(gelu(state), self.project.weight, self.project.bias)
+        linear = partial(basic.linear, backend=backend)
+        c = linear(basic.gelu(state, backend=backend), self.project.weight, self.project.bias)
         if self.conv is not None:
             (earlier,) = history.rows((self, "conv"), c)
             c = temporal_conv(c, earlier, self.conv.weight, self.conv.bias, history.spans, backend=backend)

@@ -18,7 +18,7 @@ from goodfast.good.graph_step import StaticStep
 from goodfast.good.micro_batches import MicroBatches, cut
 from goodfast.ops.cpu import eager_cpu
 
-__all__ = ["clear", "runner_status", "sample", "why_not"]
+__all__ = ["clear", "runner_status", "sample_with_graph", "why_not"]
 
 MOST_GRAPHS = 16
 MOST_BYTES = 2**31  # of all graphs' buffers; the newest graph stays whatever its size
@@ -90,7 +90,7 @@ def why_not(w: Weights, given: Conditioning) -> str | None:
     return capture.why_not(given.keys.device) or runner_status() or _faults.get(_model_shape(given))
 
 
-def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
+def sample_with_graph(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> Tensor:
     """Run the DDIM steps of `table` from x [queries, d], and return the last x̂⁰ in float32.
 
     Products take float16 operands. The call waits for the device once, to look for queries that overflowed.

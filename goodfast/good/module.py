@@ -1,6 +1,5 @@
 """`GOOD`: the module that users drop onto their backbone."""
 
-from collections.abc import Callable
 from numbers import Integral
 from typing import NamedTuple
 
@@ -14,16 +13,12 @@ from goodfast.good import schedule
 from goodfast.good.denoiser import Conditioning, Denoiser, denoise
 from goodfast.good.leak_check import refuse_leaky_state
 from goodfast.good.padded import Packing, as_mask, check_tensor, may_read, pack_states
-from goodfast.good.sampler import sample
-from goodfast.good.subset import Subset
-from goodfast.nn.head import Head
+from goodfast.good.sampler import run_sampler
+from goodfast.good.training_passes import samples_and_loss, squared_error
+from goodfast.nn.head import MLP, Head, Linear
 from goodfast.ops import draws
-from goodfast.ops.cpu import eager_cpu
 from goodfast.profiling import nvtx_range
 from goodfast.run_config import BACKENDS, SAMPLERS, check_steps
-
-ROLLOUT_STEPS = 5  # in training, the DDIM steps of the students who get more than one
-FEWEST_STUDENTS = 4  # on average, in each of training's costly passes
 
 
 class GoodOutput(NamedTuple):
@@ -41,12 +36,13 @@ class GOOD(nn.Module):
         d_model: width of the generated embedding, and of `target`.
         d_state: width of `state`; `d_model` by default.
         heads, blocks, dropout: the denoiser's attention heads, blocks and dropout rate.
-        generation_weight: λ, the weight of the generation loss in `loss`.
+        generation_weight: the weight of the generation loss in `loss`. If `joint`, it is the paper's λ.
         sampling_steps: DDIM steps of a prediction. It may be changed after training.
         backend: "auto", "reference" (plain, untuned PyTorch) or "fused" (Triton, or an error).
         sampler: "auto", "kernel" (one launch) or "graph" (the C++ runner).
         token_noise: draw a noise level for each answer, not one for each student.
         temporal_conv: whether the conditioning has its causal convolution.
+        as_paper: train as the paper describes, which is `joint` and `noised_head` together.
         joint: let the generation loss reach `state` and `target`, as Equation 27 is written.
         noised_head: in training, feed the head G(noised target). It learns to read the answer back.
         fixed_noise: average this many samples, from noise kept with the module. 0 starts at x = 0.
@@ -71,6 +67,7 @@ class GOOD(nn.Module):
         *,
         token_noise: bool = False,
         temporal_conv: bool = True,
+        as_paper: bool = False,
         joint: bool = False,
         noised_head: bool = False,
         fixed_noise: int = 0,
@@ -92,7 +89,11 @@ class GOOD(nn.Module):
         self.generation_weight, self.training_share = float(generation_weight), float(training_share)
         self.sampling_steps, self.sampler = int(sampling_steps), sampler
         self._leak_check_pending = check_leaks
-        self.token_noise, self.joint, self.noised_head = token_noise, joint, noised_head
+        self.token_noise, self.joint, self.noised_head = (
+            token_noise,
+            joint or as_paper,
+            noised_head or as_paper,
+        )
         self.denoiser = Denoiser(d_model, d_state, heads, blocks, temporal_conv)
         self.head: nn.Module = Head(d_state + d_model, self.dropout)
         self.backend = backend
@@ -109,8 +110,9 @@ class GOOD(nn.Module):
     def backend(self, name: str) -> None:
         require_choice("backend", name, BACKENDS)
         self._backend = name
-        if isinstance(self.head, Head):
-            self.head.backend = name
+        for layer in self.head.modules():
+            if isinstance(layer, MLP | Linear):
+                layer.backend = name
 
     def forward(self, state: Tensor, target: Tensor | None = None, mask: Tensor | None = None) -> GoodOutput:
         """Predict each answer of B padded sequences of L steps.
@@ -161,9 +163,9 @@ class GOOD(nn.Module):
         steps = self.sampling_steps if steps is None else steps
         check_steps("steps", steps)
         packing, packed_state = self._pack_states(state, mask, noise=noise)
-        given = self._condition(packed_state, packing.history)
+        given = self.condition(packed_state, packing.history)
         starts = self._starts(len(given.spans)) if noise is None else [self._pack(packing, noise)]
-        return packing.unpack(_mean([self._sample(given, x, steps) for x in starts]))
+        return packing.unpack(_mean([self.sample_packed(given, x, steps) for x in starts]))
 
     def forward_packed(
         self,
@@ -182,26 +184,50 @@ class GOOD(nn.Module):
             wanted: if given, only these tokens are sampled and returned.
         """
         pick = slice(None) if wanted is None else wanted
-        if target is not None:
-            target = (target if self.joint else target.detach()).to(self.starts.dtype)
-        if self.training and self.noised_head and target is not None and share is not None:
-            given = self._condition(state, history, wanted)
-            rebuilt = self._rebuild(given, target[pick], history.window[pick], len(history.first))
-            loss = _squared_error(rebuilt, target[pick], share[pick])
-            return GoodOutput(self._predict(state[pick], [rebuilt]), rebuilt, loss)
-
-        if self.training and not history.has_queries:
-            samples = [self._training_samples(state, history, wanted)]
-        else:
-            given = self._condition(state, history, wanted)
-            starts = self._starts(len(given.spans))
-            samples = [self._sample(given, x, self.sampling_steps) for x in starts]
-        # The logits come before the generation loss draws noise, so a target cannot move even the dropout.
-        logits = self._predict(state[pick], samples)
+        has_loss = target is not None and share is not None
         if target is None or share is None:
-            return GoodOutput(logits, _mean(samples), state.new_zeros(()))
-        loss = self._generation_loss(state if self.joint else state.detach(), history, target, share)
-        return GoodOutput(logits, _mean(samples), loss)
+            # Training draws the same random numbers without a target, so a target moves not even the dropout.
+            target, share = self.starts.new_zeros(1).expand(len(state), self.d_model), history.real.float()
+        target = (target if self.joint else target.detach()).to(self.starts.dtype)
+
+        if self.training and self.noised_head and has_loss:
+            rebuilt, loss = self._rebuild(state, history, target, share, wanted)
+            samples = [rebuilt]
+        elif self.training and not history.has_queries:
+            generated, loss = samples_and_loss(self, state, history, target, share, wanted)
+            samples = [generated]
+        else:
+            given = self.condition(state, history, wanted)
+            starts = self._starts(len(given.spans))
+            samples = [self.sample_packed(given, x, self.sampling_steps) for x in starts]
+            if has_loss:
+                _, loss = self._rebuild(
+                    state if self.joint else state.detach(), history, target, share, wanted
+                )
+        logits = self._predict(state[pick], samples)
+        return GoodOutput(logits, _mean(samples), loss if has_loss else state.new_zeros(()))
+
+    def condition(self, state: Tensor, history: History, wanted: Tensor | None = None) -> Conditioning:
+        """All that the denoiser takes from packed states, for the `wanted` tokens or else for all."""
+        with nvtx_range("conditioning", state.device):
+            given = self.denoiser.condition(state, history, self.backend)
+            return given if wanted is None else given.select(wanted)
+
+    def sample_packed(self, given: Conditioning, x: Tensor, steps: int) -> Tensor:
+        """Run `steps` DDIM steps from x [queries, d_model]."""
+        with nvtx_range("sampling", x.device):
+            return run_sampler(self.denoiser.weights, given, x, int(steps), self.backend, self.sampler)
+
+    def denoise(self, given: Conditioning, x: Tensor, levels: Tensor) -> Tensor:
+        """G(x, t), with a gradient, for x [queries, d_model] at the noise `levels` [queries]."""
+        time, rate = schedule.time_embedding(levels, self.d_model).to(x.dtype), self.dropout * self.training
+        return denoise(self.denoiser.weights, given, x, time, self.backend, rate).to(x.dtype)
+
+    def noise_levels(self, student: Tensor, students: int) -> Tensor:
+        """A random level for each token, given its `student`, who is one of `students`."""
+        if self.token_noise:
+            return draws.integers(schedule.LEVELS, len(student), device=student.device)
+        return draws.integers(schedule.LEVELS, students, device=student.device)[student]
 
     def _check_for_leaks(self, state: Tensor, target: Tensor, mask: Tensor) -> None:
         if not torch.is_grad_enabled():
@@ -240,79 +266,19 @@ class GOOD(nn.Module):
     def _starts(self, tokens: int) -> list[Tensor]:
         return [start.expand(tokens, -1) for start in self.starts.unbind()]
 
-    def _condition(self, state: Tensor, history: History, wanted: Tensor | None = None) -> Conditioning:
-        with nvtx_range("conditioning", state.device):
-            given = self.denoiser.condition(state, history, self.backend)
-            return given if wanted is None else given.select(wanted)
-
-    def _sample(self, given: Conditioning, x: Tensor, steps: int) -> Tensor:
-        with nvtx_range("sampling", x.device):
-            return sample(self.denoiser.weights, given, x, int(steps), self.backend, self.sampler)
-
-    def _denoise(self, given: Conditioning, x: Tensor, time: Tensor) -> Tensor:
-        rate = self.dropout * self.training
-        return denoise(self.denoiser.weights, given, x, time.to(x.dtype), self.backend, rate).to(x.dtype)
-
     def _predict(self, state: Tensor, samples: list[Tensor]) -> Tensor:
         with nvtx_range("head", state.device):
             return _mean([self.head(torch.cat([state, generated], 1)) for generated in samples])
 
-    def _share_of(self, students: int) -> float:
-        """`training_share`, or more for a batch so small that the denoiser would seldom be trained."""
-        return min(max(self.training_share, FEWEST_STUDENTS / students), 0.5)
-
-    def _training_samples(self, state: Tensor, history: History, wanted: Tensor | None) -> Tensor:
-        """What the head trains on, for each wanted token.
-
-        Most students get one DDIM step. For a random `training_share` of them that step carries a gradient,
-        and as many get a run of several steps instead, so that the head works at any step count.
-        """
-        device, students = state.device, len(history.first)
-        starts = self.starts[draws.integers(len(self.starts), students, device=device)]
-        draw, part = draws.uniform(students, device=device), self._share_of(students)
-        with_gradient, rolled_out = draw < part, draw >= 1 - part
-        # A subset of fixed size may leave tokens out, so there every student takes the single step first.
-        rest = ~(with_gradient | rolled_out) if eager_cpu(state) else torch.ones_like(with_gradient)
-        needed = (
-            history.real if wanted is None else torch.zeros_like(history.real).index_fill(0, wanted, True)
-        )
-        generated = starts.new_zeros(history.tokens, self.d_model)
-
-        def generate(chosen: Tensor, share: float, run: Callable[[Conditioning, Tensor], Tensor]) -> Tensor:
-            subset = Subset(history, chosen, share)
-            given, tokens, real = subset.narrow(self._condition(subset.of(state), subset.history), needed)
-            result = run(given, starts[history.window[tokens]])
-            return generated.index_copy(0, tokens, torch.where(real[:, None], result, generated[tokens]))
-
-        with torch.no_grad():
-            generated = generate(rest, 1, lambda given, x: self._sample(given, x, 1))
-            generated = generate(rolled_out, part, lambda given, x: self._sample(given, x, ROLLOUT_STEPS))
-        top = schedule.time_embedding(torch.full((1,), schedule.LEVELS - 1, device=device), self.d_model)
-        generated = generate(with_gradient, part, lambda given, x: self._denoise(given, x, top))
-        return generated if wanted is None else generated.index_select(0, wanted)
-
-    def _generation_loss(self, state: Tensor, history: History, target: Tensor, share: Tensor) -> Tensor:
-        """Equation 26. Unless it is joint, training estimates it from a `training_share` of the students."""
-        part = self._share_of(len(history.first)) if self.training and not self.joint else 1.0
-        weight = history.window_sums(share)
-        draw = torch.where(weight > 0, draws.uniform(len(weight), device=weight.device), 1)
-        chosen = (draw < part) | (draw == draw.min())  # at least one, however small the batch
-        subset = Subset(history, chosen, part)
-        given, tokens, real = subset.narrow(self._condition(subset.of(state), subset.history), share > 0)
-        clean, sampled_share = target[tokens], share[tokens] * real
-        rebuilt = self._rebuild(given, clean, history.window[tokens], len(history.first))
-        scale = share.sum() / sampled_share.sum().clamp(min=torch.finfo(share.dtype).tiny)
-        return scale * _squared_error(rebuilt, clean, sampled_share)
-
-    def _rebuild(self, given: Conditioning, clean: Tensor, student: Tensor, students: int) -> Tensor:
-        """G(noised target), which Equation 26 compares with the target."""
-        levels = draws.integers(
-            schedule.LEVELS, len(clean) if self.token_noise else students, device=clean.device
-        )
-        time = schedule.time_embedding(levels, self.d_model).to(clean.dtype)
-        if not self.token_noise:
-            levels, time = levels[student], time[student]
-        return self._denoise(given, schedule.add_noise(clean, levels), time)
+    def _rebuild(
+        self, state: Tensor, history: History, target: Tensor, share: Tensor, wanted: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """G(noised target) for every wanted token, and the generation loss."""
+        pick = slice(None) if wanted is None else wanted
+        levels = self.noise_levels(history.window[pick], len(history.first))
+        noised = schedule.add_noise(target[pick], levels)
+        rebuilt = self.denoise(self.condition(state, history, wanted), noised, levels)
+        return rebuilt, squared_error(rebuilt, target[pick], share[pick])
 
 
 def _whole_number(name: str, value: object, least: int = 1) -> int:
@@ -320,10 +286,6 @@ def _whole_number(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
-
-
-def _squared_error(rebuilt: Tensor, clean: Tensor, share: Tensor) -> Tensor:
-    return ((rebuilt - clean).square().mean(1) * share).sum()
 
 
 def _mean(tensors: list[Tensor]) -> Tensor:

@@ -36,11 +36,13 @@ def why_not(w: Weights, given: Conditioning, backend: str = "auto") -> str | Non
     return reason
 
 
-def sample(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> Tensor:
+def sample_in_one_launch(w: Weights, given: Conditioning, x: Tensor, table: Tensor) -> Tensor:
     """Run the table's steps from x, for a call that `why_not` accepts. Padding comes back as zeros."""
     from goodfast.kernels import sampler
 
-    return sampler.sample(*_plan(given), w, _tensors(given), given.spans.start, given.spans.stop, x, table)
+    return sampler.launch_sampler(
+        *_plan(given), w, _tensors(given), given.spans.start, given.spans.stop, x, table
+    )
 
 
 def check_default_sampler(device: torch.device) -> None:
@@ -116,7 +118,7 @@ def _sample_copies(
     own = [t if t is None else t.to(device)[query] for t in tensors[3:]]
     conditioning = modulation[query], keys, values, *own
     spans, weights = problem.spans(device)[query], [w.to(device) for w in weights]
-    results = sampler.sample(
+    results = sampler.launch_sampler(
         layout, tiling, weights, conditioning, spans.start, spans.stop, x.to(device)[query], table.to(device)
     )
     bits = results.view(torch.int32).unflatten(0, (copies, -1))

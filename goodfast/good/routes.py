@@ -43,7 +43,14 @@ def choose_route(
     else:
         route = next((name for name, obstacle in obstacles.items() if not obstacle()), "loop")
     # A caller who is capturing a graph of their own, as training does, records the steps into that graph.
-    return "loop" if route == "graph" and is_capturing(x.device) else route
+    return "loop" if route == "graph" and _nothing_runs(x.device) else route
+
+
+def _nothing_runs(device: torch.device) -> bool:
+    """Whether kernels are being captured or only compiled, so that none can be timed or checked."""
+    from goodfast.kernels.launch import is_only_compiling
+
+    return is_capturing(device) or is_only_compiling()
 
 
 def _kernel_or_graph(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str) -> str:
@@ -56,11 +63,11 @@ def _kernel_or_graph(w: Weights, given: Conditioning, x: Tensor, table: Tensor, 
     if key not in _faster_routes:
         route = selfcheck.recall(x.device, kind)
         if route is None:
-            if is_capturing(x.device) or one_launch.why_not(w, given, backend):
+            if _nothing_runs(x.device) or one_launch.why_not(w, given, backend):
                 return "graph"
             seconds = {
-                "kernel": _seconds(partial(one_launch.sample, w, given, x, table), x.device),
-                "graph": _seconds(partial(graph.sample, w, given, x, table, backend), x.device),
+                "kernel": _seconds(partial(one_launch.sample_in_one_launch, w, given, x, table), x.device),
+                "graph": _seconds(partial(graph.sample_with_graph, w, given, x, table, backend), x.device),
             }
             if graph.why_not(w, given):  # it has just failed its first check
                 return "kernel"

@@ -11,13 +11,13 @@ from goodfast.ops.cpu import eager_cpu
 from goodfast.reference.spans import Spans
 
 
-def sample(w: Weights, given: Conditioning, x: Tensor, steps: int, backend: str, sampler: str) -> Tensor:
+def run_sampler(w: Weights, given: Conditioning, x: Tensor, steps: int, backend: str, sampler: str) -> Tensor:
     """Run `steps` DDIM steps from x [queries, d], with no gradient and no dropout. Returns the last x̂⁰."""
     weights = [t.detach() for t in w]
     tensors = [t.detach() for t in (given.modulation, given.keys, given.values, *(given.own or ()))]
     spans = given.spans
     # The compiler sees a registered operation as a single node, so the route is still picked at run time.
-    run = _sample_op if torch.compiler.is_compiling() else _sample
+    run = _sample_op if torch.compiler.is_compiling() else _on_chosen_route
     ranges = [spans.start, spans.stop, spans.at]
     return run(weights, tensors, ranges, x.detach(), spans.longest, spans.aligned, steps, backend, sampler)
 
@@ -29,7 +29,7 @@ def loop(w: Weights, given: Conditioning, x: Tensor, table: Tensor, backend: str
     return x
 
 
-def _sample(
+def _on_chosen_route(
     weights: list[Tensor],
     tensors: list[Tensor],
     ranges: list[Tensor],
@@ -47,11 +47,11 @@ def _sample(
     table = ddim_table(steps, x.shape[1], x.device, torch.promote_types(x.dtype, torch.float32))
     route = choose_route(w, given, x, table, backend, sampler)
     if route == "kernel":
-        return one_launch.sample(w, given, x, table).to(x.dtype)
+        return one_launch.sample_in_one_launch(w, given, x, table).to(x.dtype)
     if route == "graph":
-        return graph.sample(w, given, x, table, backend).to(x.dtype)
+        return graph.sample_with_graph(w, given, x, table, backend).to(x.dtype)
     if backend == "auto" and eager_cpu(x) and w.in_weight.dtype == torch.float32 and len(x):
-        tuned = cpu_sampler.sample(w, given, x, table)
+        tuned = cpu_sampler.sample_on_cpu(w, given, x, table)
         # Its softmax gives up on extreme scores, which the loop can still handle. The other queries keep
         # their results, so that not even their rounding depends on someone else's answers.
         if not (finite := tuned.isfinite().all(1, keepdim=True)).all():
@@ -63,6 +63,6 @@ def _sample(
 # The sampler keeps tensors from call to call: its DDIM tables, and its graphs' buffers. The tag keeps it
 # out of the graphs of torch.compile(mode="reduce-overhead"), whose memory pool forbids that.
 _sample_op = torch.library.custom_op(
-    "goodfast::sample", _sample, mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
+    "goodfast::sample", _on_chosen_route, mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
 )
 _sample_op.register_fake(lambda weights, tensors, ranges, x, *options: x.new_empty(x.shape))

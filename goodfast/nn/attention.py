@@ -150,7 +150,9 @@ class GeluMLP(MLP):
     def forward(self, x: Tensor) -> Tensor:
         *inner, last = self.layers
         for layer in inner:
-            x = dropout(gelu(layer(x)), self.dropout * self.training)
+            x = dropout(
+                gelu(layer(x), backend=self.backend), self.dropout * self.training, backend=self.backend
+            )
         return last(x)
 
 

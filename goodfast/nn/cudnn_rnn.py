@@ -1,8 +1,6 @@
 """Keeps torch's recurrent layers accurate on a GPU, where cuDNN runs them."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -12,11 +10,10 @@ from torch import Tensor, nn
 from goodfast.hardware import uses_bfloat16
 
 MOST_SEQUENCES = 65535  # in one call to cuDNN; two of a CUDA grid's three axes go no further
-_PRECISION_SETTING = threading.Lock()
 
 
 def keep_rnns_in_float32(module: nn.Module) -> None:
-    """Make each `nn.LSTM`, `nn.GRU` and `nn.RNN` in `module` compute in float32 on a GPU.
+    """Make each `nn.LSTM`, `nn.GRU` and `nn.RNN` in `module` at least as exact as float32 on a GPU.
 
     Under CUDA's autocast, torch runs these layers in float16 even when bfloat16 was asked for, and without
     loss scaling small gradients then round to zero. Without autocast it runs them in TF32, whose rounding
@@ -29,39 +26,34 @@ def keep_rnns_in_float32(module: nn.Module) -> None:
 
 def _forward(layer: nn.RNNBase, *args: Any, **kwargs: Any) -> Any:
     forward = partial(type(layer).forward, layer)
-    if not next(layer.parameters()).is_cuda:
+    weight = next(layer.parameters())
+    if weight.dtype != torch.float32:  # the user's own choice
+        return forward(*args, **kwargs)
+    if not weight.is_cuda:
         if not torch.is_autocast_enabled("cpu") or uses_bfloat16(torch.device("cpu"), "auto"):
             return forward(*args, **kwargs)
         with torch.autocast("cpu", enabled=False):  # oneDNN has no bfloat16 LSTM for this processor
-            return forward(*_in_float32(args), **_in_float32(kwargs))
-    args, kwargs = _in_float32(args), _in_float32(kwargs)
-    # Training keeps TF32, since a backward pass must meet the setting that its forward pass did.
-    with torch.autocast("cuda", enabled=False), nullcontext() if torch.is_grad_enabled() else _without_tf32():
+            return forward(*_cast(args, torch.float32), **_cast(kwargs, torch.float32))
+    # Training keeps TF32. Torch can turn that off only for the whole process, under other threads' feet, so
+    # a prediction is computed in float64, which has no such shortcut.
+    dtype = torch.float32 if torch.is_grad_enabled() else torch.float64
+    if dtype == torch.float64:
+        forward = partial(type(layer).forward, deepcopy(layer).double())
+    args, kwargs = _cast(args, dtype), _cast(kwargs, dtype)
+    with torch.autocast("cuda", enabled=False):
         batch_axis = 0 if layer.batch_first else 1
         x = args[0] if args else None
         if isinstance(x, Tensor) and x.ndim == 3 and x.shape[batch_axis] > MOST_SEQUENCES:
-            return _in_pieces(forward, batch_axis, *args, **kwargs)
-        return forward(*args, **kwargs)
+            forward = partial(_in_pieces, forward, batch_axis)
+        return _cast(forward(*args, **kwargs), torch.float32)
 
 
-def _in_float32(value: Any) -> Any:
+def _cast(value: Any, dtype: torch.dtype) -> Any:
     if isinstance(value, Tensor | nn.utils.rnn.PackedSequence):
-        return value.float() if value.data.dtype in (torch.float16, torch.bfloat16) else value
+        return value.to(dtype) if value.data.is_floating_point() else value
     if isinstance(value, dict):
-        return {name: _in_float32(item) for name, item in value.items()}
-    return tuple(map(_in_float32, value)) if isinstance(value, tuple | list) else value
-
-
-@contextmanager
-def _without_tf32() -> Iterator[None]:
-    """Torch has one setting for the whole process, so it is changed only while one layer is queued."""
-    settings: Any = torch.backends.cudnn.rnn
-    with _PRECISION_SETTING:
-        before, settings.fp32_precision = settings.fp32_precision, "ieee"
-        try:
-            yield
-        finally:
-            settings.fp32_precision = before
+        return {name: _cast(item, dtype) for name, item in value.items()}
+    return tuple(_cast(item, dtype) for item in value) if isinstance(value, tuple | list) else value
 
 
 def _in_pieces(forward: partial, batch_axis: int, x: Tensor, hx: Any = None) -> tuple[Tensor, Any]:

@@ -11,9 +11,11 @@ from goodfast.ops.dense import relu_dropout
 class Linear(nn.Linear):
     """`nn.Linear`, which takes the tuned form on a CPU."""
 
+    backend = "auto"
+
     def forward(self, input: Tensor) -> Tensor:
         """[..., in_features] -> [..., out_features]."""
-        return linear(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias, backend=self.backend)
 
 
 class MLP(nn.Module):

@@ -7,14 +7,17 @@ from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel
 from goodfast.ops.check_problem import CheckProblem
-from goodfast.ops.rules import norm_dtype, why_not_rows
+from goodfast.ops.rules import product_dtype, why_not_rows
 from goodfast.reference import adaln as reference
 
 
 def adaln(x: Tensor, gamma: Tensor, beta: Tensor, *, backend: str = "auto") -> Tensor:
-    """γ ⊙ LayerNorm(x) + β. All are [tokens, width]."""
+    """γ ⊙ LayerNorm(x) + β. All are [tokens, width].
+
+    A linear map always reads the result, so under autocast the kernel gives it in that map's dtype.
+    """
     if wants_kernel(backend, x):
-        dtype = norm_dtype(x, gamma, beta)
+        dtype = product_dtype(x, gamma, beta)
         if accepts(backend, check_adaln, (x, gamma, beta), dtype, unfit=why_not_rows(x, gamma, beta)):
             return adaln_op(x, gamma, beta, dtype)
     return reference.adaln(x, gamma, beta)
@@ -23,7 +26,7 @@ def adaln(x: Tensor, gamma: Tensor, beta: Tensor, *, backend: str = "auto") -> T
 def check_adaln(problem: CheckProblem, dtype: torch.dtype) -> None:
     """The kernel's self-check. Raises Mismatch if it differs from the reference on `problem`."""
     problem.compare(
-        lambda *inputs: adaln_op(*inputs, dtype), reference.adaln, problem.draw(*[problem.queries] * 3)
+        lambda *inputs: adaln_op(*inputs, dtype), reference.adaln, problem.draw(*[problem.queries] * 3), dtype
     )
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from goodfast.ops import tiled_attention as tiled
 from goodfast.ops.backend import accepts, wants_kernel, why_not_atomics
 from goodfast.ops.check_problem import CheckProblem
-from goodfast.ops.cpu import attention as tiled
 from goodfast.ops.reference_in_pieces import in_pieces
 from goodfast.ops.rules import why_not_spans
 from goodfast.reference import attention as reference

@@ -8,7 +8,7 @@ from torch import Tensor
 from goodfast.ops.backend import accepts, wants_kernel
 from goodfast.ops.check_problem import CheckProblem, Mismatch
 from goodfast.ops.cpu import dense as cpu
-from goodfast.ops.cpu import eager_cpu
+from goodfast.ops.cpu import wants_cpu_form
 from goodfast.ops.rules import norm_dtype, why_not_rows
 from goodfast.reference import dense as reference
 
@@ -21,7 +21,7 @@ def relu_dropout(x: Tensor, rate: float, *, backend: str = "auto") -> Tensor:
         rows = x.flatten(0, -2) if x.ndim > 2 else x
         if accepts(backend, check_relu_dropout, (rows,), unfit=why_not_rows(rows) or _why_not_rate(rate)):
             return relu_dropout_op(rows, _seed(x), rate).view(x.shape)
-    if rate != 0 and backend != "reference" and eager_cpu(x):
+    if rate != 0 and wants_cpu_form(backend, x):
         return cpu.dropout(x, rate).relu_()
     return reference.relu_dropout(x, rate)
 
@@ -37,7 +37,7 @@ def add_norm(
             unfit = "the weight and the bias must have one entry for each column"
         if accepts(backend, check_add_norm, inputs, dtype, drops, unfit=unfit):
             return add_norm_op(*inputs, _seed(x) if drops else None, rate, dtype)
-    if rate != 0 and backend != "reference" and eager_cpu(x):
+    if rate != 0 and wants_cpu_form(backend, x):
         return reference.add_norm(x, cpu.dropout(branch, rate), weight, bias, 0)
     return reference.add_norm(x, branch, weight, bias, rate)
 

@@ -18,6 +18,7 @@ import triton
 
 from goodfast.hardware import is_capturing
 from goodfast.kernels import toolchain
+from goodfast.kernels.launch import is_only_compiling
 from goodfast.ops.check_problem import FAILED, CheckProblem, Form, Mismatch
 
 # After one of these, every later call to CUDA in the process fails with the same error.
@@ -45,6 +46,8 @@ class Configuration(NamedTuple):
 def fault(configuration: Configuration) -> str:
     """The reason that this configuration must not run, or "" if it has passed its check."""
     if configuration not in _verdicts:
+        if is_only_compiling():
+            return ""  # the check comes with the first real call, and finds the binary ready
         # This holds even if it passed in an earlier process: loading a binary during a capture is not safe.
         if is_capturing(configuration.device):
             return (

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from goodfast.ops.backend import accepts, wants_kernel, why_not_atomics
 from goodfast.ops.check_problem import CheckProblem
-from goodfast.ops.cpu import eager_cpu
 from goodfast.ops.cpu import temporal_conv as cpu
+from goodfast.ops.cpu import wants_cpu_form
 from goodfast.ops.rules import product_dtype, why_not_rows, why_not_spans
 from goodfast.reference import temporal_conv as reference
 from goodfast.reference.spans import Spans
@@ -27,7 +27,7 @@ def temporal_conv(
         )
         if accepts(backend, check_temporal_conv, inputs, dtype, unfit=unfit):
             return temporal_conv_op(*inputs, spans.start, spans.stop, dtype)[0]
-    if backend != "reference" and eager_cpu(x):
+    if wants_cpu_form(backend, x):
         return cpu.temporal_conv(x, history, weight, bias, spans)
     return reference.temporal_conv(x, history, weight, bias, spans)
 

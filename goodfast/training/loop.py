@@ -16,11 +16,12 @@ from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.cores import single_threaded
 from goodfast.errors import TrainingError
-from goodfast.good.module import ROLLOUT_STEPS
+from goodfast.good.training_passes import ROLLOUT_STEPS
 from goodfast.hardware import seeded, training_precision
 from goodfast.inference import metrics
 from goodfast.inference.bulk.predict import predict
 from goodfast.inference.intervals import auc_gain
+from goodfast.models import registry
 from goodfast.models.model import Model
 from goodfast.models.recipe import Recipe
 from goodfast.training import distributed
@@ -54,7 +55,9 @@ class Validation:
             with training_precision(self.data.device, precision):  # in whichever thread is given the batch
                 return model.probability(batch)
 
-        return predict(read, self.data)[self.rows].cpu().numpy()
+        return (
+            predict(read, self.data, parallel=registry.is_ours(model.plan.backbone))[self.rows].cpu().numpy()
+        )
 
     def least_gain(self, new: np.ndarray, old: np.ndarray) -> float:
         """The lower end of the paired 95% interval of the gain in AUC between two sets of probabilities."""
@@ -88,7 +91,7 @@ class Loop:
         self.best = deepcopy(self.step.averaged).to(model.device)
         self.curve: list[dict[str, Any]] = []
         self.best_epoch, self.best_merit = 0, -math.inf
-        self._why_eager = why_not_graphed(model.device, model.plan.backbone)
+        self._why_eager = why_not_graphed(model.device, model.plan.backbone, self.step.data.has_bundles)
         if self._why_eager is not None and model.device.type == "cuda":
             logger.info("Training eagerly: %s.", self._why_eager)
         self._graphed: GraphedSteps | None = None

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import in_pieces
-from goodfast.hardware import training_precision
+from goodfast.hardware import training_precision, uses_bfloat16
 from goodfast.models import registry
 from goodfast.models.model import Model
 from goodfast.models.recipe import Recipe
@@ -19,6 +19,7 @@ from goodfast.ops import draws
 from goodfast.training import distributed
 from goodfast.training.optimiser import AdamW
 from goodfast.training.pieces import backward_side_by_side
+from goodfast.training.rounded_weights import RoundedWeights
 
 CLIP_NORM = 1.0
 CPU_TOKENS = 3072  # on a CPU a step runs in pieces of at most about this size, which stay in the cache
@@ -71,7 +72,7 @@ class Step:
             for piece in pieces:
                 last = piece is pieces[-1] or self._forward is self.model
                 with nullcontext() if last else self._forward.no_sync():  # type: ignore[operator]
-                    self._backward(self._batch(piece, each))
+                    self._backward(self._forward, self._batch(piece, each))
         self._update()
         if processes > 1:
             distributed.agree_on(list(_saved_buffers(self.model).values()))
@@ -88,10 +89,26 @@ class Step:
 
         The windows hold at most `capacity` tokens together, and each at most `depth`, or a whole window.
         """
-        history, rows, scored = self.data.assemble(windows, capacity, depth or self.data.window)
-        self.optimiser.zero_grad()
-        self._backward(Batch(self.data.columns[rows], history, None, scored / scored.sum()))
+        self.gradients_of_fixed_size(windows, capacity, depth)
         self._update()
+
+    def gradients_of_fixed_size(self, windows: Tensor, capacity: int, depth: int | None = None) -> None:
+        """The part of `of_fixed_size` that changes no weight. It adds to `loss`."""
+        history, rows, scored = self.data.assemble(windows, capacity, depth or self.data.window)
+        batch = Batch(self.data.columns[rows], history, None, scored / scored.sum())
+        self.optimiser.zero_grad()
+        if self._rounded is None:
+            self._backward(self._forward, batch)
+        else:
+            self._rounded.refresh()
+            self._backward(self._rounded.model, batch)
+            self._rounded.pass_on_gradients()
+
+    @cached_property
+    def _rounded(self) -> RoundedWeights | None:
+        """A user's module may read its weights in any way, so it keeps them as they are."""
+        suits = registry.is_ours(self.model.plan.backbone) and uses_bfloat16(self.data.device, self.precision)
+        return RoundedWeights(self.model) if suits else None
 
     def _pieces(self, windows: np.ndarray) -> list[np.ndarray]:
         """The windows in groups, the costliest first. They never depend on the number of cores."""
@@ -115,14 +132,14 @@ class Step:
 
     def _loss_from_seed(self, seed: int, windows: np.ndarray, each: float) -> Tensor:
         with draws.own_random_state(seed), torch.enable_grad():
-            return self._loss(self._batch(windows, each))
+            return self._loss(self.model, self._batch(windows, each))
 
-    def _loss(self, batch: Batch) -> Tensor:
+    def _loss(self, model: nn.Module, batch: Batch) -> Tensor:
         with training_precision(self.data.device, self.precision):
-            return self._forward(batch)
+            return model(batch)
 
-    def _backward(self, batch: Batch) -> None:
-        loss = self._loss(batch)
+    def _backward(self, model: nn.Module, batch: Batch) -> None:
+        loss = self._loss(model, batch)
         loss.backward()
         self.loss += loss.detach()
 

@@ -15,7 +15,7 @@ FIRST, SECOND = torch.device("cuda:0"), torch.device("cuda:1")
 @pytest.fixture
 def cuda(driver, monkeypatch):
     cuda = mock.Mock()
-    for name in ("CUDAGraph", "ExternalStream", "device", "graph", "stream"):
+    for name in ("CUDAGraph", "ExternalStream", "device", "graph", "graph_pool_handle", "stream"):
         stand_in = mock.MagicMock(spec=getattr(torch.cuda, name))
         cuda.attach_mock(stand_in, name)
         monkeypatch.setattr(torch.cuda, name, stand_in)

@@ -25,12 +25,12 @@ def no_graphs_left():
 
 def test_streams_share_a_graph():
     problems = [problem([100] * 20, device="cuda") for _ in range(4)]
-    graph.sample(*problems[0])
+    graph.sample_with_graph(*problems[0])
     torch.cuda.synchronize()
     results = []
     for arguments in problems:
         with torch.cuda.stream(torch.cuda.Stream()):
-            results.append(graph.sample(*arguments))
+            results.append(graph.sample_with_graph(*arguments))
     torch.cuda.synchronize()
     for result, arguments in zip(results, problems, strict=True):
         assert_close(result, sampler.loop(*arguments))
@@ -38,11 +38,11 @@ def test_streams_share_a_graph():
 
 def test_a_warm_call_waits_for_the_device_only_to_look_for_overflow():
     arguments = problem([100] * 7, queries=50, device="cuda")
-    first = graph.sample(*arguments)
+    first = graph.sample_with_graph(*arguments)
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with pytest.warns(UserWarning, match="synchronizing") as caught:
-            second = graph.sample(*arguments)
+            second = graph.sample_with_graph(*arguments)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert sum("synchronizing CUDA" in str(warning.message) for warning in caught) == 1

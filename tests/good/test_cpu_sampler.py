@@ -45,7 +45,7 @@ def test_it_equals_the_reference(monkeypatch, layout, small_pieces, width, heads
         for name, value in {"MOST_STEPS": 16, "QUERIES_A_BAND": 4, "FEWEST_STEPS_A_BAND": 3}.items():
             monkeypatch.setattr(repeated_attention, name, value)
     arguments, want = problem(layout, width, heads, sharpness=5)
-    torch.testing.assert_close(cpu_sampler.sample(*arguments), want.float(), atol=1e-5, rtol=0)
+    torch.testing.assert_close(cpu_sampler.sample_on_cpu(*arguments), want.float(), atol=1e-5, rtol=0)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -53,22 +53,22 @@ def test_it_equals_the_reference(monkeypatch, layout, small_pieces, width, heads
 def test_both_matrix_libraries_give_the_reference(monkeypatch, by_onednn):
     monkeypatch.setattr(dense, "ONEDNN_IS_FASTER", by_onednn)
     arguments, want = problem("queries", 64, 4)
-    assert relative_error(cpu_sampler.sample(*arguments), want) < 2e-6
+    assert relative_error(cpu_sampler.sample_on_cpu(*arguments), want) < 2e-6
 
 
 @pytest.mark.parametrize("heads", [2, 4])
 def test_only_autocast_lowers_its_precision(heads):
     arguments, want = problem("queries", 64, heads)
     with torch.autocast("cpu", torch.bfloat16):
-        assert 1e-4 < relative_error(cpu_sampler.sample(*arguments), want) < 1e-2
-    assert relative_error(cpu_sampler.sample(*arguments), want) < 2e-6
+        assert 1e-4 < relative_error(cpu_sampler.sample_on_cpu(*arguments), want) < 1e-2
+    assert relative_error(cpu_sampler.sample_on_cpu(*arguments), want) < 2e-6
 
 
 @pytest.mark.parametrize("layout", ["answers", "queries"])
 def test_scores_that_overflow_are_noticed_and_sampled_again(layout):
     (*arguments, table), want = problem(layout, sharpness=500)
-    assert not cpu_sampler.sample(*arguments, table).isfinite().all()
-    assert relative_error(sampler.sample(*arguments, 3, "auto", "auto"), want) < 1e-3
+    assert not cpu_sampler.sample_on_cpu(*arguments, table).isfinite().all()
+    assert relative_error(sampler.run_sampler(*arguments, 3, "auto", "auto"), want) < 1e-3
 
 
 def test_a_sum_of_weights_that_overflows_is_not_taken_for_a_result():
@@ -83,4 +83,4 @@ def test_another_students_nan_stays_with_them():
     (w, given, x, table), want = problem("queries")
     given.keys[172:242] = given.values[172:242] = torch.nan  # the last student, whom the padding follows
     others = given.spans.start != 172
-    assert relative_error(cpu_sampler.sample(w, given, x, table)[others], want[others]) < 2e-6
+    assert relative_error(cpu_sampler.sample_on_cpu(w, given, x, table)[others], want[others]) < 2e-6

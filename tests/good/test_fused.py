@@ -114,7 +114,7 @@ def test_compiles_as_one_graph(backend, batch, device):
 
 
 def test_a_wrong_sampler_is_never_used(batch, device, monkeypatch):
-    monkeypatch.setattr("goodfast.kernels.sampler.sample", lambda *arguments: arguments[-2] * 1.0)
+    monkeypatch.setattr("goodfast.kernels.sampler.launch_sampler", lambda *arguments: arguments[-2] * 1.0)
     fused, _ = twins(device, temporal_conv=False)
     with pytest.raises(
         BackendError, match="'fused' cannot be used: the sampler kernel failed its self-check"
@@ -132,7 +132,7 @@ def test_a_sampler_too_large_for_the_card_leaves_the_work_to_the_other_kernels(b
     def too_large(*arguments):
         raise pytest.importorskip("triton").OutOfResources(120_000, 101_376, "shared memory")
 
-    monkeypatch.setattr("goodfast.kernels.sampler.sample", too_large)
+    monkeypatch.setattr("goodfast.kernels.sampler.launch_sampler", too_large)
     fused, reference = twins(device, temporal_conv=False)
     assert relative_error(fused.sample(batch[0]), reference.sample(batch[0])) < 2e-3
     fused.sampler = "kernel"

@@ -34,7 +34,7 @@ def device(request):
 
 
 def problem(lengths, padding=0, queries=0, device="cpu", steps=STEPS):
-    """The arguments of `graph.sample`, for windows of these lengths."""
+    """The arguments of `graph.sample_with_graph`, for windows of these lengths."""
     history = History.of_windows(torch.tensor(lengths, device=device), sum(lengths) + padding, max(lengths))
     if queries:
         window = torch.randint(len(lengths), (queries,)).sort().values
@@ -56,7 +56,9 @@ def assert_close(got, expected):
 
 def assert_matches_loop(w, given, x, table, backend):
     before = x.clone()
-    assert_close(graph.sample(w, given, x, table, backend), sampler.loop(w, given, x, table, "reference"))
+    assert_close(
+        graph.sample_with_graph(w, given, x, table, backend), sampler.loop(w, given, x, table, "reference")
+    )
     assert graph.why_not(w, given) is None  # so the graph gave that result, and no fallback
     assert torch.equal(x, before)
 
@@ -176,7 +178,10 @@ def test_a_query_that_overflows_float16_is_redone(device):
     w, given, x, *rest = problem([100, 90, 100], device=device)
     assert_matches_loop(w, given, x, *rest)
     x[[3, 280]] = x[[3, 280]].abs() * 1e6
-    got, expected = graph.sample(w, given, x, *rest), sampler.loop(w, given, x, rest[0], "reference")
+    got, expected = (
+        graph.sample_with_graph(w, given, x, *rest),
+        sampler.loop(w, given, x, rest[0], "reference"),
+    )
     assert ((got - expected).norm(dim=1) < 3e-3 * expected.norm(dim=1)).all()
     assert graph.why_not(w, given) is None
 
@@ -189,7 +194,7 @@ def test_threads_get_their_own_results(device):
 
 
 def test_micro_batches_replay_one_graph_on_the_current_stream(fake):
-    graph.sample(*problem([100] * 7))
+    graph.sample_with_graph(*problem([100] * 7))
     assert fake.calls("cuGraphLaunch") == ["cuGraphLaunch 7"] * 3
     assert len(fake.calls("cuGraphAddChildGraphNode")) == STEPS
 
@@ -215,14 +220,14 @@ def test_the_least_recently_used_graph_is_evicted_and_freed(fake, monkeypatch):
 def test_the_newest_graph_stays_even_over_the_memory_budget(fake, monkeypatch):
     monkeypatch.setattr(graph, "MOST_BYTES", 1)
     for steps in (1, 2, 2):
-        graph.sample(*problem([4], steps=steps))
+        graph.sample_with_graph(*problem([4], steps=steps))
     assert [len(fake.calls(name)) for name in ("cuGraphInstantiate", "cuGraphExecDestroy")] == [2, 1]
 
 
 def test_the_captured_step_is_freed_only_after_the_device_has_finished(fake, monkeypatch):
     waited = []
     monkeypatch.setattr(FakeCapture, "close", lambda self: waited.append(fake.calls("cuEventSynchronize")))
-    graph.sample(*problem([4]))
+    graph.sample_with_graph(*problem([4]))
     graph.clear()
     assert waited == [["cuEventSynchronize"]]
 
@@ -251,7 +256,7 @@ def test_a_fault_gives_the_loops_result_and_is_remembered(fake, monkeypatch, spo
     spoil(fake, monkeypatch)
     arguments = problem([30, 20])
     with pytest.warns(RuntimeWarning, match=reason):
-        assert torch.equal(graph.sample(*arguments), sampler.loop(*arguments))
+        assert torch.equal(graph.sample_with_graph(*arguments), sampler.loop(*arguments))
     assert not graph._graphs
     assert reason in graph.why_not(*arguments[:2])
     with pytest.raises(BackendError, match=reason):
@@ -262,22 +267,22 @@ def test_a_fault_is_an_error_on_the_fused_backend(fake):
     fake.fail("cuGraphInstantiateWithFlags")
     *arguments, _ = problem([3], steps=1)
     with pytest.raises(BackendError, match="cuGraphInstantiateWithFlags failed"):
-        graph.sample(*arguments, "fused")
+        graph.sample_with_graph(*arguments, "fused")
 
 
 def test_a_graph_is_checked_on_its_first_finite_input(fake, monkeypatch):
     wrong_graph(fake, monkeypatch)
     w, given, x, *rest = problem([5])
-    graph.sample(w, given, x * torch.nan, *rest)
+    graph.sample_with_graph(w, given, x * torch.nan, *rest)
     assert graph.why_not(w, given) is None
     with pytest.warns(RuntimeWarning, match="differs"):
-        graph.sample(w, given, x, *rest)
+        graph.sample_with_graph(w, given, x, *rest)
 
 
 def test_a_failed_launch_is_named_and_the_next_call_works(fake):
     fake.fail("cuGraphLaunch")
     with pytest.raises(BackendError, match="cuGraphLaunch failed with CUDA_ERROR_OUT_OF_MEMORY"):
-        graph.sample(*problem([5]))
+        graph.sample_with_graph(*problem([5]))
     assert_matches_loop(*problem([5]))
 
 
@@ -301,7 +306,7 @@ def test_declines_without_the_extension(fake, monkeypatch, error, reason):
 
 def test_a_warm_call_waits_for_the_device_only_to_look_for_overflow(fake, simulated_cuda):
     arguments = problem([100] * 7, queries=50, device="cuda")
-    graph.sample(*arguments)
+    graph.sample_with_graph(*arguments)
     simulated_cuda.waits.clear()
-    graph.sample(*arguments)
+    graph.sample_with_graph(*arguments)
     assert [wait.partition(",")[0] for wait in simulated_cuda.waits] == ["aten.nonzero"]

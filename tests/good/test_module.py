@@ -104,8 +104,19 @@ def test_the_target_moves_no_logit(inputs, options, training):
 def test_the_generation_loss_reaches_the_backbone_only_if_joint(inputs, joint):
     good, (state, target) = small(joint=joint), (t.requires_grad_() for t in inputs)
     good(state, target, MASK).generation_loss.backward()
-    assert (state.grad is not None) == (target.grad is not None) == joint
+    assert state.grad.any() == (target.grad is not None) == joint
     assert good.denoiser.project.weight.grad.any()
+
+
+def test_the_papers_training_is_one_joint_pass_on_every_students_noised_target(inputs):
+    good, (state, target) = small(as_paper=True, dropout=0), (t.requires_grad_() for t in inputs)
+    out = good(state, target, MASK)
+    torch.testing.assert_close(out.generation_loss, (out.generated - target)[MASK].square().mean())
+    for result in (out.generation_loss, out.logits.sum()):
+        for gradient in torch.autograd.grad(result, (state, target), retain_graph=True):
+            assert torch.equal(gradient.any(2), MASK)
+    good.eval()
+    assert torch.equal(good(state, target, MASK).logits, good(state, -target, MASK).logits)
 
 
 def test_a_state_reaches_only_its_own_and_later_logits(inputs):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -5,6 +7,7 @@ from goodfast.good import one_launch
 from goodfast.good.denoiser import Conditioning, Denoiser, Weights
 from goodfast.good.sampler import loop
 from goodfast.good.schedule import ddim_table
+from goodfast.kernels import toolchain
 from tests.kernels.support import (  # noqa: F401
     BF16,
     F32,
@@ -37,7 +40,7 @@ def problem(device, ranges, d=16, heads=2, blocks=1, own=False, dtype=F32):
 
 
 def fused(w, given, x, steps=2):
-    return one_launch.sample(w, given, x, ddim_table(steps, x.shape[1], x.device))
+    return one_launch.sample_in_one_launch(w, given, x, ddim_table(steps, x.shape[1], x.device))
 
 
 def exact(w, given, x, steps=2):
@@ -101,10 +104,22 @@ def test_handing_a_tile_on_between_steps_changes_no_bit(device, monkeypatch):
     assert relative_error(results[1][1:], exact(w, given, x, 3)[1:]) < 2e-3
 
 
-def test_only_a_call_that_overfills_the_card_is_cut_into_slices(device):
+def test_only_a_call_that_overfills_the_card_is_cut_into_slices():
     tiling = sampler_layout.Tiling(64, 16, 64)
-    full = 64 * sampler_layout.programs_at_once(tiling, device)
-    assert [sampler_layout.choose_slice(tiling, n * full, 50, device) for n in (1, 2, 20)] == [50, 5, 50]
+    assert [sampler_layout.choose_slice(tiling, n * 64 * 7, 50, 7) for n in (1, 2, 20)] == [50, 5, 50]
+
+
+@pytest.mark.parametrize(
+    ("card_kib", "program_kib", "tensor_columns", "programs"),
+    [(228, 40, 0, 3), (100, 40, 0, 2), (164, 82, 0, 1), (228, 40, 256, 2)],
+)
+def test_registers_and_both_memories_bound_the_programs_on_a_processor(
+    card_kib, program_kib, tensor_columns, programs, monkeypatch
+):
+    monkeypatch.setattr(toolchain, "card", lambda device: toolchain.Card("any", 80, 10, card_kib * 1024))
+    binary = SimpleNamespace(metadata=SimpleNamespace(shared=program_kib * 1024, tmem_size=tensor_columns))
+    tiling = sampler_layout.Tiling(64, 16, 64, registers=168)
+    assert sampler_layout.programs_at_once(tiling, None, binary) == 10 * programs
 
 
 @pytest.mark.parametrize("score", [-200, 200])
@@ -126,7 +141,7 @@ def test_the_self_check_refuses_copies_that_differ_in_one_bit(device, monkeypatc
         return result
 
     monkeypatch.setattr(sampler_layout, "SMALL_TILES_A_PROCESSOR", 0)
-    monkeypatch.setattr("goodfast.kernels.sampler.sample", racy)
+    monkeypatch.setattr("goodfast.kernels.sampler.launch_sampler", racy)
     with pytest.warns(RuntimeWarning):
         assert "copies of one problem" in one_launch.why_not(*problem(device, TWO_STUDENTS)[:2])
 

@@ -17,8 +17,10 @@ class Samplers:
         self.calls, self.clock, self.cost = [], 0, {"kernel": 1, "graph": 2}
         monkeypatch.setattr(routes, "_faster_routes", {})
         monkeypatch.setattr(routes, "perf_counter", lambda: self.clock)
-        monkeypatch.setattr(one_launch, "sample", lambda w, given, x, *rest: self.run("kernel", x))
-        monkeypatch.setattr(graph, "sample", lambda w, given, x, *rest: self.run("graph", x))
+        monkeypatch.setattr(
+            one_launch, "sample_in_one_launch", lambda w, given, x, *rest: self.run("kernel", x)
+        )
+        monkeypatch.setattr(graph, "sample_with_graph", lambda w, given, x, *rest: self.run("graph", x))
 
     def run(self, route, x):
         self.calls.append(route)

@@ -7,7 +7,7 @@ import torch
 
 from goodfast import GOOD
 from goodfast.batching.history import History
-from goodfast.good import module, subset
+from goodfast.good import subset
 from tests.models.harness import ConstantDraws, as_on_a_gpu
 
 LENGTHS = torch.randint(12, (60,), generator=torch.Generator().manual_seed(0))
@@ -47,9 +47,7 @@ def test_each_student_gets_one_step_or_a_run_and_a_few_a_gradient(wanted, monkey
 def test_tokens_that_overflow_a_fixed_subset_take_one_step(monkeypatch):
     (_, with_room), _ = training_pass(True)
     monkeypatch.setattr(subset, "FEWEST_SLOTS", 0)
-    monkeypatch.setattr(
-        module, "Subset", lambda history, chosen, share: subset.Subset(history, chosen, share // 1)
-    )
+    monkeypatch.setattr(subset, "SPARE_ROOM", 0)
     (one_step, five_steps), _ = training_pass(True)
     assert (one_step ^ five_steps).all() and 0 < five_steps.sum() < with_room.sum()
 

@@ -70,7 +70,7 @@ def run_sampler(width, heads, queries, own, n, skip):
     given = rows(n, 4, 4, width, skip=skip), keys, keys, *[keys if own else None] * 2
     weights = [torch.empty(1 + skip)[skip:]] * 12
     x, table = rows(n, width, skip=skip), torch.empty(n, width + 2)
-    sampler.sample(layout, tiling, weights, given, *ranges(n, skip)[:2], x, table)
+    sampler.launch_sampler(layout, tiling, weights, given, *ranges(n, skip)[:2], x, table)
 
 
 # Every tiling, at the default model's sizes and at awkward ones.
@@ -119,10 +119,15 @@ def compile_only(capability):
     """Turns every launch into a compilation. The list that it returns receives the binaries."""
     binaries, run = [], triton.JITFunction.run
     triton.runtime.driver.set_active(AbsentDriver(capability))
-    toolchain.card = lambda device: toolchain.Card("absent", capability, 108)
-    triton.JITFunction.run = lambda *args, warmup, **options: binaries.append(
-        run(*args, warmup=True, **options)
-    )
+    toolchain.card = lambda device: toolchain.Card("absent", capability, 108, 164 * 1024)
+
+    def compile_instead(*arguments, warmup, **options):
+        binary = run(*arguments, warmup=True, **options)
+        if not warmup:
+            binaries.append(binary)
+        return binary
+
+    triton.JITFunction.run = compile_instead
     return binaries
 
 

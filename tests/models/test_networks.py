@@ -15,7 +15,7 @@ from goodfast.models.backbones.dtransformer import Prototypes
 from goodfast.models.backbones.saint_plus import LAG_BUCKETS, lag_bucket
 from goodfast.models.backbones.sparsekt import threshold_weights, top_k_weights
 from goodfast.nn.attention import MonotonicAttention
-from goodfast.ops.cpu.attention import attend
+from goodfast.ops.tiled_attention import attend
 from goodfast.training.step import Step
 from tests.models.harness import Case, as_on_a_gpu, no_host_reads, outputs, school, untrained
 

@@ -1,6 +1,7 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -20,33 +21,39 @@ class WithGru(nn.Module):
         return self.gru(self.project(self.question(batch.question)))[0]
 
 
-def test_a_users_gru_trains_outside_autocast_and_predicts_without_tf32(simulated_cuda, monkeypatch):
+def test_a_users_gru_trains_in_float32_and_predicts_in_float64(any_cuda, monkeypatch):
     seen, forward, before = set(), nn.GRU.forward, torch.backends.cudnn.rnn.fp32_precision
 
     def observed(layer, x):
-        seen.add((x.dtype, torch.is_autocast_enabled("cuda"), torch.backends.cudnn.rnn.fp32_precision))
+        assert torch.backends.cudnn.rnn.fp32_precision == before  # other threads depend on it
+        if x.is_cuda:
+            seen.add((torch.is_grad_enabled(), x.dtype, torch.is_autocast_enabled("cuda")))
         return forward(layer, x)
 
+    monkeypatch.setattr(nn.GRU, "forward", observed)
     log = simulate(8, 6)
     tracer = KnowledgeTracer(WithGru, epochs=1, device="cuda", precision="bfloat16", progress=False).fit(log)
-    monkeypatch.setattr(nn.GRU, "forward", observed)
-    tracer.predict_proba(log)
-    assert seen == {(torch.float32, False, "ieee")}
-    assert torch.backends.cudnn.rnn.fp32_precision == before != "ieee"
+    got = tracer.predict_proba(log)
+    assert seen == {(True, torch.float32, False), (False, torch.float64, False)}
+    np.testing.assert_allclose(got, tracer.set_params(device="cpu").predict_proba(log), atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_more_sequences_than_cudnn_takes_run_in_pieces(simulated_cuda, monkeypatch, kind):
-    layer, x = kind(2, 3, 2, batch_first=True, bidirectional=True).cuda(), torch.randn(7, 4, 2, device="cuda")
-    start = layer(x)[1]
-    want = layer(x, start)
+def test_a_prediction_keeps_float32s_precision_in_pieces_of_any_size(any_cuda, monkeypatch, kind):
+    layer, x = kind(32, 32, 2, batch_first=True, bidirectional=True), torch.randn(7, 4, 32)
+    want = layer(x, layer(x)[1])
     monkeypatch.setattr(tensors, "CUDNN_LARGEST_BATCH", 3)
-    with pytest.raises(RuntimeError, match="NOT_SUPPORTED"):
-        layer(x)
     monkeypatch.setattr(cudnn_rnn, "MOST_SEQUENCES", 3)
-    cudnn_rnn.keep_rnns_in_float32(layer)
-    torch.testing.assert_close(layer(x, start), want)
-    torch.testing.assert_close(layer(x)[1], start)
+    cudnn_rnn.keep_rnns_in_float32(layer.cuda())
+    with torch.no_grad():
+        torch.testing.assert_close(layer(x.cuda(), layer(x.cuda())[1]), want, check_device=False)
+
+
+def test_a_layer_takes_more_sequences_than_cudnn_does(any_cuda):
+    layer, x = nn.LSTM(1, 1, batch_first=True), torch.randn(cudnn_rnn.MOST_SEQUENCES + 2, 2, 1)
+    want = layer(x)[0]
+    cudnn_rnn.keep_rnns_in_float32(layer.cuda())
+    torch.testing.assert_close(layer(x.cuda())[0].cpu(), want, atol=5e-3, rtol=0)  # training may use TF32
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])

@@ -3,10 +3,10 @@
 import pytest
 import torch
 
+from goodfast import KnowledgeTracer, simulate
 from goodfast.batching.history import History
-from goodfast.ops import basic, reference_in_pieces
+from goodfast.ops import basic, reference_in_pieces, tiles
 from goodfast.ops.attention import cross_attention, monotonic_attention
-from goodfast.ops.cpu import tiles
 from goodfast.ops.temporal_conv import temporal_conv
 from goodfast.reference import attention as reference
 from goodfast.reference.dense import gelu
@@ -95,3 +95,17 @@ def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed(dtype):
     assert torch.equal(first, basic.dropout(x, 0.3)) and not torch.equal(first, second)
     assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert first.float().mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("backbone", ["akt", "diskt"])
+def test_the_reference_calls_no_tuned_form(backbone, monkeypatch):
+    def refuse(*arguments):
+        raise AssertionError("a tuned form was called")
+
+    log = simulate(6, 5)
+    tracer = KnowledgeTracer(backbone, "good", d_model=8, epochs=1, sampling_steps=2, progress=False).fit(log)
+    for name in ("linear", "gelu", "RepeatedLinear"):
+        monkeypatch.setattr(f"goodfast.ops.cpu.dense.{name}", refuse)
+    tracer.set_params(backend="reference").predict_proba(log)
+    with pytest.raises(AssertionError, match="tuned"):
+        tracer.set_params(backend="auto").predict_proba(log)

@@ -33,6 +33,18 @@ def test_the_interpolation_of_many_tensors_which_averages_the_weights():
     assert averages[0].tolist() == [0.25, 0.25]
 
 
+def test_the_sum_and_the_converting_copy_of_many_tensors_which_training_calls():
+    totals = [torch.zeros(2)]
+    torch._foreach_copy_(totals, [torch.ones(2, dtype=torch.bfloat16)])
+    torch._foreach_add_(totals, [torch.ones(2)])
+    assert totals[0].tolist() == [2, 2]
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="torch was built without CUDA")
+def test_the_allocators_functions_which_repair_a_failed_capture():
+    assert callable(torch._C._cuda_endAllocateToPool) and callable(torch._C._cuda_releasePool)
+
+
 def test_the_mark_that_makes_a_function_a_constant_to_the_compiler():
     assert torch.compiler.assume_constant_result(lambda: 0)._dynamo_marked_constant is True
 

@@ -17,6 +17,7 @@ import torch
 from torch.utils import checkpoint
 
 from tests.simulated_cuda.graphs import Graph
+from tests.simulated_cuda.real_card import RealCard
 from tests.simulated_cuda.tensors import (
     CPU,
     GPU,
@@ -65,14 +66,23 @@ class SimulatedDevice:
         waits: each time that the host waited for the device, as "what, at file:line".
         graphs: the CUDA graphs that were captured.
         launches: the names of the Triton kernels that were launched.
+        compiled: the names of those that were only compiled.
     """
 
+    tolerance = 2e-5  # between two ways of training, in a probability
+
     def __init__(self):
-        self.waits, self.graphs, self.launches = [], [], []
+        self.waits, self.graphs, self.launches, self.compiled = [], [], [], []
         self.run_kernels = False
         self.generator = Generator()
+        self.open_pools, self.held_pools = set(), set()
         self.properties = SimpleNamespace(
-            name="Simulated GPU", major=8, minor=0, multi_processor_count=1, uuid="simulated"
+            name="Simulated GPU",
+            major=8,
+            minor=0,
+            multi_processor_count=1,
+            shared_memory_per_multiprocessor=164 * 1024,
+            uuid="simulated",
         )
         self.architectures = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 
@@ -91,13 +101,29 @@ class SimulatedDevice:
             yield
 
     @contextmanager
-    def capture(self, graph, **options):
+    def capture(self, graph, pool=None, stream=None, **options):
+        """As in torch 2.11, a capture that CUDA has broken off leaves its pool open, and held for good."""
+        self.open_pools.add(pool)
+        self.held_pools.add(pool)
         try:
             with thread_state(graph=graph):
                 yield
         finally:
             graph.finish()
+            if not self.generator.left_capturing:
+                self.end_allocating(0, pool)
+                self.held_pools.remove(pool)  # the graph will release it
         self.graphs.append(graph)
+
+    def end_allocating(self, device, pool):
+        if pool not in self.open_pools:
+            raise RuntimeError("endAllocatePool: not currently recording to mempool_id")
+        self.open_pools.remove(pool)
+
+    @property
+    def left_capturing(self):
+        """Whether a failed capture has left a trace."""
+        return bool(self.generator.left_capturing or self.open_pools or self.held_pools)
 
     def install(self, monkeypatch):
         self._replace_torch_cuda(monkeypatch)
@@ -122,12 +148,19 @@ class SimulatedDevice:
             "is_current_stream_capturing": lambda: this_thread.graph is not None,
             "CUDAGraph": Graph,
             "graph": self.capture,
+            "graph_pool_handle": object,
             **dict.fromkeys(("Stream", "ExternalStream", "current_stream"), Stream),
             **dict.fromkeys(("device", "device_of", "stream", "set_device"), nothing),
             **dict.fromkeys(("manual_seed", "manual_seed_all", "_lazy_init"), nothing),
         }
         for name, stand_in in stand_ins.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
+        allocator = {
+            "_cuda_endAllocateToPool": self.end_allocating,
+            "_cuda_releasePool": lambda device, pool: self.held_pools.remove(pool),
+        }
+        for name, stand_in in allocator.items():
+            monkeypatch.setattr(torch._C, name, stand_in, raising=False)  # a CPU build has neither
         for name in ("range_push", "range_pop"):
             monkeypatch.setattr(torch.cuda.nvtx, name, nothing)
 
@@ -163,6 +196,8 @@ class SimulatedDevice:
         interpret, check, new_empty = InterpretedFunction.run, selfcheck.fault, torch.Tensor.new_empty
 
         def launch(kernel, *args, **options):
+            if options["warmup"]:
+                return self.compiled.append(kernel.__name__)
             self.launches.append(kernel.__name__)
             # Inside a registered operation, the rules have already judged the operation as a whole.
             observed = torch._C._len_torch_dispatch_stack() > 0
@@ -205,3 +240,9 @@ def simulated_cuda(monkeypatch, no_verdicts, quick_interpreter):
     with device.active():
         yield device
     _forget_cached_facts()
+
+
+@pytest.fixture
+def any_cuda(request, monkeypatch):
+    """The `RealCard` if there is one, and otherwise a `SimulatedDevice`."""
+    return RealCard(monkeypatch) if torch.cuda.is_available() else request.getfixturevalue("simulated_cuda")

@@ -13,6 +13,9 @@ class Graph:
         self._steps = []
         self._contents_before = {}
 
+    def __len__(self):
+        return len(self._steps)
+
     def record_operator(self, operator, args, kwargs):
         """Runs the operator, to learn its outputs. `finish` undoes its effect on older tensors."""
         given = dict(zip((a.name for a in operator._schema.arguments), args, strict=False)) | kwargs

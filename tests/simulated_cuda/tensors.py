@@ -87,6 +87,8 @@ class CudaInterface(TorchFunctionMode):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
         if name == "__get__":
             return self._attribute(function, args[0])
+        if name == "numpy" and kwargs.get("force"):
+            return self._move(Tensor.cpu, args[0].detach()).numpy()
         if function in MOVES:
             return self._move(function, *args, **kwargs)
         on_device = any(map(is_on_device, tensors_in([args, *kwargs.values()])))

@@ -19,10 +19,11 @@ def live_predictions(tracer):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_trains_in_one_graph_and_predicts_on_the_device(case, simulated_cuda, caplog):
-    tracer = case.tracer(device="cuda", precision="auto", epochs=1, batch_size=4).fit(LOG)
+def test_trains_in_a_graph_and_predicts_on_the_device(case, any_cuda, caplog):
+    training = {"precision": "auto", "epochs": 1, "batch_size": 4} if case.neural else {}
+    tracer = case.tracer(device="cuda", **training).fit(LOG)
     assert tracer.fitted.model.device.type == "cuda"
-    assert [graph.replays > 0 for graph in simulated_cuda.graphs] == [True] * case.neural, caplog.text
+    assert any(graph.replays for graph in any_cuda.graphs) == case.neural and "eagerly" not in caplog.text
     assert np.isfinite(tracer.predict_proba(LOG)).all() and np.isfinite(live_predictions(tracer)).all()
 
 

@@ -20,9 +20,9 @@ NETWORKS = [name for name in registry.backbone_names() if registry.backbone_type
 def after_an_epoch(monkeypatch, core_count, *model, **options):
     monkeypatch.setattr(cores, "available_cores", lambda: core_count)
     monkeypatch.setattr(step, "CPU_TOKENS", 32)
-    settings = KnowledgeTracer(*model, window=16, batch_size=64, device="cpu", precision="float32", **options)
-    start, data, _ = prepare(LOG, settings, with_mastery=False)
-    make_loop(start.model, data, None, settings).train_epoch(1, 1)
+    tracer = KnowledgeTracer(*model, window=16, batch_size=64, device="cpu", precision="float32", **options)
+    start, data, _ = prepare(LOG, tracer.settings, with_mastery=False)
+    make_loop(start.model, data, None, tracer.settings).train_epoch(1, 1)
     return start.model
 
 

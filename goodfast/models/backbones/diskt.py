@@ -1,6 +1,7 @@
 """DisKT (Zhou et al. 2025), with both of its softmaxes masked."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -16,8 +17,8 @@ from goodfast.features.scan import Scan
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.nn.attention import AddNorm, GeluMLP
 from goodfast.nn.embeddings import Embedded
-from goodfast.ops.cpu.attention import attend
-from goodfast.ops.cpu.tiles import Tiles
+from goodfast.ops.tiled_attention import attend
+from goodfast.ops.tiles import Tiles
 
 MEAN_DRAW = 0.505  # the mean of the authors' random factor max(U, 0.1), which it replaces
 FIRST_BAR = 0.2  # stands in for the student's mean plausibility before their first answer
@@ -30,6 +31,8 @@ class ImplausibleAnswers(Features):
     An answer's plausibility is its frequency on that concept among the training students. It is flagged
     if it falls below the mean plausibility of the student's earlier answers.
     """
+
+    id_tables: ClassVar = {"counts": "concept_sets"}
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)

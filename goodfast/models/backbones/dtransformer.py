@@ -15,9 +15,9 @@ from goodfast.nn.attention import AddNorm, Block, GeluMLP, MonotonicAttention
 from goodfast.nn.embeddings import Embedded, Rasch
 from goodfast.ops import draws
 from goodfast.ops.cpu import eager_cpu
-from goodfast.ops.cpu.attention import monotonic_weights
-from goodfast.ops.cpu.tiles import HIDDEN, Tiles, plan
 from goodfast.ops.recompute import recomputed
+from goodfast.ops.tiled_attention import monotonic_weights
+from goodfast.ops.tiles import HIDDEN, Tiles, plan
 from goodfast.reference.spans import Spans
 
 LARGEST_GAIN = 5  # weights are scaled up until the largest is 1, but by no more than this

@@ -10,8 +10,8 @@ from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError, require_choice
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.nn.attention import Attention
-from goodfast.ops.cpu.attention import attend
-from goodfast.ops.cpu.tiles import HIDDEN, Tiles
+from goodfast.ops.tiled_attention import attend
+from goodfast.ops.tiles import HIDDEN, Tiles
 from goodfast.reference.attention import Own
 from goodfast.reference.spans import Spans
 

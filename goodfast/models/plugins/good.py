@@ -16,6 +16,7 @@ class Good(Plugin):
         detach_target: let a joint generation loss reach the backbone through the state only.
         response_scale: multiplies the answer's part of the target.
         mlp_head: use the paper's MLP head even on a backbone that offers its own, as lpkt does.
+            `as_paper` implies it.
 
     The other options are those of `GOOD`.
     """
@@ -31,6 +32,7 @@ class Good(Plugin):
         generation_weight: float = 0.5,
         token_noise: bool = False,
         temporal_conv: bool = True,
+        as_paper: bool = False,
         joint: bool = False,
         noised_head: bool = False,
         fixed_noise: int = 0,
@@ -50,12 +52,15 @@ class Good(Plugin):
             generation_weight,
             token_noise=token_noise,
             temporal_conv=temporal_conv,
+            as_paper=as_paper,
             joint=joint,
             noised_head=noised_head,
             fixed_noise=fixed_noise,
             training_share=training_share,
         )
-        if not mlp_head and (head := backbone.head_for_plugin(backbone.d_state + backbone.d_model)):
+        if not (mlp_head or as_paper) and (
+            head := backbone.head_for_plugin(backbone.d_state + backbone.d_model)
+        ):
             self.good.head = head
 
     def predict(self, backbone: Backbone, batch: Batch, embedded: Embedded, state: Tensor) -> Prediction:

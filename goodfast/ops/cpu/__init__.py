@@ -9,4 +9,9 @@ def eager_cpu(x: Tensor) -> bool:
 
     Only then may shapes depend on the data: reading a value neither waits for a device nor breaks a graph.
     """
-    return x.device.type == "cpu" and not torch.compiler.is_compiling()
+    return x.is_cpu and not torch.compiler.is_compiling()
+
+
+def wants_cpu_form(backend: str, x: Tensor) -> bool:
+    """Whether a call that no kernel serves takes the form here. The reference shares no code with these."""
+    return backend != "reference" and eager_cpu(x)

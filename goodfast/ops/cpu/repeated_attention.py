@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from goodfast.ops.cpu.tiles import runs_of_one_student
+from goodfast.ops.tiles import runs_of_one_student
 from goodfast.reference.attention import Own
 from goodfast.reference.spans import Spans
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from goodfast.ops.cpu import eager_cpu
-from goodfast.ops.cpu.tiles import Tiles, plan
+from goodfast.ops.tiles import Tiles, plan
 from goodfast.reference.attention import DECAY_FLOOR, Own
 from goodfast.reference.spans import Spans
 
