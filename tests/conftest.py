@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.kernels.support import no_verdicts, quick_interpreter  # noqa: F401
-from tests.simulated_cuda.device import simulated_cuda  # noqa: F401
+from tests.simulated_cuda.device import any_cuda, simulated_cuda  # noqa: F401
 
 # Triton reads this when it is first imported.
 if not torch.cuda.is_available():

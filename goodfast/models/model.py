@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -17,12 +18,14 @@ from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.good.module import GOOD
+from goodfast.models import registry
 from goodfast.models.base import Prediction
 from goodfast.models.blueprint import Blueprint
 from goodfast.models.numpy_model import NumpyModel
 from goodfast.models.run import hand_to_layers
 from goodfast.models.weights import as_arrays
 from goodfast.nn.embeddings import Embedded
+from goodfast.ops.compile_ahead import compile_ahead
 from goodfast.profiling import nvtx_range
 from goodfast.run_config import RunConfig
 
@@ -116,6 +119,11 @@ class Model(nn.Module):
 
     def probability(self, batch: Batch) -> Tensor:
         """The chance of a right answer, for each wanted token."""
+        if batch.steps.question.is_cuda and registry.is_ours(self.plan.backbone):
+            compile_ahead(self, partial(self._probability, batch), self.device, self.run.backend)
+        return self._probability(batch)
+
+    def _probability(self, batch: Batch) -> Tensor:
         logits = [member(batch).logits.float() for member in self.members]
         return (logits[0] if len(logits) == 1 else torch.stack(logits).mean(0)).sigmoid()
 
