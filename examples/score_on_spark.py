@@ -23,7 +23,9 @@ def score(rows):
     return rows.assign(probability=goodfast.KnowledgeTracer.load(model).predict_proba(rows))
 
 
-log = SparkSession.builder.getOrCreate().read.parquet(source)
+# Spark hands pandas the local times of its session's zone. In most zones, those run back an hour each autumn.
+spark = SparkSession.builder.config("spark.sql.session.timeZone", "UTC").getOrCreate()
+log = spark.read.parquet(source)
 # Each group holds many whole students, since one call for each student would be slow.
 groups = max(log.count() // ROWS_IN_A_GROUP, log.rdd.getNumPartitions(), 2)
 (

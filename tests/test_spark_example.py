@@ -13,6 +13,7 @@ ON_LOOPBACK = {
     "SPARK_LOCAL_IP": "127.0.0.1",
     "SPARK_LOCAL_HOSTNAME": "localhost",
     "PYSPARK_SUBMIT_ARGS": "--master local[1] --conf spark.ui.enabled=false pyspark-shell",
+    "TZ": "Europe/London",
     "PYSPARK_PYTHON": sys.executable,
 }
 
@@ -21,7 +22,9 @@ def test_spark_gives_what_predict_proba_gives(tmp_path):
     pytest.importorskip("pyspark")
     # Students' rows are interleaved, lie in two files, and often share a time.
     log = goodfast.simulate(60, 20).sort_values("timestamp", ignore_index=True).reset_index(names="line")
-    log["timestamp"] -= log["timestamp"] % 600_000
+    # They span the hour that London's clocks repeat.
+    minutes = pd.to_timedelta(log.groupby("user_id").cumcount() // 2 * 20, "min")
+    log["timestamp"] = (pd.Timestamp("2024-10-27T00:00Z") + minutes).dt.as_unit("us")
     tracer = goodfast.KnowledgeTracer(epochs=1, progress=False).fit(log)
     tracer.save(tmp_path / "model")
     (tmp_path / "log").mkdir()

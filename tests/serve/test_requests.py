@@ -4,7 +4,6 @@ import json
 import socket
 import subprocess
 import sys
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -121,12 +120,19 @@ def test_mastery_and_recommendations_are_students(client, tracer):
         {},
         {"count": 3, "target": 0.5, "concept": [concept], "exclude_seen": True},
         {"goal": "review", "timestamp": later},
+        {"goal": "assess"},
         {"among": ["q1", "q2"]},
     ):
         served = client.get("/students/fay/recommendations", params=options).json()["recommendations"]
-        expected = student.recommend(**options, seed=zlib.crc32(b"fay"))
+        expected = student.recommend(**options, seed="fay")
         assert len(expected)
         pd.testing.assert_frame_equal(pd.DataFrame(served), expected, check_dtype=False, atol=1e-5)
+
+    assert client.get("/students/fay/ability").json() == pytest.approx(student.ability()._asdict())
+    served = pd.DataFrame(client.get("/students/fay/due?retention=0.8").json()["due"])
+    expected = student.due(0.8)
+    assert served.question_id.tolist() == expected.question_id.tolist()
+    assert pd.to_datetime(served.due).tolist() == expected.due.tolist()
 
 
 @pytest.mark.parametrize("student", ["a/mastery", "50%25", "x' OR '1'='1", 'é "{}" \\ 😀', "a?b#c"])
@@ -163,7 +169,7 @@ def test_ids_stay_text(server, client, student):
         ("timestamp", "0001-01-01T00:00:00+10:00"),
         ("timestamp", 1e29),
         ("timestamp", float("inf")),
-        ("elapsed_ms", "3"),
+        ("elapsed_ms", [3]),
         ("features", {"hints": [1]}),
         ("timestmap", 1),
     ],
@@ -295,4 +301,4 @@ def test_schemathesis_finds_no_fault(server, tmp_path):
     ]
     command += ["--phases", "coverage,fuzzing", "--suppress-health-check", "all", "--request-timeout", "300"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and "Tested: 8" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "Tested: 20" in done.stdout, done.stdout + done.stderr

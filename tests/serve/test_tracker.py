@@ -21,7 +21,7 @@ from goodfast.serve.store import answers, states
 from goodfast.serve.store.answers import Submission
 from goodfast.serve.store.database import Store
 from goodfast.serve.tracker import Query, Tracker
-from goodfast.teaching.profile import mastery_table
+from goodfast.teaching.tables import mastery_table
 from tests.serve.school import QUESTIONS, batch_prediction, bodies, school
 from tests.serve.stores import answers_of, append, correct, erase
 

@@ -9,11 +9,11 @@ from goodfast.serve.messages.fields import (
     MAX_LIST,
     Concepts,
     Credit,
+    Duration,
     Features,
     Id,
     IdInQuery,
     Mark,
-    Number,
     ShortList,
     Timestamp,
     TimestampInQuery,
@@ -33,7 +33,7 @@ class Answer(TypedDict):
     record_id: NotRequired[Id | None]
     concepts: NotRequired[Concepts | None]
     timestamp: NotRequired[Timestamp | None]
-    elapsed_ms: NotRequired[Number | None]
+    elapsed_ms: NotRequired[Duration | None]
     bundle_id: NotRequired[Id | None]
     features: NotRequired[Features | None]
 
@@ -128,4 +128,4 @@ class RecommendationOptions(Moment):
 class DueOptions(BaseModel, extra="forbid"):
     """The options of `Student.due`."""
 
-    retention: float = Field(0.9, gt=0, lt=1)
+    retention: float = 0.9

@@ -1,14 +1,21 @@
 """Requests about a group of students, such as a class."""
 
+import math
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from fastapi import Body, FastAPI, HTTPException
+from fastapi import Body, FastAPI, HTTPException, Query, Response
+from fastapi.responses import HTMLResponse
 
-from goodfast.serve.messages import requests, responses
+from goodfast.fitted import Fitted
+from goodfast.serve import transfer
+from goodfast.serve.messages import parsing, requests, responses
 from goodfast.serve.messages.fields import IdInPath
-from goodfast.serve.routes.replies import may_be_missing
+from goodfast.serve.routes.replies import may_be_missing, table_response
 from goodfast.serve.service import Service
-from goodfast.serve.store import groups
+from goodfast.serve.store import groups, students
+from goodfast.serve.store.database import Store
+from goodfast.teaching.tables import group_mastery as mastery_of_students
 
 _UNKNOWN = "There is no such group."
 _NO_ANSWERS = "None of the group's students has answered yet."
@@ -39,3 +46,41 @@ def add_routes(app: FastAPI, service: Service) -> None:
         """Forget a group. Its students' answers stay."""
         if not await service.write(groups.delete, id):
             raise HTTPException(404, _UNKNOWN)
+
+    @app.get("/groups/{id}/mastery", response_model=responses.GroupMastery, responses=missing)
+    async def group_mastery(id: IdInPath, options: Annotated[requests.MasteryOptions, Query()]) -> Response:
+        """What each of a group's students has shown on each concept that they have attempted."""
+        now, members = parsing.time_from(options, service.schema), await members_of(id)
+        fitted, found = await service.profiles(members)
+        profiles = {user_id: student.profile for user_id, student in zip(members, found, strict=True)}
+        return await service.in_thread(
+            lambda: table_response(
+                "mastery", mastery_of_students(fitted.catalogue, profiles, options.concepts, now)
+            )
+        )
+
+    @app.get("/groups/{id}/report", response_class=Response, responses=_REPORT)
+    async def group_report(id: IdInPath, options: Annotated[requests.Moment, Query()]) -> Response:
+        """The teacher's report on a group, as one HTML page that needs no network and runs no script."""
+        now, members = parsing.time_from(options, service.schema), await members_of(id)
+        fitted = await service.read(service.model.current)
+        if (page := await service.in_process(report_page, fitted, id, members, now)) is None:
+            raise HTTPException(404, _NO_ANSWERS)
+        return HTMLResponse(page)
+
+
+_REPORT = {200: {"content": {"text/html": {}}}} | may_be_missing(f"{_UNKNOWN} Or: {_NO_ANSWERS}")
+
+
+def report_page(fitted: Fitted, store: Store, title: str, user_ids: list[str], time_ms: float) -> str | None:
+    """The report on these students' stored answers, or None if they have none."""
+    from goodfast.report.page import report_html  # it imports matplotlib
+
+    with store.reading() as transaction:
+        log = transfer.stored_log(transaction, students.find(transaction, user_ids), fitted)
+    if log is None:
+        return None
+    moment = (
+        None if math.isnan(time_ms) else datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=time_ms)
+    )
+    return report_html(fitted, log, title=title, timestamp=moment)
