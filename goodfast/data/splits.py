@@ -71,6 +71,11 @@ def kept_by(log: Log, protocol: str) -> np.ndarray:
     `full` keeps every answer, `paper` each student's last 100, and `pykt` those that have a concept.
     """
     require_choice("protocol", protocol, PROTOCOLS)
+    if protocol == "pykt" and log.format == "assist2017":
+        raise DataError(
+            "pyKT scores every action of ASSISTments 2017, and this log was read as first attempts. Read it "
+            "with --format assist2017-actions."
+        )
     kept = log.answered
     if protocol == "pykt" and len(log.concepts):
         kept = kept & (log.concept_sets[log.concept_set, 0] >= 0)

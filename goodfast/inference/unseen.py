@@ -8,6 +8,7 @@ import numpy as np
 from goodfast.batching.shards import Shards
 from goodfast.data.log import Log
 from goodfast.fitted import Fitted
+from goodfast.progress import tracked
 from goodfast.record.overlap import Overlap, overlap_of
 
 logger = logging.getLogger("goodfast")
@@ -40,14 +41,20 @@ def unseen_by(fitted: Fitted, log: Log, overlap: Overlap) -> tuple[Fitted, np.nd
     if not scored.any() or not others.any():
         return fitted, new
     fitted.check_timestamps(log)
-    sizes, features = fitted.plan.sizes, fitted.plan.new_features()
-    shards = Shards(log, fitted.vocabulary, fitted.timestamps_mark_start, others)
-    for answers, wanted in map(shards.__getitem__, range(len(shards))):
-        modelled = (answers.question < sizes.questions) & (answers.concept_set < sizes.concept_sets)
-        if modelled.any():
-            features.learn(answers[modelled], wanted[modelled])
     logger.info(
         "The model has learned from every student here. Scoring those that its network was not trained on, "
         "with the questions' easiness taken from this log's other students."
     )
-    return replace(fitted, model=fitted.model.with_features(features)), scored
+    return with_tables_from(fitted, log, others), scored
+
+
+def with_tables_from(fitted: Fitted, log: Log, rows: np.ndarray) -> Fitted:
+    """The same network, with its features' tables learned afresh from these answered rows of the log."""
+    sizes, features = fitted.plan.sizes, fitted.plan.new_features()
+    shards = Shards(log, fitted.vocabulary, fitted.timestamps_mark_start, rows)
+    for shard in tracked(range(len(shards)), "Learning the questions' easiness", len(shards)):
+        answers, wanted = shards[shard]
+        modelled = (answers.question < sizes.questions) & (answers.concept_set < sizes.concept_sets)
+        if modelled.any():
+            features.learn(answers if modelled.all() else answers[modelled], wanted[modelled])
+    return replace(fitted, model=fitted.model.with_features(features))

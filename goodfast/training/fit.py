@@ -16,11 +16,10 @@ from goodfast.errors import DataError
 from goodfast.fitted import Fitted
 from goodfast.hardware import choose_device, seeded
 from goodfast.inference.bulk.predict import TOKENS_AT_ONCE, batches
-from goodfast.inference.unseen import untrained
+from goodfast.inference.unseen import untrained, with_tables_from
 from goodfast.models.model import Member, Model
 from goodfast.models.tally.definition import shipped_weights
 from goodfast.models.weights import as_tensors
-from goodfast.progress import tracked
 from goodfast.record.record import TrainingRecord
 from goodfast.run_config import RunConfig
 from goodfast.settings import Settings
@@ -28,9 +27,10 @@ from goodfast.splits import Fold
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, ask_to_stop
-from goodfast.training.causality import require_causal
+from goodfast.training.causality import require_causal, require_causal_on
 from goodfast.training.data import TrainingData
 from goodfast.training.epoch_bar import with_progress
+from goodfast.training.id_tables import with_lone_ids
 from goodfast.training.inputs import choose_inputs
 from goodfast.training.loop import Loop, Validation
 from goodfast.training.resume import SavedRun
@@ -57,7 +57,9 @@ def fit(
     fitted = train(start, data, judged, settings, settings.epochs, saved, callbacks)
     if fitted.features.learns_from_everyone and validation is None and judged is not None:
         del start, data, judged
-        fitted = _with_held_out_students(fitted, log, _held_out(log, settings))
+        record = fitted.record.plus(log, _held_out(log, settings), tables_only=True)
+        fitted = replace(with_tables_from(fitted, log, log.answered), record=record)
+    require_causal_on(fitted, log)
     if saved:
         saved.save(fitted)
     return fitted
@@ -75,10 +77,12 @@ def fit_fold(
     judged = None
     if fold.validation is not None:
         scored = fold.validation & scored_by(log, protocol)
-        judged = _validation(start, log, fold.train | fold.validation, scored)
+        judged = validation_on(start, log, fold.train | fold.validation, scored)
     elif start.plan.backbone.neural and not settings.recipe().one_cycle:
         raise DataError(f"{start.plan.label} needs a student to stop on, and this fold has only one.")
-    return train(start, data, judged, settings, settings.epochs)
+    fitted = train(start, data, judged, settings, settings.epochs)
+    require_causal_on(fitted, log)
+    return fitted
 
 
 def _held_out(log: Log, settings: Settings) -> np.ndarray:
@@ -86,17 +90,6 @@ def _held_out(log: Log, settings: Settings) -> np.ndarray:
     if settings.recipe().one_cycle and np.count_nonzero(answers_by_student(log)) == 1:
         return np.zeros(len(log), bool)
     return hold_out(log, settings.validation_share, settings.seed) & log.answered
-
-
-def _with_held_out_students(fitted: Fitted, log: Log, held: np.ndarray) -> Fitted:
-    """The same network, with its features' tables learned afresh from every student."""
-    model = fitted.model
-    features = model.plan.new_features()
-    shards = Shards(log, fitted.vocabulary, fitted.timestamps_mark_start, log.answered)
-    for shard in tracked(range(len(shards)), "Adding the held-out students", len(shards)):
-        features.learn(*shards[shard])
-    record = fitted.record.plus(log, held, tables_only=True)
-    return replace(fitted, model=model.with_features(features), record=record)
 
 
 def new_model(settings: Settings, sizes: Sizes) -> Model:
@@ -121,7 +114,7 @@ def prepare(
     if validation is None:
         held = _held_out(log, settings)
         start, data = _untrained(log, ~held, settings, with_mastery)
-        return start, data, _validation(start, log, held, log.scored)
+        return start, data, validation_on(start, log, held, log.scored)
     start, data = _untrained(log, None, settings, with_mastery)
     # The user's validation log may repeat training answers, as the history of later ones.
     start.check_timestamps(validation)
@@ -131,7 +124,7 @@ def prepare(
             "The validation log has no answer that is surely not in the training log. If its answers are "
             'new, pass --trained-on none (trained_on="none" in Python).'
         )
-    return start, data, _validation(start, validation, validation.answered, scored)
+    return start, data, validation_on(start, validation, validation.answered, scored)
 
 
 def _untrained(
@@ -148,12 +141,13 @@ def _untrained(
     vocabulary, sizes, schema = choose_inputs(log, train, settings)
     model, marks_start = new_model(settings, sizes), log.timestamps_mark_start
     start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, schema, [], 0)
+    start = with_lone_ids(start, log, train)
     if with_mastery:
         start = replace(start, mastery=fit_mastery(log, vocabulary))
     return start, TrainingData(model, Shards(log, vocabulary, marks_start, train), settings.recipe().overlap)
 
 
-def _validation(start: Fitted, log: Log, history: np.ndarray, scored: np.ndarray) -> Validation | None:
+def validation_on(start: Fitted, log: Log, history: np.ndarray, scored: np.ndarray) -> Validation | None:
     """The `scored` rows among `history`, if there are any. One shard is a fair and large enough sample."""
     if not (history & scored).any():
         return None
@@ -162,14 +156,16 @@ def _validation(start: Fitted, log: Log, history: np.ndarray, scored: np.ndarray
 
 
 def make_loop(
-    model: Model, data: TrainingData, validation: Validation | None, settings: Settings, further: bool = False
+    model: Model, data: TrainingData, validation: Validation | None, settings: Settings, pace: float = 1
 ) -> Loop:
-    """The loop that trains this model. `further` says that it has been trained on another log already."""
+    """The loop that trains this model. A `pace` below 1 is for a trained one, and scales the learning rate."""
     recipe = settings.recipe()
+    recipe = replace(recipe, learning_rate=pace * recipe.learning_rate)
+    rate = settings.learning_rate and recipe.learning_rate
     schedule: Schedule = (
-        one_cycle(recipe, data, model.plan.sizes, settings.batch_size, settings.learning_rate, further)
+        one_cycle(recipe, data, model.plan.sizes, settings.batch_size, rate, False)
         if recipe.one_cycle
-        else until_no_gain(recipe, data, settings.batch_size, further)
+        else until_no_gain(recipe, data, settings.batch_size, further=pace < 1)
     )
     return Loop(model, data, validation, recipe, schedule, settings.seed, settings.precision)
 
@@ -189,6 +185,7 @@ def train(
     epochs: int,
     saved: SavedRun | None = None,
     callbacks: Sequence[Callback] = (),
+    pace: float = 1,
 ) -> Fitted:
     """Train `start` for at most `epochs`, or solve it if it is not neural, and return the model to keep."""
     model = start.module
@@ -197,11 +194,8 @@ def train(
         model.solve(batch for shard in shards for batch, _ in batches(shard, TOKENS_AT_ONCE["cuda"]))
         return replace(start, model=model.eval().requires_grad_(False))
 
-    further = bool(start.curve)
-    loop = make_loop(model, data, validation, settings, further)
+    loop = make_loop(model, data, validation, settings, pace)
     epochs = loop.schedule.epochs(epochs)
-    if further:
-        loop.start_from_here()
     if saved:
         saved.restore(loop)
     steps = settings.sampling_steps

@@ -7,36 +7,30 @@ import numpy as np
 from goodfast.data.log import Log
 from goodfast.fitted import Fitted
 from goodfast.hardware import seeded
+from goodfast.training.id_tables import KINDS, copy_rows
 
 
-def grown(fitted: Fitted, log: Log, seed: int) -> Fitted:
-    """A copy of the model with rows for the ids in `log`, ready to be trained on it.
+def grown(fitted: Fitted, log: Log, taught: np.ndarray, seed: int) -> Fitted:
+    """A copy of the model with rows for the ids in the `taught` rows of the log, ready to be trained on them.
 
-    Codes never move, so ids that the model knew only by name get rows too. Unless `log` has answers to
-    train them, those rows are copied from the ones that stood in for them, which keeps their predictions.
+    Codes never move, so ids that the model knew only by name get rows too. Unless they are taught now, those
+    rows are copied from the ones that stood in for them, which keeps their predictions.
     """
-    named = fitted.vocabulary.learn(log)
+    named = fitted.vocabulary.learn(log, taught)
     vocabulary = named.all_modelled()
     questions, sets, concepts = vocabulary.modelled
-    sizes = replace(fitted.module.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
+    sizes = replace(fitted.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
     with seeded(seed, fitted.module.device):
         model = fitted.module.grown(sizes)
     if fitted.sampling_steps is not None:
         model = model.with_run(sampling_steps=fitted.sampling_steps)
-    larger = replace(fitted, model=model, vocabulary=vocabulary)
 
-    taught_questions, taught_sets = vocabulary.codes_for(log).encode(log.question, log.concept_set)
-    taught_sets = np.unique(taught_sets)
-    taught = taught_questions, taught_sets, vocabulary.members[taught_sets]
-    stand_ins = np.zeros(questions, np.int64), named.for_model[1], np.zeros(concepts, np.int64)
-    old_weights = dict(fitted.module.named_parameters())
-    for before, codes, stand_in in zip(named.modelled, taught, stand_ins, strict=True):
-        untaught = np.arange(len(stand_in)) >= before
-        untaught[codes] = False
-        for name, weight in model.named_parameters():
-            # A table of these ids is known by having grown as they did. It may have several rows for each.
-            rows, old_rows = weight.shape[:1].numel(), old_weights[name].shape[:1].numel()
-            if untaught.any() and rows * before == old_rows * len(stand_in) and rows % len(stand_in) == 0:
-                table = weight.detach().unflatten(0, (len(stand_in), -1))
-                table[np.flatnonzero(untaught).tolist()] = table[stand_in[untaught].tolist()]
-    return larger
+    its_questions, its_sets = vocabulary.codes_for(log, taught).encode(
+        log.question[taught], log.concept_set[taught]
+    )
+    its_codes = its_questions, its_sets, vocabulary.members[np.unique(its_sets)]
+    stand_ins = np.zeros(questions, np.int64), named.for_model[1].copy(), np.zeros(concepts, np.int64)
+    for before, codes, stand_in in zip(named.modelled, its_codes, stand_ins, strict=True):
+        stand_in[:before], stand_in[codes] = np.arange(before), codes
+    copy_rows(model, dict(zip(KINDS, stand_ins, strict=True)))
+    return replace(fitted, model=model, vocabulary=vocabulary)

@@ -1,4 +1,4 @@
-"""Goes on training a fitted model with new answers, and keeps the result only if it predicts better."""
+"""Goes on training a fitted model with new answers, unless they make it clearly worse."""
 
 import logging
 import math
@@ -7,36 +7,43 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from goodfast.batching.shards import Shards
-from goodfast.data.blocks import count_codes
-from goodfast.data.log import UNANSWERED, Log
+from goodfast.data.copied_students import find_copied_students
+from goodfast.data.log import Log
 from goodfast.data.splits import hold_out
 from goodfast.errors import DataError
 from goodfast.fitted import Fitted
 from goodfast.inference.evaluate import probabilities
-from goodfast.inference.intervals import LEVEL, auc_gain, log_loss_gain
-from goodfast.inference.unseen import untrained
+from goodfast.inference.intervals import auc_gain, clearly_worse, log_loss_gain
+from goodfast.inference.unseen import untrained, with_tables_from
+from goodfast.record.overlap import overlap_of
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
+from goodfast.training.causality import require_causal_on
 from goodfast.training.data import TrainingData
-from goodfast.training.fit import make_validation, train
+from goodfast.training.fit import train, validation_on
 from goodfast.training.growing import grown
+from goodfast.training.id_tables import with_lone_ids
 
 logger = logging.getLogger("goodfast")
 
-# An update is judged on `validation_share` of the students with new answers. A smaller update holds out up to
-# a third of them, since ten students can show only a very large gain.
-WANTED_TO_JUDGE, FEWEST_TO_JUDGE = 30, 3
-FORCED_EPOCHS = 3  # with nobody held out to stop on, few passes are safest
+# A trial is judged on `validation_share` of the students with new answers, or on up to a third of a few.
+WANTED_TO_JUDGE = 30
+UNJUDGED_EPOCHS = 3  # with nobody held out to stop on, few passes are safest
+# A log that repeats this share of the trained answers stands for them all. Some may have been erased since.
+NEARLY_ALL = 0.95
+SHORT_CYCLE_PACE = 0.3  # a short cycle's rate is high enough to learn one night's answers by heart
+UNKNOWN_ANSWERS = 1_000_000  # a model that was saved without its record is taken to be this large
 
 
 @dataclass(frozen=True)
 class Update:
-    """What became of an update. The gains are on the held-out answers, and above 0 is better."""
+    """What became of an update. The gains are the trial's, on the held-out answers. Above 0 is better."""
 
     accepted: bool
     reason: str
-    new_answers: int
+    new_answers: int = 0
     trained_answers: int = 0
+    unsure_answers: int = 0
     held_out_answers: int = 0
     held_out_students: int = 0
     new_questions: int = 0
@@ -45,25 +52,14 @@ class Update:
     auc_gain: float = math.nan
 
 
-@dataclass(frozen=True)
-class _Part:
-    """Some students' whole histories, and which of their answers are new to the model."""
+@dataclass(frozen=True, eq=False)
+class _Lesson:
+    """A log, the answers in it to learn from, and the `earlier` ones, which are only their history."""
 
     log: Log
     new: np.ndarray
-
-    def active(self, among: np.ndarray | bool = True) -> "_Part":
-        """A copy of the answered rows, `among` these, of the students who have a new answer."""
-        rows = among & self.log.answered & np.isin(self.log.student, self.log.student[self.new])
-        return _Part(self.log.select(rows), self.new[rows])
-
-    @property
-    def students(self) -> int:
-        return int(np.count_nonzero(count_codes(self.log.student, len(self.log.students), self.new)))
-
-    @property
-    def answers(self) -> int:
-        return int(np.count_nonzero(self.new))
+    earlier: np.ndarray
+    has_all_trained: bool  # whether `earlier` holds all that the model has learned from
 
 
 def update(
@@ -75,7 +71,10 @@ def update(
     trained_on: str | None = None,
     force: bool = False,
 ) -> tuple[Fitted, Update]:
-    """Train a copy of the model on the log's new answers, and judge it against the model as it is.
+    """Train a copy of the model on the log's new answers.
+
+    A trial comes first, which lacks some students' new answers and is judged on them. Unless it is clearly
+    worse than the model as it is, the same training is done again with every new answer.
 
     Args:
         fitted: the model, which is never changed.
@@ -84,98 +83,140 @@ def update(
         epochs: the most epochs, in place of the settings'.
         validation: the answers to judge on, in place of students held out of `log`.
         trained_on: the user's word on rows that the training record cannot settle.
-        force: train on every new answer, and accept the result unjudged.
+        force: accept the result unjudged.
 
     Returns:
         The model to use from now on, and what was decided. If the update is rejected, that model has the
         weights, tables and training record of `fitted`. Either way it knows the log's unanswered questions.
     """
-    fresh = _Part(log, untrained(fitted, log, trained_on))
-    candidate = fitted
-    if not fresh.answers:
-        outcome = Update(False, "the model was already trained on every answer in the log", 0)
-    elif force:
-        epochs = epochs or min(FORCED_EPOCHS, settings.epochs)
-        candidate = _train_copy(fitted, fresh.active(), None, settings, epochs)
-        outcome = Update(True, "it was forced", fresh.answers, fresh.answers)
-    elif parts := _split(fitted, fresh, validation, settings, trained_on):
-        candidate = _train_copy(fitted, *parts, settings, epochs or settings.epochs)
-        outcome = _judge(candidate, fitted, *parts, fresh.answers)
+    overlap, record = overlap_of(fitted.record, log, trained_on), fitted.record
+    has_all_trained = record.complete and overlap.trained.sum() >= NEARLY_ALL * record.answers
+    lesson = _Lesson(log, overlap.new, log.answered & ~overlap.new, bool(has_all_trained))
+    if not lesson.new.any():
+        taught, outcome = fitted, Update(False, "no answer in the log is surely new to the model")
+    elif validation is not None and not force:
+        taught, outcome = _judged_on_a_log(fitted, lesson, validation, settings, epochs, trained_on)
+    elif force or (held := _held_out(fitted, lesson, settings)) is None:
+        taught = _taught(fitted, lesson, settings, epochs or min(UNJUDGED_EPOCHS, settings.epochs))
+        outcome = Update(True, "it was forced" if force else "there is nobody to hold out and judge it on")
     else:
-        needed = f"{2 * FEWEST_TO_JUDGE} students with new answers are needed"
-        outcome = Update(
-            False, f"it cannot be judged: {needed}, and there are {fresh.students}", fresh.answers
-        )
+        taught, outcome = _after_a_trial(fitted, lesson, held, settings, epochs)
 
-    result = (
-        _with_questions(candidate, log) if outcome.accepted else _with_questions(fitted, log, ~log.answered)
-    )
+    if outcome.accepted:
+        require_causal_on(taught, log)
+        result = _with_questions(_with_mastery_and_record(taught, fitted, lesson), log)
+    else:
+        result = _with_questions(fitted, log, ~log.answered)
+    new_answers = int(lesson.new.sum())
     outcome = replace(
-        outcome, new_questions=len(result.vocabulary.questions) - len(fitted.vocabulary.questions)
+        outcome,
+        new_answers=new_answers,
+        trained_answers=new_answers * outcome.accepted,
+        unsure_answers=int(overlap.unsure.sum()),
+        new_questions=len(result.vocabulary.questions) - len(fitted.vocabulary.questions),
     )
     _announce(outcome)
     return result, outcome
 
 
-def _split(
-    fitted: Fitted, fresh: _Part, validation: Log | None, settings: Settings, trained_on: str | None
-) -> tuple[_Part, _Part] | None:
-    """The answers to train on and those to judge on, or None if there are too few students for both."""
-    if validation is not None:
-        # A history that runs on from the update's own log must be new to the model before and after it.
-        after = replace(fitted, record=fitted.record.plus(fresh.log, fresh.new))
-        unseen = untrained(after, validation, None if trained_on == "none" else trained_on)
-        judged = _Part(validation, unseen).active()
-        if judged.students < FEWEST_TO_JUDGE:
-            raise DataError(
-                f"The validation log needs {FEWEST_TO_JUDGE} students with answers that are not trained on, "
-                f"and has {judged.students}."
-            )
-        return fresh.active(), judged
-    if fresh.students < 2 * FEWEST_TO_JUDGE:
+def _held_out(fitted: Fitted, lesson: _Lesson, settings: Settings) -> np.ndarray | None:
+    """The new answers of some students, who differ from one update to the next. None if nobody can be spared."""
+    log, scored = lesson.log, lesson.new & lesson.log.scored
+    copies = find_copied_students(log)
+    students = len(np.unique(copies.original[log.student[scored]]))
+    if students < 2:
         return None
-    wanted = np.clip(fresh.students // 3, FEWEST_TO_JUDGE, WANTED_TO_JUDGE)
-    share = max(settings.validation_share, float(wanted / fresh.students))
-    only_new = replace(fresh.log, correct=np.where(fresh.new, fresh.log.correct, np.int8(UNANSWERED)))
-    held = hold_out(only_new, share, settings.seed)
-    return fresh.active(~held), fresh.active(held)
+    share = max(settings.validation_share, min(1 / 3, WANTED_TO_JUDGE / students))
+    return lesson.new & hold_out(log, share, settings.seed + fitted.record.answers, copies, scored)
 
 
-def _train_copy(
-    fitted: Fitted, taught: _Part, judged: _Part | None, settings: Settings, epochs: int
+def _after_a_trial(
+    fitted: Fitted, lesson: _Lesson, held: np.ndarray, settings: Settings, epochs: int | None
+) -> tuple[Fitted, Update]:
+    test = lesson.log, held & lesson.log.scored
+    trial = _taught(
+        fitted, replace(lesson, new=lesson.new & ~held), settings, epochs or settings.epochs, test
+    )
+    outcome = _judge(trial, fitted, *test)
+    if not outcome.accepted:
+        return fitted, outcome
+    final = _taught(fitted, lesson, settings, max(trial.best_epoch - len(fitted.curve), 1))
+    # Only the trial had validation answers to give figures, and to choose the number of sampling steps.
+    model = final.module.with_run(sampling_steps=trial.module.run.sampling_steps)
+    return replace(final, model=model, curve=trial.curve, best_epoch=trial.best_epoch), outcome
+
+
+def _judged_on_a_log(
+    fitted: Fitted,
+    lesson: _Lesson,
+    validation: Log,
+    settings: Settings,
+    epochs: int | None,
+    trained_on: str | None,
+) -> tuple[Fitted, Update]:
+    # A history that runs on from the update's own log must be new to the model before and after it.
+    after = replace(fitted, record=fitted.record.plus(lesson.log, lesson.new))
+    scored = validation.scored & untrained(after, validation, None if trained_on == "none" else trained_on)
+    if not scored.any():
+        raise DataError("The validation log has no answer that is new to both the model and the update.")
+    taught = _taught(fitted, lesson, settings, epochs or settings.epochs, (validation, scored))
+    return taught, _judge(taught, fitted, validation, scored)
+
+
+def _taught(
+    fitted: Fitted,
+    lesson: _Lesson,
+    settings: Settings,
+    epochs: int,
+    test: tuple[Log, np.ndarray] | None = None,
 ) -> Fitted:
-    start = grown(fitted, taught.log, settings.seed)
-    model, vocabulary = start.module, start.vocabulary
-    record = fitted.record.plus(taught.log, taught.new)
-    mastery = fit_mastery(taught.log, vocabulary, fitted.mastery, taught.new)
-    start = replace(start, record=record, mastery=mastery)
-    start.check_timestamps(taught.log)
-    shards = Shards(taught.log, vocabulary, start.timestamps_mark_start, taught.log.answered, taught.new)
-    data = TrainingData(model, shards, settings.recipe().overlap)
-    validation = None if judged is None else make_validation(model, start.encode(judged.log), judged.new)
-    return train(start, data, validation, settings, epochs)
+    """A copy of the model that has learned the lesson. It stops on the `test` rows of a log, if given."""
+    log, known = lesson.log, lesson.new | lesson.earlier
+    fitted.check_timestamps(log)
+    start = grown(fitted, log, lesson.new, settings.seed)
+    shards = Shards(log, start.vocabulary, start.timestamps_mark_start, known, lesson.new)
+    data = TrainingData(start.module, shards, settings.recipe().overlap)
+    validation = None if test is None else validation_on(start, test[0], test[0].answered, test[1])
+    trained = train(start, data, validation, settings, epochs, pace=_pace(fitted, lesson, settings))
+    # Tables that are added to night by night are rougher than those that see all the answers at once.
+    relearn = lesson.has_all_trained and fitted.record.answers > 0 and trained.features.learns_from_everyone
+    return with_tables_from(trained, log, known) if relearn else trained
 
 
-def _judge(candidate: Fitted, current: Fitted, taught: _Part, judged: _Part, new_answers: int) -> Update:
-    """Compare the two whole models, tables and all, on the same held-out answers."""
-    new, old = (probabilities(fitted, judged.log, judged.new) for fitted in (candidate, current))
-    correct, student = judged.log.correct[judged.new], judged.log.student[judged.new]
-    # Only the lower bound matters, so it gets all of the allowed error. These answers also chose the best
-    # epoch, so that error is divided among as many looks at them.
-    looks = max(len(candidate.curve) - len(current.curve), 1)
-    loss = log_loss_gain(new, old, correct, student, 1 - 2 * (1 - LEVEL) / looks)
-    auc = auc_gain(new, old, correct, student).value  # NaN if the answers are all alike
-    who = f"{judged.students:,} held-out students"
-    if not loss.value > 0:
-        accepted, reason = False, f"it predicts {who} no better than the model as it is"
-    elif not loss.low > 0:
-        accepted, reason = False, f"its gain on {who} could be chance"
-    elif auc < 0:
-        accepted, reason = False, f"it lowers the AUC on {who}"
+def _pace(fitted: Fitted, lesson: _Lesson, settings: Settings) -> float:
+    """The share of the usual learning rate. A few answers must not undo what many have taught."""
+    new, earlier = np.count_nonzero(lesson.new), fitted.record.answers
+    earlier += UNKNOWN_ANSWERS * (not fitted.record.complete)
+    return math.sqrt(new / (new + earlier)) * (
+        SHORT_CYCLE_PACE if earlier and settings.recipe().one_cycle else 1
+    )
+
+
+def _with_mastery_and_record(taught: Fitted, before: Fitted, lesson: _Lesson) -> Fitted:
+    log, vocabulary = lesson.log, taught.vocabulary
+    if lesson.has_all_trained:
+        mastery = fit_mastery(log, vocabulary)
     else:
-        accepted, reason = True, f"it predicts {who} better"
-    counts = new_answers, taught.answers * accepted, judged.answers, judged.students
-    return Update(accepted, reason, *counts, 0, loss.value, loss.low, auc)
+        active = np.isin(log.student, log.student[lesson.new])
+        mastery = fit_mastery(log.select(active), vocabulary, before.mastery, lesson.new[active])
+    taught = replace(taught, mastery=mastery, record=before.record.plus(log, lesson.new))
+    return with_lone_ids(taught, log, lesson.new | lesson.earlier, before.plan.sizes)
+
+
+def _judge(candidate: Fitted, current: Fitted, log: Log, scored: np.ndarray) -> Update:
+    """Compare the two whole models, tables and all, on the same held-out answers."""
+    answers = log.correct[scored], log.student[scored]
+    new, old = (probabilities(fitted, log, scored) for fitted in (candidate, current))
+    loss, worse = log_loss_gain(new, old, *answers), clearly_worse(new, old, *answers)
+    return Update(
+        not worse,
+        f"it predicts the held-out answers {'clearly worse' if worse else 'better, or about as well'}",
+        held_out_answers=len(new),
+        held_out_students=len(np.unique(answers[1])),
+        log_loss_gain=loss.value,
+        log_loss_gain_low=loss.low,
+        auc_gain=auc_gain(new, old, *answers).value,
+    )
 
 
 def _with_questions(fitted: Fitted, log: Log, rows: np.ndarray | None = None) -> Fitted:
@@ -188,7 +229,7 @@ def _with_questions(fitted: Fitted, log: Log, rows: np.ndarray | None = None) ->
 def _announce(outcome: Update) -> None:
     added = f" New questions added: {outcome.new_questions:,}." if outcome.new_questions else ""
     if outcome.accepted:
-        trained = f"Trained on {outcome.trained_answers:,} of {outcome.new_answers:,} new answers."
+        trained = f"New answers trained on: {outcome.trained_answers:,}."
         logger.info(f"The update is accepted: {outcome.reason}. {trained}{added}")
     elif outcome.new_answers:
         kept = f"Its {outcome.new_answers:,} answers still count as new, so a later update can use them."

@@ -7,6 +7,7 @@ import pytest
 
 from goodfast import KnowledgeTracer, simulate
 from goodfast.errors import DataError
+from goodfast.training import update
 
 SCHOOL = simulate(240, 24)
 NUMBER = SCHOOL.user_id.str[1:].astype(int)
@@ -43,24 +44,60 @@ def test_a_rejected_update_changes_no_weight_table_or_record(backbone, caplog):
 
 
 @pytest.mark.parametrize("backbone", ["tally", "best_lr"])
-def test_an_update_that_helps_is_accepted_and_its_held_out_answers_stay_new(backbone):
+def test_an_update_takes_in_every_new_answer_those_of_its_trial_too(backbone):
     tracer = trained(backbone)
     log, earlier = with_hard_question(OLD), tracer.student()
     said = earlier.predict("hard", "ratios")
     outcome = tracer.partial_fit(log).update_
     assert outcome["accepted"] and outcome["log_loss_gain_low"] > 0
-    assert outcome["trained_answers"] + outcome["held_out_answers"] == outcome["new_answers"]
-    assert tracer.evaluate(log)["answers"] == outcome["held_out_answers"]
+    assert outcome["trained_answers"] == outcome["new_answers"] == 60 == 3 * outcome["held_out_answers"]
+    assert tracer.partial_fit(log).update_["new_answers"] == 0
     assert (
         tracer.student().predict("hard", "ratios") < said - 0.2 and earlier.predict("hard", "ratios") == said
     )
 
 
-def test_too_few_students_cannot_change_the_model_unless_forced():
-    tracer, few = trained("best_lr"), SCHOOL[NUMBER.between(61, 63)]
-    assert "6 students" in tracer.partial_fit(few).update_["reason"]
-    assert tracer.partial_fit(few, force=True).update_["trained_answers"] == len(few)
-    assert tracer.partial_fit(few).update_["new_answers"] == 0
+@pytest.mark.parametrize("students", [1, 2, 3])
+def test_a_few_students_are_taken_in_too(students):
+    few = SCHOOL[NUMBER.between(61, 60 + students)]
+    outcome = trained("best_lr").partial_fit(few).update_
+    assert outcome["trained_answers"] == len(few) and outcome["held_out_students"] == (students > 1)
+
+
+def test_other_students_are_held_out_each_night(monkeypatch):
+    held, judge = [], update._judge
+    monkeypatch.setattr(update, "_judge", lambda *a: (held.append(set(a[2].student[a[3]])), judge(*a))[1])
+    step = LATER.groupby("user_id").cumcount()
+    tracer = trained("best_lr").partial_fit(LATER[step < 4]).partial_fit(LATER[step < 8])
+    assert tracer.update_["accepted"] and len(held[0] & held[1]) < len(held[0]) / 2
+
+
+def test_with_the_whole_log_the_tables_are_those_of_a_new_fit():
+    step = OLD.groupby("user_id").cumcount()
+    tracer = KnowledgeTracer(progress=False).fit(OLD[step < 12]).partial_fit(OLD[step < 18]).partial_fit(OLD)
+    questions = OLD.question_id.unique().tolist()
+    ours, fresh = (
+        fitted.features.tables()["by_question"][fitted.vocabulary.questions.codes(questions)]
+        for fitted in (tracer.fitted, trained("tally").fitted)
+    )
+    np.testing.assert_allclose(ours, fresh, atol=1e-4)
+
+
+def test_forgetting_the_students_does_not_let_a_class_replace_the_tables():
+    tracer = trained("tally")
+    tracer.forget(OLD.user_id.unique())
+    before = tracer.predict_proba(TEST)
+    after = tracer.partial_fit(SCHOOL[NUMBER.between(61, 62)], force=True).predict_proba(TEST)
+    assert 0 < np.abs(after - before).mean() < 0.02
+
+
+def test_an_update_names_no_student(caplog):
+    caplog.set_level("INFO", "goodfast")
+    named = OLD.assign(user_id="pupil " + OLD.user_id).drop(columns="timestamp")
+    tracer = KnowledgeTracer("pfa", progress=False).fit(named)
+    outcome = tracer.partial_fit(named[::-1]).update_
+    assert outcome["unsure_answers"] > 0 and "--trained-on" in caplog.text
+    assert "pupil" not in caplog.text + str(outcome)
 
 
 def test_only_the_new_answers_enter_the_loss(monkeypatch):
@@ -68,7 +105,7 @@ def test_only_the_new_answers_enter_the_loss(monkeypatch):
 
     tracer, scored, backward = trained("qdkt"), [], Step._backward
     log = with_hard_question(OLD)
-    new = tracer.evaluate(log)["answers"]
+    new = tracer.evaluate(log, repeats="answers")["answers"]
     monkeypatch.setattr(
         Step, "_backward", lambda s, b: (scored.append(int((b.share > 0).sum())), backward(s, b))
     )
@@ -81,7 +118,7 @@ def test_only_the_new_answers_enter_the_loss(monkeypatch):
 )
 def test_unanswered_new_questions_are_kept_whatever_becomes_of_the_answers(answers):
     tracer = trained("best_lr").partial_fit(pd.concat([answers, CATALOGUE]))
-    assert tracer.update_["accepted"] == (len(answers) > 1)
+    assert tracer.update_["accepted"] == (len(answers) > 0)
     assert {"A", "B"} <= set(tracer.fitted.vocabulary.questions.names)
     assert tracer.student().predict("A") == tracer.student().predict("never seen", "ratios")
 
