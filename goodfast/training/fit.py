@@ -156,16 +156,21 @@ def validation_on(start: Fitted, log: Log, history: np.ndarray, scored: np.ndarr
 
 
 def make_loop(
-    model: Model, data: TrainingData, validation: Validation | None, settings: Settings, pace: float = 1
+    model: Model,
+    data: TrainingData,
+    validation: Validation | None,
+    settings: Settings,
+    further: bool = False,
+    pace: float = 1,
 ) -> Loop:
-    """The loop that trains this model. A `pace` below 1 is for a trained one, and scales the learning rate."""
+    """The loop that trains this model. `further` says that it is trained already. `pace` scales the rate."""
     recipe = settings.recipe()
     recipe = replace(recipe, learning_rate=pace * recipe.learning_rate)
     rate = settings.learning_rate and recipe.learning_rate
     schedule: Schedule = (
         one_cycle(recipe, data, model.plan.sizes, settings.batch_size, rate, False)
         if recipe.one_cycle
-        else until_no_gain(recipe, data, settings.batch_size, further=pace < 1)
+        else until_no_gain(recipe, data, settings.batch_size, further)
     )
     return Loop(model, data, validation, recipe, schedule, settings.seed, settings.precision)
 
@@ -187,14 +192,17 @@ def train(
     callbacks: Sequence[Callback] = (),
     pace: float = 1,
 ) -> Fitted:
-    """Train `start` for at most `epochs`, or solve it if it is not neural, and return the model to keep."""
+    """Train `start` for at most `epochs`, or solve it if it is not neural, and return the model to keep.
+
+    A model that has been trained before takes a `pace` below 1, which scales the learning rate.
+    """
     model = start.module
     if not model.plan.backbone.neural:
         shards = map(data.__getitem__, range(len(data)))
         model.solve(batch for shard in shards for batch, _ in batches(shard, TOKENS_AT_ONCE["cuda"]))
         return replace(start, model=model.eval().requires_grad_(False))
 
-    loop = make_loop(model, data, validation, settings, pace)
+    loop = make_loop(model, data, validation, settings, pace < 1, pace)
     epochs = loop.schedule.epochs(epochs)
     if saved:
         saved.restore(loop)

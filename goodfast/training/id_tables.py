@@ -1,4 +1,4 @@
-"""A model's tables that have a row for each id: which rows one student alone has taught, and their removal."""
+"""A model's tables with a row for each id: finds the rows that one student alone taught, and blanks them."""
 
 from collections.abc import Mapping
 from copy import deepcopy

@@ -120,7 +120,7 @@ def update(
 
 
 def _held_out(fitted: Fitted, lesson: _Lesson, settings: Settings) -> np.ndarray | None:
-    """The new answers of some students, who differ from one update to the next. None if nobody can be spared."""
+    """The new answers of some students, who differ from one update to the next. None if all are one's."""
     log, scored = lesson.log, lesson.new & lesson.log.scored
     copies = find_copied_students(log)
     students = len(np.unique(copies.original[log.student[scored]]))
