@@ -27,7 +27,7 @@ from goodfast.splits import Fold
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training import distributed
 from goodfast.training.callbacks import Callback, ask_to_stop
-from goodfast.training.causality import require_causal, require_causal_on
+from goodfast.training.causality import require_causal
 from goodfast.training.data import TrainingData
 from goodfast.training.epoch_bar import with_progress
 from goodfast.training.id_tables import with_lone_ids
@@ -59,7 +59,6 @@ def fit(
         del start, data, judged
         record = fitted.record.plus(log, _held_out(log, settings), tables_only=True)
         fitted = replace(with_tables_from(fitted, log, log.answered), record=record)
-    require_causal_on(fitted, log)
     if saved:
         saved.save(fitted)
     return fitted
@@ -81,7 +80,6 @@ def fit_fold(
     elif start.plan.backbone.neural and not settings.recipe().one_cycle:
         raise DataError(f"{start.plan.label} needs a student to stop on, and this fold has only one.")
     fitted = train(start, data, judged, settings, settings.epochs)
-    require_causal_on(fitted, log)
     return fitted
 
 

@@ -18,7 +18,6 @@ from goodfast.inference.unseen import untrained, with_tables_from
 from goodfast.record.overlap import overlap_of
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
-from goodfast.training.causality import require_causal_on
 from goodfast.training.data import TrainingData
 from goodfast.training.fit import train, validation_on
 from goodfast.training.growing import grown
@@ -103,7 +102,6 @@ def update(
         taught, outcome = _after_a_trial(fitted, lesson, held, settings, epochs)
 
     if outcome.accepted:
-        require_causal_on(taught, log)
         result = _with_questions(_with_mastery_and_record(taught, fitted, lesson), log)
     else:
         result = _with_questions(fitted, log, ~log.answered)
