@@ -36,7 +36,7 @@ def with_hard_question(log):
 @pytest.mark.parametrize("backbone", ["tally", "best_lr", "qdkt"])
 def test_a_rejected_update_changes_no_weight_table_or_record(backbone, caplog):
     tracer = trained(backbone)
-    before, said = tracer.fitted, tracer.predict_proba(TEST)
+    before, said = tracer.set_params(learning_rate=0.1).fitted, tracer.predict_proba(TEST)
     tracer.partial_fit(LATER.assign(correct=1 - LATER.correct), validation=TEST, epochs=2)
     assert not tracer.update_["accepted"] and "rejected" in caplog.text
     assert tracer.fitted is before and (tracer.predict_proba(TEST) == said).all()
@@ -95,6 +95,7 @@ def test_an_update_names_no_student(caplog):
     caplog.set_level("INFO", "goodfast")
     named = OLD.assign(user_id="pupil " + OLD.user_id).drop(columns="timestamp")
     tracer = KnowledgeTracer("pfa", progress=False).fit(named)
+    caplog.clear()
     outcome = tracer.partial_fit(named[::-1]).update_
     assert outcome["unsure_answers"] > 0 and "--trained-on" in caplog.text
     assert "pupil" not in caplog.text + str(outcome)
@@ -103,11 +104,11 @@ def test_an_update_names_no_student(caplog):
 def test_only_the_new_answers_enter_the_loss(monkeypatch):
     from goodfast.training.step import Step
 
-    tracer, scored, backward = trained("qdkt"), [], Step._backward
+    tracer, scored, loss = trained("qdkt"), [], Step._loss
     log = with_hard_question(OLD)
     new = tracer.evaluate(log, repeats="answers")["answers"]
     monkeypatch.setattr(
-        Step, "_backward", lambda s, b: (scored.append(int((b.share > 0).sum())), backward(s, b))
+        Step, "_loss", lambda s, m, b: (scored.append(int((b.share > 0).sum())), loss(s, m, b))[1]
     )
     tracer.partial_fit(log, epochs=1, force=True)
     assert sum(scored) == new < len(log) / 2
