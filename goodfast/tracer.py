@@ -143,7 +143,7 @@ class Tracer:
         force: bool = False,
         **reading: Any,
     ) -> Self:
-        """Update the model with the answers in `log` that are new to it, if that makes it better.
+        """Update the model with the answers in `log` that are new to it, unless that makes it clearly worse.
 
         The update is accepted whole or not at all, and `update_` then says which and why. A tracer that
         is not fitted yet is simply fitted.
@@ -171,7 +171,7 @@ class Tracer:
             from goodfast.training.update import update
 
             settings.check()
-            answers = log_reading_notes(self.read(log, **reading))
+            answers = log_reading_notes(self.read(log, **reading), describe=False)  # it may run from cron
             judged = None if validation is None else self.read(validation, **reading)
             most = None if epochs is None else settings.epochs
             # The default model predicts on the CPU, even where it trains on a GPU.
@@ -363,9 +363,10 @@ class Tracer:
         Args:
             path: the folder, which must be new or empty unless `overwrite`.
             overwrite: replace a model that is there.
-            record: if false, leave out the training record, as for a model that is to be published.
+            record: if false, leave out the training record, and all that one student alone may have taught
+                the model, as for one that is to be published.
         """
-        checkpoint = packing.pack(self.fitted, self.settings)
+        checkpoint = packing.pack(self.fitted if record else _to_publish(self.fitted), self.settings)
         if not record:
             checkpoint.record = None
         if is_first_process():
@@ -511,6 +512,17 @@ def _running(fitted: Fitted, settings: Settings) -> Fitted:
     """The model on the device, and with the backend, that the settings ask for."""
     settings.check_machine()
     return fitted.with_run(settings.device, settings.backend, settings.sampler, settings.sampling_steps)
+
+
+@explaining_shortages()
+def _to_publish(fitted: Fitted) -> Fitted:
+    """The model without the figures of its epochs or rows of its tables that may be one student's."""
+    if not fitted.plan.has_numpy_form:  # the default model keeps no such rows
+        from goodfast.training.id_tables import without_lone_ids
+
+        fitted = without_lone_ids(fitted)
+    hidden = dict.fromkeys(("loss", "validation_auc", "validation_loss"))
+    return replace(fitted, curve=[figures | hidden for figures in fitted.curve])
 
 
 def _with_predicted_easiness(fitted: Fitted) -> Fitted:
