@@ -13,8 +13,10 @@ _CONTENT_LENGTH = re.compile(rb"content-length: (\d+)")
 TIME_LIMIT_S = 600
 
 
-def request(path: str, body: object) -> bytes:
-    """A POST of JSON, as it goes on the wire."""
+def request(path: str, body: object = None) -> bytes:
+    """A POST of JSON or, with no body, a GET, as it goes on the wire."""
+    if body is None:
+        return f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
     data = json.dumps(body).encode()
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     return f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data

@@ -16,7 +16,8 @@ import pytest
 import goodfast
 from bench.http_load import request, send_all
 from goodfast.inference.live.state import fingerprint
-from goodfast.serve.store import Store
+from goodfast.serve.store import states, students
+from goodfast.serve.store.database import Store
 from goodfast.serve.transfer import import_log
 from tests.serve.running import Server, serve, wait_until
 
@@ -70,8 +71,8 @@ def pair(student, rng):
 def scripts(rng, sitting, requests=REQUESTS):
     """Each connection takes a random student of its own, who gives `sitting` answers, then another."""
     pairs = requests // CONNECTIONS // 2
-    students = rng.choice(STUDENTS, (CONNECTIONS, pairs), replace=False)
-    return [[r for n in range(pairs) for r in pair(f"s{own[n // sitting]}", rng)] for own in students]
+    chosen = rng.choice(STUDENTS, (CONNECTIONS, pairs), replace=False)
+    return [[r for n in range(pairs) for r in pair(f"s{own[n // sitting]}", rng)] for own in chosen]
 
 
 def cpu_seconds(server):
@@ -169,5 +170,5 @@ def test_a_student_with_a_long_history(measure, school, cache_mb):
 
 def saved_states(store, tracer):
     with store.reading() as transaction:
-        students = transaction.students(f"long{n}" for n in range(LONG_STUDENTS))
-        return len(transaction.states((s.number for s in students.values()), fingerprint(tracer.fitted)))
+        found = students.find(transaction, (f"long{n}" for n in range(LONG_STUDENTS)))
+        return len(states.find(transaction, (s.number for s in found.values()), fingerprint(tracer.fitted)))

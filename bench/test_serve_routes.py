@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import goodfast
-from goodfast.serve.store import Store
+from goodfast.serve.store.database import Store
 from goodfast.serve.transfer import export_log, import_log
 from tests.serve.running import serve
 
@@ -41,6 +41,17 @@ def fill_and_erase(client):
     return client.delete("/students/bob")
 
 
+def correct_then_predict(client):
+    client.post("/students/ann/answers", json=(given := answer())).raise_for_status()
+    client.patch("/answers", json={"user_id": "ann", "record_id": given["record_id"], "correct": False})
+    return predict(client)
+
+
+def add_question_then_predict(client):
+    client.put("/questions", json={"question_id": f"new{next(ticks)}", "concepts": "c1"}).raise_for_status()
+    return predict(client)
+
+
 REQUESTS = {
     "one prediction": predict,
     "1,000 predictions": lambda client: predict(client, 1000),
@@ -52,6 +63,8 @@ REQUESTS = {
     "a late answer, then a prediction": lambda client: answer_then(client, predict, 1_000_000_000_000),
     "the student's record": lambda client: client.get("/students/ann"),
     "1,000 answers, then erasing them": fill_and_erase,
+    "a correction, then a prediction": correct_then_predict,
+    "a new question, then a prediction": add_question_then_predict,
     "health": lambda client: client.get("/health"),
     "metrics": lambda client: client.get("/metrics"),
 }
@@ -71,7 +84,7 @@ def test_store(measure, school, tmp_path, command):
     name, _, table = school
     with closing(Store(str(tmp_path / "students.db"))) as store:
         commands = {
-            "import": lambda: import_log(store, goodfast.read_log(table, keep_ids=True))[0],
+            "import": lambda: import_log(store, goodfast.read_log(table, keep_ids=True)).stored,
             "export": lambda: export_log(store, tmp_path / "out.parquet"),
         }
         if command == "export":
