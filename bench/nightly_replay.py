@@ -22,7 +22,7 @@ from goodfast.serve.transfer import import_log
 
 
 def replay(path: str, days: int, folder: Path) -> None:
-    """Print the AUC of the first model, of the served ones and of the fresh fits, over the log's first days."""
+    """Print the AUC of the first model, of the served ones and of the fresh fits, over so many days."""
     log = pd.read_csv(path, dtype={"concept_id": str}).reset_index(names="record_id")
     day = (log.timestamp // 86_400_000).rank(method="dense")
     catalogue = log[["question_id", "concept_id"]].drop_duplicates("question_id")

@@ -79,9 +79,7 @@ def compare_stores(model, addresses):
             with serve(model, address) as server:
                 rates[students].append(requests_a_second(server, students, rng))
     for students, each in rates.items():
-        print(
-            f"\n{students * ANSWERS_EACH:,} answers: {', '.join(f'{r:,.0f}' for r in each)} requests a second."
-        )
+        print(f"\n{students * ANSWERS_EACH:,} answers: {np.round(each)} requests a second.")
     small, large = map(statistics.median, rates.values())
     print(f"The large store against the small: {large / small:.2f}×.")
 
@@ -144,6 +142,6 @@ def test_others_while_a_long_history_is_replayed(server):
             replaying = False
         running.result()
     print(
-        f"\nSlowest 1%: {at_rest:.1f} ms at rest, {meanwhile:.1f} ms during replays ({meanwhile / at_rest:.1f}×)."
+        f"\nSlowest 1%: {at_rest:.1f} ms at rest, {meanwhile:.1f} ms meanwhile ({meanwhile / at_rest:.1f}×)."
     )
     print(f"{len(replays)} replays of {LONG_HISTORY:,} answers took {np.median(replays):.1f} s each.")

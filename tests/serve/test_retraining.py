@@ -111,10 +111,9 @@ def test_one_students_figures_would_tell_their_marks():
 
 
 def test_a_clearly_worse_model_is_used_only_by_force_and_the_first_is_never_lost():
-    KnowledgeTracer("irt", progress=False).fit(term(students=300)).save("model")
-    before, few = fingerprint(), term(days=1, students=60, seed=1).groupby("user_id").head(2)
-    # The store's few answers teach the opposite of what holds for the later ones.
-    add(few.assign(correct=few.correct ^ (few.groupby("user_id").cumcount() == 0)))
+    KnowledgeTracer("irt", progress=False).fit(term(students=100)).save("model")
+    before, few = fingerprint(), term(days=1, students=20, seed=1)
+    add(few)  # the first model's log was never imported, so a fresh fit has these few answers to go on
     result = run("retrain", "model", status=3)
     assert (result["outcome"], fingerprint()) == ("worse", before)
     trained_on = len(KnowledgeTracer.load("model").fitted.record)

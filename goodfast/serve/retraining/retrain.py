@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 from goodfast.checkpoint import folder, packing
 from goodfast.cores import single_threaded
 from goodfast.data.log import Log
-from goodfast.errors import OutputError
+from goodfast.data.splits import hold_out
+from goodfast.errors import DataError, OutputError
 from goodfast.fitted import Fitted
 from goodfast.inference.evaluate import probabilities
 from goodfast.inference.intervals import clearly_worse
@@ -136,13 +137,14 @@ def _retrain(
 
 
 def _fresh_fit_is_worse(served: Fitted, log: Log, new: np.ndarray, settings: Settings) -> bool:
-    """Judge a trial fit, which is kept from the later half of each student's new answers.
+    """Judge a trial fit, which is kept from the new answers of half the students.
 
     The model that goes into use has seen every answer, so none is left to judge it on.
     """
-    seen_so_far = np.concatenate([[0], np.cumsum(new)])
-    halfway = (seen_so_far[log.offsets[:-1]] + seen_so_far[log.offsets[1:]]) // 2
-    held = new & (seen_so_far[1:] > halfway[log.student])
+    try:
+        held = new & hold_out(log, 0.5, settings.seed, among=new)
+    except DataError:  # the new answers are those of one student, or there are none
+        held = new
     judged, rest = held & log.scored, log.select(~held)
     if not judged.any() or not _has_both_marks(rest):
         return False
