@@ -303,10 +303,10 @@ class Tracer:
         Returns:
             The columns question_id, answers, correct_rate, difficulty (the log-odds that an average student
             gets it wrong), discrimination (the correlation of success with ability on the other questions)
-            and suspect (whether stronger students do clearly worse, as with a wrong answer key).
+            and suspect (whether its marks look like those of a wrong answer key).
         """
         with self._working():
-            return question_analysis(self.read(log, **reading))
+            return question_analysis(self.read(log, **reading), self.fitted.vocabulary)
 
     def add_questions(self, table: Any, **reading: Any) -> Self:
         """Make questions known and recommendable, with no training. A retired one is offered again.

@@ -1,7 +1,7 @@
 """Bayesian knowledge tracing (Corbett and Anderson 1995), fitted by expectation maximisation."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -92,6 +92,8 @@ class Knowledge(Features):
 
     It keeps expected counts rather than parameters, so that further answers can be added to them.
     """
+
+    id_tables: ClassVar[dict[str, str]] = {"counts": "concepts"}
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
