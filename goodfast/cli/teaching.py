@@ -1,14 +1,41 @@
 """Commands for teachers and tutors."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from goodfast.cli.app import Given, app, logger, opened
-from goodfast.cli.options import LOADING, READING, All, Json, LogPath, ModelPath, TrainedOn, with_options
+from goodfast.cli.app import Given, app, logger, noted, opened
+from goodfast.cli.options import (
+    LOADING,
+    READING,
+    TRAINING,
+    All,
+    Json,
+    LogPath,
+    ModelPath,
+    TrainedOn,
+    with_options,
+)
 from goodfast.cli.show import show
+from goodfast.errors import ArgumentError
 
+if TYPE_CHECKING:
+    from goodfast.data.log import Log
+    from goodfast.data.schema import Schema
+    from goodfast.teaching.catalogue import Catalogue
+    from goodfast.tracer import Tracer
+
+Sources = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="[MODEL] LOG...",
+        help="Files or folders of answers, read as one log. With no model first, the default one is fitted.",
+        readable=False,
+    ),
+]
+# A table of questions gives a new model its concepts, or adds to those of a named one.
+TEACHING = {"questions": TRAINING["questions"], **LOADING}
 At = Annotated[
     str | None,
     typer.Option(help="Let mastery fade until this time, as in 2026-09-01.", show_default=False),
@@ -25,10 +52,12 @@ def recommend(
     log: LogPath,
     student: Annotated[str, typer.Option(help="The student's id in the log.")],
     count: Annotated[int, typer.Option("--count", "-n", help="How many questions.")] = 10,
-    goal: Annotated[str, typer.Option(help="learn, or review what is fading.")] = "learn",
+    goal: Annotated[str, typer.Option(help="learn, review what may be forgotten, or assess.")] = "learn",
     target: Annotated[float, typer.Option(help="The chance of success to aim for.")] = 0.7,
     concept: Annotated[list[str] | None, typer.Option(help="Only this concept. May be repeated.")] = None,
     among: Annotated[list[str] | None, typer.Option(help="Only this question. May be repeated.")] = None,
+    course: Annotated[list[str] | None, typer.Option(help="Only this course. May be repeated.")] = None,
+    seed: Annotated[str | None, typer.Option(help="Varies the list. By default, the student's id.")] = None,
     exclude_seen: Annotated[bool, typer.Option("--exclude-seen", help="Only questions new to them.")] = False,
     at: At = None,
     as_json: Json = False,
@@ -39,9 +68,8 @@ def recommend(
     """List what a student should practise next, and why."""
     tracer, answers = opened(model, log, running, reading)
     live = tracer.student(answers.of_student(student))
-    table = live.recommend(
-        count, goal=goal, target=target, concept=concept, among=among, exclude_seen=exclude_seen, timestamp=at
-    )
+    filters: Given = {"concept": concept, "among": among, "course": course, "exclude_seen": exclude_seen}
+    table = live.recommend(count, goal=goal, target=target, timestamp=at, seed=seed or student, **filters)
     about = {"student": student, "answers": len(live), "target": target}
     show({**about, "questions": table.to_dict("records")}, as_json)
     if table.empty:
@@ -49,10 +77,9 @@ def recommend(
 
 
 @app.command()
-@with_options(running=LOADING, reading=READING)
+@with_options(running=TEACHING, reading=READING)
 def mastery(
-    model: ModelPath,
-    log: LogPath,
+    sources: Sources,
     out: Annotated[Path, typer.Option(help=TABLE_FILE)],
     at: At = None,
     *,
@@ -60,20 +87,21 @@ def mastery(
     reading: Given,
 ) -> None:
     """Write each student's mastery of each concept. A concept that is not attempted gets no row."""
+    from goodfast.io.single_values import parse_timestamp
     from goodfast.io.write import check_output, write_table
+    from goodfast.teaching.classroom import class_mastery
 
-    check_output(out, [model, log])
-    tracer, answers = opened(model, log, running, reading)
-    table = tracer.class_mastery(answers, timestamp=at)
+    check_output(out, [*sources, running.get("questions")])
+    catalogue, answers, schema = _catalogue_and_log(sources, running, reading)
+    table = class_mastery(catalogue, answers, parse_timestamp(at, schema))
     write_table(table, out)
     logger.info(f"Wrote {len(table):,} rows to {out}. A concept with no row for a student is not attempted.")
 
 
 @app.command()
-@with_options(running=LOADING, reading=READING)
+@with_options(running=TEACHING, reading=READING)
 def questions(
-    model: ModelPath,
-    log: LogPath,
+    sources: Sources,
     out: Annotated[Path | None, typer.Option(help=TABLE_FILE, show_default=False)] = None,
     as_json: Json = False,
     *,
@@ -82,11 +110,12 @@ def questions(
 ) -> None:
     """Find hard questions and suspect answer keys. Each question gets a difficulty and a discrimination."""
     from goodfast.io.write import check_output, write_table
+    from goodfast.teaching.questions import question_analysis
 
     if out is not None:
-        check_output(out, [model, log])
-    tracer, answers = opened(model, log, running, reading)
-    table = tracer.question_analysis(answers)
+        check_output(out, [*sources, running.get("questions")])
+    catalogue, answers, _ = _catalogue_and_log(sources, running, reading)
+    table = question_analysis(answers, catalogue.vocabulary)
     if out is not None:
         write_table(table, out)
         logger.info(f"Wrote {out}.")
@@ -101,13 +130,13 @@ def questions(
 
 
 @app.command()
-@with_options(running=LOADING, reading=READING)
+@with_options(running=TEACHING, reading=READING)
 def report(
-    model: ModelPath,
-    log: LogPath,
+    sources: Sources,
     out: Annotated[Path, typer.Option(help="The HTML file to write.")],
     student: Annotated[list[str] | None, typer.Option(help="Show this student. May be repeated.")] = None,
     at: At = None,
+    title: Annotated[str | None, typer.Option(help="The page's heading.", show_default=False)] = None,
     every: All = False,
     trained_on: TrainedOn = None,
     *,
@@ -118,9 +147,43 @@ def report(
     from goodfast.io.write import check_output
     from goodfast.report.page import write_report
 
-    check_output(out, [model, log])
-    tracer, answers = opened(model, log, running, reading)
-    write_report(
-        tracer, answers, out, students=student, include_trained=every, trained_on=trained_on, timestamp=at
-    )
+    check_output(out, [*sources, running.get("questions")])
+    tracer, answers = _tracer_and_log(sources, running, reading)
+    if not tracer.__sklearn_is_fitted__():
+        tracer.fit(answers)
+    scoring: Given = {"include_trained": every, "trained_on": trained_on}
+    write_report(tracer, answers, out, students=student, timestamp=at, title=title, **scoring)
     logger.info(f"Wrote {out}.")
+
+
+def _tracer_and_log(sources: list[Path], running: Given, reading: Given) -> tuple["Tracer", "Log"]:
+    """The model that `sources` start with, or else a default one that is not fitted yet; and their log."""
+    from goodfast.checkpoint.folder import MANIFEST
+    from goodfast.io.read import read_log
+    from goodfast.tracer import Tracer
+
+    first, *others = sources
+    if not (first.expanduser() / MANIFEST).exists():
+        return Tracer(**running), noted(read_log(sources if others else first, **reading))
+    if not others:
+        raise ArgumentError(f"{first} is a model. Name the log of answers after it.")
+    table = running.pop("questions", None)
+    tracer = Tracer.load(first, **running)
+    answers = noted(tracer.read(others if others[1:] else others[0], **reading))
+    return tracer if table is None else tracer.add_questions(table), answers
+
+
+def _catalogue_and_log(
+    sources: list[Path], running: Given, reading: Given
+) -> tuple["Catalogue", "Log", "Schema"]:
+    """Mastery does not depend on the network, so with no model named only its own tables are fitted."""
+    tracer, answers = _tracer_and_log(sources, running, reading)
+    if tracer.__sklearn_is_fitted__():
+        return tracer.fitted.catalogue, answers, tracer.fitted.schema
+
+    from goodfast.teaching.catalogue import Catalogue
+    from goodfast.teaching.fit import fit_mastery
+    from goodfast.training.inputs import choose_inputs
+
+    vocabulary, _, schema = choose_inputs(answers, answers.answered, tracer.settings)
+    return Catalogue(vocabulary, fit_mastery(answers, vocabulary), frozenset()), answers, schema

@@ -22,13 +22,13 @@ def _rates(log: Log, rows: np.ndarray) -> np.ndarray:
 def question_baseline(log: Log, scored: np.ndarray) -> tuple[np.ndarray, bool]:
     """A probability for each scored answer, and whether it had to be cross-fitted.
 
-    The rates come from the answers that are not scored. If those are under half of the log, such a baseline
+    The rates come from the other answers, repeats aside. If those are under half of the log, such a baseline
     would be too easy to beat, so each tenth of the students is predicted from the other nine tenths instead.
     Either way, no answer helps to predict itself.
     """
-    if 2 * scored.sum() <= len(log):
-        return _rates(log, ~scored)[log.question[scored]], False
+    if 2 * scored.sum() <= log.scored.sum():
+        return _rates(log, ~scored & log.scored)[log.question[scored]], False
     result, fold = np.empty(len(log)), log.student % FOLDS
     for held in (fold == k for k in range(FOLDS)):
-        result[held] = _rates(log, ~held)[log.question[held]]
+        result[held] = _rates(log, ~held & log.scored)[log.question[held]]
     return result[scored], True

@@ -2,19 +2,20 @@
 
 import math
 import os
-from base64 import b64encode
 from bisect import bisect_right
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 
+from goodfast.data.log import Log
+from goodfast.fitted import Fitted
 from goodfast.io.write import atomic_output
-from goodfast.report import plots
-from goodfast.report.findings import Findings, examine
-from goodfast.report.style import MASTERY_COLOURS, MASTERY_EDGES, image
+from goodfast.report.findings import Findings, examine, findings_of
+from goodfast.report.shades import MASTERY_COLOURS, MASTERY_EDGES
 from goodfast.teaching import mastery
+from goodfast.teaching.questions import FEWEST_STUDENTS
 from goodfast.tracer import Tracer
 
 
@@ -27,6 +28,7 @@ def write_report(
     include_trained: bool = False,
     trained_on: str | None = None,
     timestamp: Any = None,
+    title: str | None = None,
     inputs: Iterable[Any] = (),
     **reading: Any,
 ) -> Findings:
@@ -41,6 +43,7 @@ def write_report(
             warning on the page, if the log has no others. The teacher's part always covers the whole log.
         trained_on: As for `KnowledgeTracer.evaluate`.
         timestamp: The moment to which the class's mastery has faded. By default it has not faded.
+        title: The page's heading, such as the class's name.
         inputs: Paths, besides the log, that `out` must not overwrite or lie in.
         **reading: `read_log`'s options.
 
@@ -50,11 +53,23 @@ def write_report(
     scoring: dict[str, Any] = {"include_trained": include_trained, "trained_on": trained_on}
     with atomic_output(out, inputs=[log, *inputs]) as temporary:
         findings = examine(tracer, log, students=students, timestamp=timestamp, **scoring, **reading)
-        temporary.write_text(_render(findings, faded=timestamp is not None), "utf-8", "replace")
+        temporary.write_text(_render(findings, title, faded=timestamp is not None), "utf-8", "replace")
     return findings
 
 
-def _render(findings: Findings, faded: bool) -> str:
+def report_html(
+    fitted: Fitted, log: Log, *, title: str | None = None, students: Any = None, timestamp: Any = None
+) -> str:
+    """The page that `write_report` writes, for a log that has been read."""
+    return _render(findings_of(fitted, log, students, timestamp), title, faded=timestamp is not None)
+
+
+def _render(findings: Findings, title: str | None, faded: bool) -> str:
+    return _page().render(f=findings, title=title or "Learning report", faded=faded)
+
+
+@cache
+def _page() -> jinja2.Template:
     """Users' names are HTML text, never part of a picture, so the browser's fonts draw any script."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("goodfast.report"),
@@ -63,13 +78,14 @@ def _render(findings: Findings, faded: bool) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        number=_number, per_cent=_per_cent, picture=_picture, shade=_shade, shorten=_shorten
-    )
+    environment.filters.update(date=_date, number=_number, per_cent=_per_cent, shade=_shade, shorten=_shorten)
     environment.tests["missing"] = lambda value: not math.isfinite(value)
-    return environment.get_template("page.html").render(
-        f=findings, faded=faded, plots=plots, limits=mastery, edges=MASTERY_EDGES
-    )
+    constants = {"limits": mastery, "edges": MASTERY_EDGES, "fewest_students": FEWEST_STUDENTS}
+    return environment.get_template("page.html", globals=constants)
+
+
+def _date(moment: Any) -> str:
+    return f"{moment.day} {moment:%B %Y}"
 
 
 def _shorten(name: str) -> str:
@@ -79,10 +95,6 @@ def _shorten(name: str) -> str:
 
 def _number(value: float, spec: str = ",") -> str:
     return "n/a" if math.isnan(value) else format(value, spec)
-
-
-def _picture(figure: Figure) -> str:
-    return "data:image/svg+xml;base64," + b64encode(image(figure, "svg")).decode()
 
 
 def _per_cent(share: float) -> int:

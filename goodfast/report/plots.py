@@ -1,4 +1,4 @@
-"""The report's plots. Each takes what `examine` found, and returns a matplotlib Figure.
+"""Plots of a report's findings. Each takes what `examine` found, and returns a matplotlib Figure.
 
 findings = goodfast.report.findings.examine(tracer, log)
 calibration(findings).savefig("calibration.png")
@@ -12,11 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from goodfast.errors import ArgumentError
-from goodfast.report.findings import Findings, StudentMastery
-from goodfast.report.style import BLUE, GREY, MASTERY_COLOURS, MASTERY_EDGES, ORANGE, literal, panels, title
-
-# The page leaves out the plots of calibration and accuracy for fewer scored answers: they would be noise.
-FEWEST_TO_PLOT = 50
+from goodfast.report.findings import Findings
+from goodfast.report.over_time import StudentMastery
+from goodfast.report.shades import MASTERY_COLOURS, MASTERY_EDGES
+from goodfast.report.style import BLUE, GREY, ORANGE, literal, panels, title
 
 
 def training_curves(findings: Findings) -> Figure:
@@ -109,8 +108,8 @@ def mastery_heat_map(mastery: StudentMastery) -> Figure:
     cells = ax.imshow(table.to_numpy(), ListedColormap(MASTERY_COLOURS), bands, aspect="auto")
     names, options = literal(table.index)
     ax.set_yticks(range(len(table)), names, **options)
-    ax.set_xticks(range(table.shape[1]), [str(count) for count in table.columns])
-    ax.set_xlabel("Answers given")
+    ax.set_xticks(range(table.shape[1]), mastery.moments)
+    ax.set_xlabel("Date" if mastery.dated else "Answers given")
     ax.grid(False)
     title(ax, mastery.student)
     figure.colorbar(cells, ax=ax, format=PercentFormatter(1), label="Mastery")

@@ -10,13 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
-from goodfast.teaching.mastery import MASTERED, STRUGGLING
-
 BLUE, ORANGE, GREEN, GREY, INK, RULE = "#2563a8", "#d9772b", "#2f8f6b", "#8b94a1", "#1f2933", "#e4e8ed"
 PALETTE = (BLUE, ORANGE, GREEN, "#8a5cb8", "#b8435a", GREY)
-# Mastery is coloured in bands, whose edges include the statuses'. Red against blue suits colour blindness.
-MASTERY_EDGES = (0, 0.35, STRUGGLING, 0.65, MASTERED, 1)
-MASTERY_COLOURS = ("#ee8468", "#fbc39c", "#fdf4c8", "#cde6f2", "#7fb4dc")
 FONT = "DejaVu Sans"  # ships with matplotlib
 
 

@@ -53,9 +53,17 @@ def mastery_over_time(
     if not isinstance(points, Integral) or points < 2:
         raise ArgumentError(f"points must be at least 2, and a whole number, not {points!r}.")
     moments = np.unique(np.linspace(0, len(answers), min(points, len(answers) + 1)).round().astype(int))
-    profile, rows = Profile(), []
-    for moment in moments.tolist():
-        profile.add(catalogue, answers[profile.answers : moment])
-        rows.append(profile.standing_on(catalogue, concepts).mastery(catalogue.mastery.pace, math.nan))
     labels = pd.Index(moments, name="answers"), pd.Index(concepts, dtype=str, name="concept_id")
-    return pd.DataFrame(np.array(rows), *labels)
+    return pd.DataFrame(mastery_after(catalogue, answers, concepts, moments)[0], *labels)
+
+
+def mastery_after(
+    catalogue: Catalogue, answers: Sequence[Event], concepts: Sequence[str], counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """[counts, concepts]: mastery after each rising number of answers, and whether it was attempted."""
+    profile, moments = Profile(), []
+    for count in counts.tolist():
+        profile.add(catalogue, answers[profile.answers : count])
+        moments.append(profile.standing_on(catalogue, concepts))
+    mastery = [standings.mastery(catalogue.mastery.pace, math.nan) for standings in moments]
+    return np.array(mastery), np.array([standings.answers > 0 for standings in moments])

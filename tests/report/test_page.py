@@ -11,7 +11,8 @@ from goodfast import KnowledgeTracer
 from goodfast.errors import ArgumentError, DataError, NotFittedError, OutputError
 from goodfast.report import plots
 from goodfast.report.baseline import question_baseline
-from goodfast.report.findings import CONCEPTS_SHOWN, MOMENTS, examine
+from goodfast.report.findings import examine
+from goodfast.report.over_time import CONCEPTS_SHOWN, MOMENTS
 from goodfast.report.page import write_report
 from goodfast.report.style import image
 
@@ -35,9 +36,7 @@ class Page(HTMLParser):
 
 
 def fitted(log, backbone="best_lr", plugin=None):
-    return KnowledgeTracer(backbone, plugin, epochs=2, sampling_steps=2, batch_size=64, progress=False).fit(
-        log
-    )
+    return KnowledgeTracer(backbone, plugin, epochs=2, sampling_steps=2, progress=False).fit(log)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +60,8 @@ def test_the_page_shows_what_evaluate_measures(report):
     assert findings.metrics == {name: scores[name] for name in findings.metrics}
     assert f"{scores['auc']:.3f}" in page.text and "2 sampling steps" in page.text
     assert f"Left out: {scores['left_out']:,} answers" in page.text
-    assert [link[:18] for link in page.links] == ["data:image/svg+xml"] * 3
+    for plot in (plots.training_curves, plots.calibration, plots.accuracy_by_history):
+        assert plot(findings).axes[0].lines
     table = findings.by_history
     assert table.answers.iloc[0] == findings.scored_students == 5
     assert np.average(table.model, weights=table.answers) == pytest.approx(scores["acc"])
@@ -69,8 +69,11 @@ def test_the_page_shows_what_evaluate_measures(report):
 
 def test_scoring_trained_answers_is_said_plainly(tracer, report):
     findings, page = report(tracer, LOG, include_trained=True)
-    assert findings.metrics["answers"] == len(LOG)
-    assert f"trained on {tracer.evaluate(LOG)['left_out']:,} of these" in page.text
+    assert findings.metrics["answers"] + findings.repeats == len(LOG)
+    assert (
+        f"trained on {findings.metrics['answers'] - tracer.evaluate(LOG)['answers']:,} of these" in page.text
+    )
+    assert findings.repeats and f"set apart from the scores: {findings.repeats:,}" in page.text
     read = tracer.read(LOG)
     trained = LOG[LOG.user_id.isin(read.students[tracer.fitted.record.find(read.students) >= 0])]
     assert "trained on all of these" in report(tracer, trained)[1].text
@@ -91,12 +94,14 @@ def test_the_hardest_have_their_true_rates_and_one_miss_is_not_enough(tracer):
     log = pd.concat([LOG.drop(columns=["timestamp", "elapsed_ms"]), once])
     log = log.assign(concept_id=log.concept_id.replace("ratios", "ratios;reading"))
     findings = examine(tracer, log, students=[])
+    read = tracer.read(log)
+    log = log[read.scored[read.answer_of_row]]
     pairs = log.assign(concept_id=log.concept_id.str.split(";")).explode("concept_id")
     assert (
         findings.hardest_concepts.correct_rate.to_dict()
         == pairs.groupby("concept_id").correct.mean().to_dict()
     )
-    assert findings.hardest_questions.index[0] == LOG.groupby("question_id").correct.mean().idxmin()
+    assert findings.hardest_questions.index[0] == log[:-1].groupby("question_id").correct.mean().idxmin()
     assert "rare" not in findings.hardest_questions.index
 
 
@@ -116,7 +121,7 @@ def test_names_stay_text_on_the_page_and_in_the_plots(report):
     )
     findings, page = report(fitted(log), log, students=NAMES)
     assert all(page.text.count(name) >= 2 for name in NAMES)
-    assert "script" not in page.tags and all(link.startswith("data:") for link in page.links)
+    assert "script" not in page.tags and not page.links
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         figures = [plots.hardest_concepts(findings), plots.hardest_questions(findings)]

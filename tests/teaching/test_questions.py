@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import goodfast
 from goodfast.teaching.questions import question_analysis
+from tests.teaching.classes import WRONG_KEY, simulated_class
 
 DIFFICULTY = np.linspace(-1.5, 1.5, 30)
 
@@ -73,3 +74,19 @@ def test_five_of_six_flipped_keys_are_found_in_the_cloze_log():
     keys = np.random.default_rng(0).choice(log.question_id.unique(), 6, replace=False)
     found = set(analysed(flipped(log, keys)).query("suspect").index)
     assert len(found) >= 5 and found <= set(map(str, keys))
+
+
+def test_a_wrong_key_is_found_in_a_small_class():
+    suspects = [
+        set(analysed(simulated_class(seed, wrong_key=True)[0]).query("suspect").index) for seed in range(12)
+    ]
+    assert sum(WRONG_KEY in found for found in suspects) >= 8
+    assert sum(len(found - {WRONG_KEY}) for found in suspects) <= 4
+
+
+def test_a_question_on_which_nobody_earned_a_mark_is_suspect():
+    log = exam(27)
+    nobody = log.assign(correct=log.correct & (log.question_id != 29))
+    assert analysed(nobody).suspect["29"]
+    part_marks = np.where(log.question_id == 29, 0.9 * expit(log.ability), nobody.correct)
+    assert not analysed(nobody.assign(credit=part_marks)).suspect["29"]
