@@ -44,7 +44,7 @@ def test_with_no_model_named_the_default_one_is_fitted(run, folder):
 
 
 def test_mistakes_get_clear_errors(run):
-    with pytest.raises(ArgumentError, match="model is a model. Name the log"):
+    with pytest.raises(ArgumentError, match="Name the log of answers after it"):
         run("report model --out report.html")
     with pytest.raises(OutputError, match="would change the input"):
         run("mastery marks.csv --questions topics.csv --out topics.csv")
