@@ -63,6 +63,8 @@ def measure(benchmark):
         with hardware.PeakMemory() as memory:
             result, first_call = (benchmark.pedantic(finished), None) if once else timed()
         error = check(result) if check else None
+        if benchmark.disabled:  # the one call has filled the compilers' caches
+            return result
         if rounds is None and not once:
             rounds = min(max(round(1 / timed()[1]), 3), 200)
         benchmark.extra_info.update(

@@ -1,140 +1,85 @@
-"""`python -m bench.gpu --out DIR`: all that needs a GPU, with the most valuable parts first.
+"""`python -m bench.gpu --out DIR`: as much of all that needs a GPU as fits into a short visit.
 
-Each part has its own process and time limit. After each, DIR/results.json and DIR/results.md are brought up
-to date, and the same command goes on from the first part that has no result.
+Checks and compiling run side by side, and then each timing runs alone. DIR/results.json and DIR/logs.zip are
+brought up to date after each part, and the same command goes on with the parts that have not finished.
 """
 
 import argparse
 import json
 import os
-import shutil
 import signal
-import subprocess
 import sys
+import tempfile
 import time
-from contextlib import suppress
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from bench import hardware, table
+from bench import gpu_process, hardware, table
+from bench.gpu_parts import Part, parts
+from bench.gpu_process import ROOT, Running, why_skipped
 from bench.main_log import ASSIST09
-from bench.shapes import SHAPES
+from goodfast.cores import available_cores
 
-ROOT = Path(__file__).parents[1]
 DATA_FOLDERS = ROOT / "shared" / "data", ROOT.parent / "shared" / "data"  # tried if none is named
-SECONDS_TO_REPORT = 10  # for a part that is told to stop
-SAMPLER_TESTS = [f"tests/good/test_{name}.py" for name in ("one_launch", "fused", "graph")] + ["tests/csrc"]
-KERNEL_TESTS = ["tests/kernels", "tests/ops"]
-NO_GPU_NEEDED = "--ignore=tests/kernels/test_compile.py"  # it compiles for absent cards, which is slow
-SANITIZER = "compute-sanitizer"
+CHECKING_SHARE = 0.45  # of a visit, at most, if there are timings to make too
+SECONDS_TO_START = 10  # with less time left than this, no part is begun
+THREADS_A_PART = 2  # while parts run side by side
+WARM_UP = "-warm-up"  # ends the name of a timing's untimed run
 
 
-class Part(NamedTuple):
-    """One run of pytest."""
-
-    name: str
-    seconds: float  # its time limit
-    selection: list[str]  # pytest's arguments
-    sanitized: bool = False
-
-
-def parts() -> list[Part]:
-    """Every part, in the order in which they run."""
-    training = "bench/test_training.py"
-    already_run = [f"--ignore={path}" for path in SAMPLER_TESTS + KERNEL_TESTS]
-    memory_tests = ["tests/kernels", "tests/good/test_one_launch.py", NO_GPU_NEEDED]
-    # Most of a test's time on a GPU goes into compiling, which several processes can share out.
-    workers = ["-n", "4"] if hardware.ON_GPU else []
-    return [
-        Part("sampler-tests", 300, [*SAMPLER_TESTS, *workers]),
-        Part("kernel-tests", 300, [*KERNEL_TESTS, NO_GPU_NEEDED, *workers]),
-        *(
-            Part(f"main-job-{side}", 240, [f"bench/test_main_job.py::test_main_job[{side}]"])
-            for side in ("tuned", "reference")
-        ),
-        *(Part(f"sampler-{shape.id}", 180, ["bench/test_samplers.py", "-k", shape.id]) for shape in SHAPES),
-        Part("training-step", 300, [f"{training}::test_step", f"{training}::test_step_baseline"]),
-        Part("training-epoch", 180, [f"{training}::test_epoch", "-k", "akt and not sakt"]),
-        Part("other-tests", 540, ["tests", *already_run, *workers]),
-        Part("sanitizer", 540, memory_tests, sanitized=True),
-    ]
+def visit(chosen: list[Part], logs: Path, seconds: float) -> Iterator[tuple[str, dict]]:
+    """Run as many of these parts as `seconds` allow. Yields each one's name and result as it ends."""
+    start = time.monotonic()
+    end = start + seconds - gpu_process.SECONDS_TO_REPORT
+    together = [part for part in chosen if part.kind == "check"]
+    alone = [part for part in chosen if part.kind != "check"]
+    slots = max(available_cores() * 3 // 4, 1)
+    if together and slots > 1:
+        together += [
+            part._replace(name=part.name + WARM_UP, selection=[*part.selection, "--benchmark-disable"])
+            for part in alone
+            if part.kind == "timing"
+        ]
+    checked_by = start + CHECKING_SHARE * (end - start) if alone else end
+    for name, result in _run(together, logs, checked_by, slots, THREADS_A_PART):
+        if not name.endswith(WARM_UP):  # whatever went wrong there will go wrong again when it is timed
+            yield name, result
+    yield from _run(alone, logs, end, slots=1)
 
 
-def run_part(part: Part, out: Path) -> dict:
-    """Run one part, with its output in `out`/NAME.log. Returns its entry of results.json."""
-    report, environment = out / f"{part.name}.json", dict(os.environ)
-    command = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--tb=short", *part.selection]
-    command.append(f"--benchmark-json={report}")
-    if part.sanitized:
-        if not (hardware.ON_GPU and shutil.which(SANITIZER)):
-            return {"outcome": "skipped", "seconds": 0, "summary": f"it needs a GPU and {SANITIZER}"}
-        command = [SANITIZER, "--error-exitcode=1", *command]
-        # Otherwise a stray access would usually land inside one of the allocator's large blocks.
-        environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
-        command += ["-k", "not captured"]  # a CUDA graph needs that allocator
-
-    log, start = out / f"{part.name}.log", time.monotonic()
-    with log.open("w") as output:
-        outcome = _run_within(part.seconds, command, environment, output)
-    lines = log.read_text(errors="replace").strip().splitlines()
-    result = {"outcome": outcome, "seconds": round(time.monotonic() - start), "summary": "".join(lines[-1:])}
-    with suppress(OSError, ValueError):  # tests leave this file empty, and so does a crash
-        result["report"] = _without_samples(json.loads(report.read_text()))
-    report.unlink(missing_ok=True)
-    return result
-
-
-def _run_within(seconds: float, command: list[str], environment: dict[str, str], output) -> str:
-    """The outcome of `command`. No process that it started is left to hold the GPU."""
-    process = subprocess.Popen(
-        command,
-        cwd=ROOT,
-        env=environment,
-        stdout=output,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-        # A job that a shell runs in the background ignores interrupts, and so would its children.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+def _run(
+    chosen: list[Part], logs: Path, latest: float, slots: int, threads: int | None = None
+) -> Iterator[tuple[str, dict]]:
+    waiting, running = list(chosen), []
     try:
-        status = process.wait(seconds)
-        return "passed" if status == 0 else "failed" if status > 0 else "crashed"
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGINT)  # pytest then reports what it has finished
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(SECONDS_TO_REPORT)
-        return "timed out"
+        while running or (waiting and time.monotonic() + SECONDS_TO_START < latest):
+            if waiting and len(running) < slots and time.monotonic() + SECONDS_TO_START < latest:
+                part = waiting.pop(0)
+                if reason := why_skipped(part):
+                    yield part.name, {"outcome": "skipped", "seconds": 0, "summary": reason}
+                else:
+                    running.append(Running(part, logs, latest, threads))
+                continue
+            time.sleep(0.1)
+            for each in list(running):
+                if result := each.result():
+                    running.remove(each)
+                    yield each.part.name, result
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        for each in running:
+            each.end()
 
 
-def _without_samples(report: dict) -> dict:
-    for benchmark in report["benchmarks"]:
-        benchmark["stats"].pop("data", None)
-    return report
-
-
-def markdown(results: dict) -> str:
-    """Each part's outcome, then the manual's tables of all that has been measured."""
-    rows = ["| Part | Outcome | Seconds | Last line |", "|---|---|---:|---|"]
-    for name, result in results["parts"].items():
-        summary = result["summary"].replace("|", "\\|")
-        rows.append(f"| {name} | {result['outcome']} | {result['seconds']} | {summary} |")
-    sections = ["\n".join(rows)]
-    if reports := [result["report"] for result in results["parts"].values() if "report" in result]:
-        benchmarks = [benchmark for report in reports for benchmark in report["benchmarks"]]
-        sections.append(table.markdown(reports[0] | {"benchmarks": benchmarks}))
-    return "\n\n".join(sections) + "\n"
-
-
-def save(results: dict, out: Path) -> None:
-    """Replace both result files. Each is whole at every moment."""
-    for name, text in (("results.json", json.dumps(results, indent=1)), ("results.md", markdown(results))):
-        draft = out / f"{name}.draft"
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(out / name)
+def save(results: dict, logs: Path, out: Path) -> None:
+    """Replace both files. Each is whole at every moment."""
+    draft = out / "draft"
+    draft.write_text(json.dumps(results, indent=1), encoding="utf-8")
+    draft.replace(out / "results.json")
+    with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        for log in sorted(logs.glob("*.log")):
+            archive.write(log, log.name)
+    draft.replace(out / "logs.zip")
 
 
 def find_data() -> None:
@@ -144,38 +89,63 @@ def find_data() -> None:
             os.environ.setdefault("GOODFAST_DATA", str(folder))
 
 
-def main(arguments: list[str] | None = None) -> int:
-    """Returns the exit status: 1 if any part has failed, crashed or timed out."""
-    every = parts()
+def _parser(every: list[Part]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="the folder for the results and logs")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for results.json and logs.zip")
+    parser.add_argument("--minutes", type=float, default=9, help="how long this run may take (default: 9)")
     parser.add_argument(
         "--only", nargs="+", choices=[part.name for part in every], help="run these, even if they have run"
     )
-    parser.add_argument("--patience", type=float, default=1, help="multiplies every time limit")
-    options = parser.parse_args(arguments)
-    out, machine = options.out.resolve(), hardware.describe()
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        saved = out / "results.json"
-        results = json.loads(saved.read_text()) if saved.exists() else {"machine": machine, "parts": {}}
-        if results["machine"] != machine:
-            parser.error(f"{out} holds results from another setup, {results['machine']}. Choose a new --out.")
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        parser.error(f"{out} cannot hold the results ({error!r}). Choose another --out.")
+    parser.add_argument("--patience", type=float, default=1, help="multiplies each part's own time limit")
+    return parser
 
-    find_data()
-    print(f"Running on {machine['gpu'] or 'the CPU, since there is no GPU'}.", flush=True)
-    for part in every:
-        if part.name in options.only if options.only else part.name not in results["parts"]:
-            result = run_part(part._replace(seconds=part.seconds * options.patience), out)
-            results["parts"][part.name] = result
-            save(results, out)
-            print(f"{part.name}: {result['outcome']} ({result['summary']})", flush=True)
-    print(f"The tables are in {out / 'results.md'}.")
-    return int(any(result["outcome"] not in ("passed", "skipped") for result in results["parts"].values()))
+
+def main(arguments: list[str] | None = None) -> int:
+    """Returns the exit status: 1 if any part has failed, crashed or overrun its own time limit."""
+    every = parts()
+    parser = _parser(every)
+    options = parser.parse_args(arguments)
+    if not (options.minutes > 0 and options.patience > 0):
+        parser.error("--minutes and --patience must be above 0.")
+    out, machine = options.out.resolve(), hardware.describe()
+
+    with tempfile.TemporaryDirectory() as folder:
+        logs, saved = Path(folder), out / "results.json"
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            results = json.loads(saved.read_text()) if saved.exists() else {"machine": machine, "parts": {}}
+            if results["machine"] != machine:
+                parser.error(
+                    f"{out} holds results from another setup, {results['machine']}. Choose a new --out."
+                )
+            if (out / "logs.zip").exists():
+                with zipfile.ZipFile(out / "logs.zip") as archive:
+                    archive.extractall(logs)
+        except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+            parser.error(f"{out} cannot hold the results ({error!r}). Choose another --out.")
+
+        def left() -> list[str]:
+            ended = {name for name, result in results["parts"].items() if result["outcome"] != "unfinished"}
+            return [part.name for part in every if part.name not in ended]
+
+        find_data()
+        print(f"Running on {machine['gpu'] or 'the CPU, since there is no GPU'}.", flush=True)
+        names = options.only or left()
+        chosen = [p._replace(seconds=p.seconds * options.patience) for p in every if p.name in names]
+        for name, result in visit(chosen, logs, 60 * options.minutes):
+            results["parts"][name] = result
+            save(results, logs, out)
+            print(f"{name}: {result['outcome']} ({result['summary']})", flush=True)
+        save(results, logs, out)
+
+    print(f"\n{table.of_parts(results)}\n")
+    if left():
+        print(f"Left for a later run: --only {' '.join(left())}")
+    return int(
+        any(part["outcome"] in ("failed", "crashed", "timed out") for part in results["parts"].values())
+    )
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running part is stopped too
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running parts are stopped too
     sys.exit(main())

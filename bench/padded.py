@@ -55,7 +55,7 @@ def condition(model, state):
     return blocks
 
 
-def denoise(w, blocks, x, time):
+def denoise(w, blocks, x, time, dropout=0.0):
     """x stays in its own precision; the denoiser runs in that of the weights."""
     dtype = w.in_weight.dtype
     y = F.linear(gelu(x.to(dtype)), w.in_weight, w.in_bias) + time.to(dtype)
@@ -63,7 +63,7 @@ def denoise(w, blocks, x, time):
         q = F.linear(adaln(y, gamma_a, beta_a), w.query_weight[n], w.query_bias[n])
         y = y + F.linear(cross_attention(q.view_as(k), k, v).flatten(2), w.mix_weight[n], w.mix_bias[n])
         inner = gelu(F.linear(adaln(y, gamma_m, beta_m), w.up_weight[n], w.up_bias[n]))
-        y = y + F.linear(inner, w.down_weight[n], w.down_bias[n])
+        y = y + F.linear(F.dropout(inner, dropout), w.down_weight[n], w.down_bias[n])
     return F.linear(gelu(y), w.out_weight, w.out_bias).to(x.dtype)
 
 

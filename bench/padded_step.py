@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from bench import padded
 from goodfast.good import schedule
-from goodfast.good.training_passes import ROLLOUT_STEPS
+from goodfast.good.training_passes import ROLLOUT_STEPS, costly_share
 from goodfast.hardware import training_precision
 from goodfast.training.step import CLIP_NORM
 
@@ -61,18 +61,22 @@ def akt(backbone, question, concept, correct):
 
 
 def good_losses(good, state, target, rows, top, levels):
-    """GOOD's logits and generation loss. Each half of the students takes only its own way to the head."""
-    model, half = good.denoiser, len(state) // 2
+    """GOOD's logits and generation loss, with goodfast's shares of the students in each costly pass."""
+    model, students = good.denoiser, len(state)
+    few = round(students * costly_share(good.training_share, students))
     with torch.no_grad():
-        rolled = padded.sample_padded(model, state[:half], rows)
-    stepped = padded.sample_padded(model, state[half:], [top])
-    logits = mlp(good.head, torch.cat([state, torch.cat([rolled, stepped])], 2))
+        stepped = padded.sample_padded(model, state[few:-few], [top])
+        rolled = padded.sample_padded(model, state[-few:], rows)
 
-    level = torch.randint(schedule.LEVELS, (len(state), 1), device=state.device)
+    # One pass with a gradient takes the first students' single step, and rebuilds the next ones' targets.
+    clean, level = target[few : 2 * few], torch.randint(schedule.LEVELS, (few, 1), device=state.device)
     signal, time = levels[level].split([1, good.d_model], 2)
-    noised = signal.sqrt() * target + (1 - signal).sqrt() * torch.randn_like(target)
-    rebuilt = padded.denoise(model.weights, padded.condition(model, state.detach()), noised, time)
-    return logits, good.generation_weight * (rebuilt - target).square().mean()
+    noised = signal.sqrt() * clean + (1 - signal).sqrt() * torch.randn_like(clean)
+    blocks = padded.condition(model, torch.cat([state[:few], state[few : 2 * few].detach()]))
+    x, time = torch.cat([torch.zeros_like(noised), noised]), torch.cat([top[:-2].expand_as(time), time])
+    with_gradient, rebuilt = padded.denoise(model.weights, blocks, x, time, good.dropout).chunk(2)
+    logits = mlp(good.head, torch.cat([state, torch.cat([with_gradient, stepped, rolled])], 2))
+    return logits, good.generation_weight * (rebuilt - clean).square().mean()
 
 
 class PaddedStep:

@@ -63,12 +63,28 @@ def markdown(report):
     return "\n\n".join([hardware(report["machine_info"]), *tables])
 
 
+def of_parts(results):
+    """From the results of `bench.gpu`: each part's outcome, then the tables of all that was measured."""
+    rows = ["| Part | Outcome | Seconds | Last line |", "|---|---|---:|---|"]
+    for name, result in results["parts"].items():
+        summary = result["summary"].replace("|", "\\|")
+        rows.append(f"| {name} | {result['outcome']} | {result['seconds']} | {summary} |")
+    sections = ["\n".join(rows)]
+    if reports := [result["report"] for result in results["parts"].values() if "report" in result]:
+        benchmarks = [benchmark for report in reports for benchmark in report["benchmarks"]]
+        sections.append(markdown(reports[0] | {"benchmarks": benchmarks}))
+    return "\n\n".join(sections)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.table", description=__doc__)
-    parser.add_argument("json", type=Path, help="the file that `pytest bench --benchmark-json` wrote")
+    parser.add_argument(
+        "json", type=Path, help="the file that `pytest bench --benchmark-json` or bench.gpu wrote"
+    )
     path = parser.parse_args().json
     try:
-        print(markdown(json.loads(path.read_text(encoding="utf-8"))))
+        report = json.loads(path.read_text(encoding="utf-8"))
+        print(of_parts(report) if "parts" in report else markdown(report))
     except OSError as error:
         parser.error(f"cannot read {path}: {error.strerror}")
     except (ValueError, KeyError, TypeError):

@@ -1,4 +1,4 @@
-"""`goodfast train --backbone akt --plugin good`, then `goodfast predict`, on both backends."""
+"""`goodfast train --backbone akt --plugin good`, then `goodfast predict`, and the default model."""
 
 import json
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import goodfast
 from bench import main_log
@@ -57,3 +58,27 @@ def test_main_job(measure, benchmark, tmp_path, side):
         once=True,
     )
     benchmark.extra_info["peak_bytes"] = None  # the work is done in other processes
+
+
+@pytest.mark.parametrize("where", ["cpu", "cuda"] if ON_GPU else ["cpu"])
+def test_default_model(measure, where):
+    frame = main_log.main_log(STUDENTS)
+    log = goodfast.read_log(frame)
+    goodfast.KnowledgeTracer(device=where, progress=False).fit(frame[:2000])  # loads the libraries
+
+    def run():
+        return goodfast.KnowledgeTracer(device=where, progress=False).fit(log).predict_proba(log)
+
+    def check(chances):
+        assert roc_auc_score(frame.correct, chances) > 0.65
+
+    measure(
+        run,
+        group=f"The default model, fitted and then predicting: {frame.user_id.nunique():,} "
+        f"{main_log.NAME} students",
+        contender=f'`device="{where}"`',
+        answers=len(frame),
+        base=where == "cpu",
+        check=check,
+        once=True,
+    )

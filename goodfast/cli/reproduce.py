@@ -1,7 +1,7 @@
 """The command that runs the papers' experiments."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,9 +14,6 @@ from goodfast.cli.options import (
     Logs,
     with_options,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 @app.command()
@@ -35,6 +32,8 @@ def reproduce(
     seed: int = 0,
     device: str = "auto",
     jobs: Jobs = 1,
+    sampling_steps: Annotated[int, typer.Option(help="GOOD's DDIM steps on the test students.")] = 50,
+    as_paper: Annotated[bool, typer.Option("--as-paper", help="Train GOOD as its paper describes.")] = False,
     *,
     reading: Given,
 ) -> None:
@@ -42,5 +41,6 @@ def reproduce(
     from goodfast.experiments.reproduce import reproduce
 
     chosen = {"parts": part, "backbones": backbone, "protocol": protocol, "folds": folds, "fold": fold}
-    reproduce(logs, out, **chosen, epochs=epochs, seed=seed, device=device, jobs=jobs, **reading)  # type: ignore[arg-type]
+    training = {"epochs": epochs, "seed": seed, "sampling_steps": sampling_steps, "as_paper": as_paper}
+    reproduce(logs, out, **chosen, **training, device=device, jobs=jobs, **reading)  # type: ignore[arg-type]
     logger.info(f"Wrote the results to {out}.")

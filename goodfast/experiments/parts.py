@@ -1,7 +1,7 @@
 """The papers' experiments, as lists of the models that each compares."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from goodfast.models import registry
@@ -16,13 +16,14 @@ UNDER_GOOD: dict[Any, str] = {"dkt": "qdkt"}
 EXTRA_ROWS: dict[Any, dict[str, Any]] = {"irt": {"estimate_ability": True}}
 
 WEIGHTS = (0.1, 0.5, 1.0, 2.0, 4.0, 8.0)
+# The paper's training has both of these already.
+STEPS_TOWARDS_PAPER = {"joint training": {"joint": True}, "head on the noised target": {"noised_head": True}}
 ABLATIONS = {
     "": {},
     "w/o Person": {"token_noise": True},
     "w/o Temporal": {"temporal_conv": False},
     "w/o Both": {"token_noise": True, "temporal_conv": False},
-    "joint training": {"joint": True},
-    "head on the noised target": {"noised_head": True},
+    **STEPS_TOWARDS_PAPER,
 }
 
 
@@ -90,11 +91,20 @@ class Part:
     expand: Callable[[Any], list[Variant]]
     columns: tuple[str, ...] = ("auc",)
     protocol: str = "paper"
+    against_full: bool = False  # whether each variant of GOOD is also tested against GOOD as it stands
 
-    def variants(self, backbones: Sequence[Any] | None) -> list[Variant]:
+    def variants(self, backbones: Sequence[Any] | None, as_paper: bool = False) -> list[Variant]:
         """The part's distinct rows, for these backbones or else for its own."""
         every = [variant for backbone in backbones or self.backbones for variant in self.expand(backbone)]
+        if as_paper:
+            every = [_as_paper(variant) for variant in every if variant.note not in STEPS_TOWARDS_PAPER]
         return [variant for i, variant in enumerate(every) if variant not in every[:i]]
+
+
+def _as_paper(variant: Variant) -> Variant:
+    if variant.plugin != "good":
+        return variant
+    return replace(variant, plugin_options=variant.plugin_options | {"as_paper": True})
 
 
 PARTS = {
@@ -102,7 +112,7 @@ PARTS = {
         "GOOD, Table 2: plain, HD and GOOD", WITHOUT_PLUGINS + WITH_PLUGINS, _compared, ("auc", "acc", "rmse")
     ),
     "table3": Part("GOOD, Table 3: KL and L2", ABLATED, _pair, ("kl", "l2")),
-    "ablations": Part("GOOD, Figure 3: ablations", ABLATED, _ablated),
+    "ablations": Part("GOOD, Figure 3: ablations", ABLATED, _ablated, against_full=True),
     "lambda": Part("GOOD, Figure 4: the weight λ of the generation loss", ABLATED, _swept),
     "efficiency": Part(
         "GOOD, Figure 5: AUC against parameters and time",

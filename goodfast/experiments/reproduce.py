@@ -51,6 +51,7 @@ def reproduce(
     device: str = "auto",
     jobs: int = 1,
     sampling_steps: int = PAPER_STEPS,
+    as_paper: bool = False,
     progress: bool = True,
     **reading: Any,
 ) -> dict[str, Any]:
@@ -69,6 +70,7 @@ def reproduce(
         device: Where the models train, as for `KnowledgeTracer`.
         jobs: How many runs train at once, each in its own process.
         sampling_steps: GOOD's DDIM steps on the test students.
+        as_paper: Whether GOOD trains as its paper describes, or in goodfast's default way.
         progress: Whether to show a progress bar.
         reading: `read_log`'s options.
 
@@ -81,7 +83,7 @@ def reproduce(
         require_choice("protocol", protocol, PROTOCOLS)
     choose_device(device)
     shared.progress = progress and jobs == 1  # several bars would write over one another
-    variants = _variants(as_list(parts), as_list(backbones), shared)
+    variants = _variants(as_list(parts), as_list(backbones), shared, as_paper)
     protocols = {part: protocol or PARTS[part].protocol for part in variants}
     sources = named_logs(logs)
     folder = results_folder(out, sources.values())
@@ -110,6 +112,7 @@ def reproduce(
         "folds_run": list(entries[0].log.folds),
         "epochs": epochs,
         "sampling_steps": sampling_steps,
+        "as_paper": bool(as_paper),
         "devices": sorted(
             {f["device"] for part in done.values() for row in part["rows"] for f in row["folds"]}
         ),
@@ -135,7 +138,9 @@ def _settings(variant: Variant, shared: Settings) -> Settings:
     )
 
 
-def _variants(parts: list[str], backbones: list[Any], shared: Settings) -> dict[str, list[Variant]]:
+def _variants(
+    parts: list[str], backbones: list[Any], shared: Settings, as_paper: bool
+) -> dict[str, list[Variant]]:
     """Each part's models, all checked, so that no mistake waits until hours of training have passed."""
     for backbone in backbones:
         replace(shared, backbone=backbone).check()
@@ -144,7 +149,7 @@ def _variants(parts: list[str], backbones: list[Any], shared: Settings) -> dict[
     result = {}
     for part in parts or PARTS:
         require_choice("part", part, PARTS)
-        if variants := PARTS[part].variants(backbones):
+        if variants := PARTS[part].variants(backbones, as_paper):
             result[part] = variants
         elif parts:
             raise ArgumentError(f"The part {part} studies GOOD, so it needs a neural backbone.")
@@ -159,10 +164,13 @@ def _write_part(
     """Draw the part's plot in `folder`, and return what results.json holds of the part."""
     scores = [Scores(entry.log, {seed: [outcomes[run.key] for run in entry.runs]}) for entry in entries]
     models = [(entry.log_name, entry.variant) for entry in entries]
+    by_name = {(log, variant.label()): own for (log, variant), own in zip(models, scores, strict=True)}
     rows = []
     for (log, variant), own in zip(models, scores, strict=True):
-        alone = None if variant.plugin == "none" else scores[models.index((log, Variant(variant.backbone)))]
-        rows.append(result_rows.row_of(log, variant, own, alone))
+        alone = None if variant.plugin == "none" else by_name[log, Variant(variant.backbone).label()]
+        is_ablation = PARTS[part].against_full and variant.note
+        full = by_name[log, Variant(variant.backbone, "good").label()] if is_ablation else None
+        rows.append(result_rows.row_of(log, variant, own, alone, full))
     first_folds = [outcomes[entry.runs[0].key] for entry in entries]
     figure = figures.draw(part, PARTS[part].columns[0], rows, first_folds, seed)
     write_file(folder / f"{part}.png", image(figure, "png"))

@@ -19,10 +19,16 @@ COLUMNS = {
     "parameters": ("Parameters", ",.0f"),
     "epoch_seconds": ("Seconds an epoch", ".2f"),
 }
+GAINS = {"gain": "AUC gain (95% interval)", "gain_over_full": "Against full GOOD (95% interval)"}
+TRAINING = {
+    True: "GOOD trains as its paper describes (`as_paper`): jointly, and with the head on the noised target.",
+    False: "GOOD trains in goodfast's way, not with `as_paper`: the head is given the sampler's output, and "
+    "the generation loss reaches the backbone only where a row says joint training.",
+}
 
 
-def row_of(log: str, variant: Variant, scores: Scores, alone: Scores | None) -> Row:
-    """Means and standard deviations over folds. A plug-in's gain is over its backbone `alone`."""
+def row_of(log: str, variant: Variant, scores: Scores, alone: Scores | None, full: Scores | None) -> Row:
+    """Means and standard deviations over folds, and gains over the backbone `alone` and over `full` GOOD."""
     (outcomes,) = scores.outcomes.values()
     first = outcomes[0].figures
     row = {
@@ -35,12 +41,16 @@ def row_of(log: str, variant: Variant, scores: Scores, alone: Scores | None) -> 
     }
     for column in COLUMNS:
         row |= {column: scores.mean(column), f"{column}_std": scores.spread(column)}
-    gain = None
-    if alone is not None:
-        paired, (by_fold,) = scores.gain_over(alone), scores.values("auc") - alone.values("auc")
-        spread = float(by_fold.std(ddof=1)) if len(by_fold) > 1 else None
-        gain = {"auc": paired.value, "std": spread, "low": paired.low, "high": paired.high}
-    return row | {"gain": gain, "folds": [outcome.figures for outcome in outcomes]}
+    gains = {"gain": _paired_gain(scores, alone), "gain_over_full": _paired_gain(scores, full)}
+    return row | gains | {"folds": [outcome.figures for outcome in outcomes]}
+
+
+def _paired_gain(scores: Scores, other: Scores | None) -> dict[str, Any] | None:
+    if other is None:
+        return None
+    paired, (by_fold,) = scores.gain_over(other), scores.values("auc") - other.values("auc")
+    spread = float(by_fold.std(ddof=1)) if len(by_fold) > 1 else None
+    return {"auc": paired.value, "std": spread, "low": paired.low, "high": paired.high}
 
 
 def _cell(row: Row, column: str) -> str:
@@ -58,9 +68,12 @@ def _gain(gain: dict[str, Any] | None) -> str:
 
 
 def _table(rows: list[Row], columns: tuple[str, ...]) -> str:
-    lines = [["Model", *(COLUMNS[column][0] for column in columns), "AUC gain (95% interval)"]]
-    lines += [[row["label"], *(_cell(row, column) for column in columns), _gain(row["gain"])] for row in rows]
-    return markdown_table(lines if any(row["gain"] for row in rows) else [line[:-1] for line in lines])
+    gains = [key for key in GAINS if any(row[key] for row in rows)]
+    lines = [["Model", *(COLUMNS[column][0] for column in columns), *(GAINS[key] for key in gains)]]
+    for row in rows:
+        cells = [_cell(row, column) for column in columns] + [_gain(row[key]) for key in gains]
+        lines.append([row["label"], *cells])
+    return markdown_table(lines)
 
 
 def markdown(results: dict[str, Any]) -> str:
@@ -72,6 +85,7 @@ def markdown(results: dict[str, Any]) -> str:
         "# The papers' experiments",
         f"{which}, split by student, with seed {results['seed']} and an epoch limit of {results['epochs']}. "
         f"GOOD samples {results['sampling_steps']} steps. Run on: {', '.join(results['devices'])}.{spread}",
+        TRAINING[results["as_paper"]],
         "A gain is over the same backbone with no plug-in, on the same folds. Its interval comes from "
         "paired resamples of the test students, and leaves out the training seed's effect.",
     ]

@@ -50,7 +50,8 @@ def _on_chosen_route(
         return one_launch.sample_in_one_launch(w, given, x, table).to(x.dtype)
     if route == "graph":
         return graph.sample_with_graph(w, given, x, table, backend).to(x.dtype)
-    if backend == "auto" and eager_cpu(x) and w.in_weight.dtype == torch.float32 and len(x):
+    # The tuned form prepares keys and masks, which does not repay itself on a live student's one query.
+    if backend == "auto" and eager_cpu(x) and w.in_weight.dtype == torch.float32 and len(x) > 1:
         tuned = cpu_sampler.sample_on_cpu(w, given, x, table)
         # Its softmax gives up on extreme scores, which the loop can still handle. The other queries keep
         # their results, so that not even their rounding depends on someone else's answers.

@@ -9,6 +9,7 @@ from torch import Tensor
 from goodfast.ops import tiled_attention as tiled
 from goodfast.ops.backend import accepts, wants_kernel, why_not_atomics
 from goodfast.ops.check_problem import CheckProblem
+from goodfast.ops.cpu import few_queries
 from goodfast.ops.reference_in_pieces import in_pieces
 from goodfast.ops.rules import why_not_spans
 from goodfast.reference import attention as reference
@@ -33,6 +34,8 @@ def cross_attention(
         return out
     if backend == "reference":
         return in_pieces(partial(reference.cross_attention, slopes=slopes), q, k, v, spans, own)
+    if few_queries.suits(q, k, v):
+        return few_queries.attention(q, k, v, spans, None, own, slopes)
     return tiled.cross_attention(q, k, v, spans, own, slopes)
 
 
@@ -53,6 +56,8 @@ def monotonic_attention(
     if backend == "reference":
         attention = partial(reference.monotonic_attention, decay=decay, slopes=slopes)
         return in_pieces(attention, q, k, v, spans, own)
+    if few_queries.suits(q, k, v):
+        return few_queries.attention(q, k, v, spans, decay, own, slopes)
     return tiled.monotonic_attention(q, k, v, spans, decay, own, slopes)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from goodfast import KnowledgeTracer, read_log, simulate
 from goodfast.batching import shards as shards_module
@@ -34,8 +35,9 @@ def test_shards_share_out_the_students_who_have_a_wanted_row(small_shards):
 @pytest.mark.parametrize("backbone", ["tally", "best_lr"])
 def test_training_in_shards_learns_as_much_as_training_at_once(backbone, request):
     def auc():
-        tracer = KnowledgeTracer(backbone, epochs=4, progress=False).fit(TABLE[:3000])
-        return tracer.evaluate(TABLE[3030:])["auc"]
+        tracer = KnowledgeTracer(backbone, progress=False, **{"epochs": 4} if backbone == "tally" else {})
+        test = TABLE[3030:]
+        return roc_auc_score(test.correct, tracer.fit(TABLE[:3000]).predict_proba(test))
 
     whole = auc()
     request.getfixturevalue("small_shards")

@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
-from bench import gpu
+from bench import gpu, gpu_process
+from bench.shapes import SHAPES
 
 PROGRAMS = {
     "crashes": "import os\ndef test(): os.kill(os.getpid(), 9)",
@@ -18,6 +20,15 @@ def test_quick(benchmark):
 def test_endless():
     time.sleep(600)
 """,
+    "meets": """
+import pathlib, time
+def test():
+    while not pathlib.Path("calls").exists():
+        time.sleep(0.01)
+    time.sleep(0.3)
+    open("calls", "a").write("checked ")
+""",
+    "timed": "def test(benchmark): open('calls', 'a').write('warmed ' if benchmark.disabled else 'timed')",
     "fails": "def test(): assert 1 == 2",
     "passes": "def test(): assert 1 == 1",
 }
@@ -25,13 +36,13 @@ def test_endless():
 
 @pytest.fixture
 def choose_parts(tmp_path, monkeypatch):
-    def choose(**limits):
-        for name in limits:
+    def choose(**kinds):
+        for name in kinds:
             (tmp_path / f"test_{name}.py").write_text(PROGRAMS[name])
-        chosen = [gpu.Part(name, limit, [f"test_{name}.py"]) for name, limit in limits.items()]
+        chosen = [gpu.Part(name, 120, [f"test_{name}.py"], kind) for name, kind in kinds.items()]
         monkeypatch.setattr(gpu, "parts", lambda: chosen)
 
-    monkeypatch.setattr(gpu, "ROOT", tmp_path)
+    monkeypatch.setattr(gpu_process, "ROOT", tmp_path)
     monkeypatch.setattr(gpu, "DATA_FOLDERS", ())
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it would switch the parts' benchmarks off
@@ -48,35 +59,47 @@ def outcomes(out):
 
 def test_a_crash_costs_one_part_and_a_second_run_goes_on(choose_parts, tmp_path):
     out = tmp_path / "out"
-    choose_parts(crashes=60, fails=60)
+    choose_parts(crashes="alone", fails="alone")
     assert gpu.main(["--out", str(out)]) == 1
-    assert "assert 1 == 2" in (out / "fails.log").read_text()
 
-    choose_parts(crashes=60, fails=60, passes=60)
+    choose_parts(crashes="alone", fails="alone", passes="alone")
     (tmp_path / "test_fails.py").write_text(PROGRAMS["passes"])
     gpu.main(["--out", str(out)])
     assert outcomes(out) == {"crashes": "crashed", "fails": "failed", "passes": "passed"}
+    assert "assert 1 == 2" in zipfile.Path(out / "logs.zip", "fails.log").read_text()
     gpu.main(["--out", str(out), "--only", "fails"])
     assert outcomes(out)["fails"] == "passed"
+    assert sorted(file.name for file in out.iterdir()) == ["logs.zip", "results.json"]
 
 
-def test_a_part_that_runs_out_of_time_keeps_what_it_measured(choose_parts, tmp_path, monkeypatch):
-    wait, log = subprocess.Popen.wait, tmp_path / "measures.log"
+def test_compiling_runs_beside_the_checks_and_timing_after_them(choose_parts, tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu, "available_cores", lambda: 4)
+    choose_parts(timed="timing", meets="check")
+    assert gpu.main(["--out", str(tmp_path)]) == 0
+    assert (tmp_path / "calls").read_text() == "warmed checked timed"
+    assert outcomes(tmp_path) == {"meets": "passed", "timed": "passed"}
 
-    def time_is_up_once_a_test_has_passed(process, timeout=None):
-        if timeout != 123:
-            return wait(process, timeout)
-        while not log.read_text().startswith("."):
-            with pytest.raises(subprocess.TimeoutExpired):
-                wait(process, 0.1)
-        raise subprocess.TimeoutExpired(process.args, timeout)
 
-    choose_parts(measures=123)
-    monkeypatch.setattr(subprocess.Popen, "wait", time_is_up_once_a_test_has_passed)
-    monkeypatch.setattr(gpu, "SECONDS_TO_REPORT", 60)
-    assert gpu.main(["--out", str(tmp_path)]) == 1
-    assert outcomes(tmp_path) == {"measures": "timed out"}
-    assert "### Sums" in (tmp_path / "results.md").read_text()
+@pytest.mark.parametrize(("minutes", "outcome"), [("9", "timed out"), ("1", "unfinished")])
+def test_a_part_that_runs_out_of_time_keeps_what_it_measured(
+    choose_parts, tmp_path, monkeypatch, capsys, minutes, outcome
+):
+    """Its own limit is two minutes. Here either limit is up once a test has passed."""
+    monkeypatch.setattr(gpu.Running, "is_due", lambda running: running._log.read_text().startswith("."))
+    choose_parts(measures="alone")
+    assert gpu.main(["--out", str(tmp_path), "--minutes", minutes]) == (outcome == "timed out")
+    assert outcomes(tmp_path) == {"measures": outcome}
+    printed = capsys.readouterr().out
+    assert "### Sums" in printed and ("later run: --only measures" in printed) == (outcome == "unfinished")
+
+
+def test_the_minutes_bound_the_run_and_later_parts_wait(choose_parts, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(gpu, "SECONDS_TO_START", 0)
+    monkeypatch.setattr(gpu_process, "SECONDS_TO_REPORT", 0)
+    choose_parts(measures="alone", passes="alone")
+    assert gpu.main(["--out", str(tmp_path), "--minutes", "0.01"]) == 0
+    assert outcomes(tmp_path) == {"measures": "unfinished"}
+    assert "--only measures passes" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("text", ['{"machine": {"gpu": "another"}, "parts": {}}', "[1]", "not JSON"])
@@ -93,4 +116,4 @@ def test_every_real_part_names_tests_that_exist():
     benchmarks = [path for path in paths if path.startswith("bench/")]
     command = [sys.executable, "-m", "pytest", "--collect-only", "-q", *benchmarks]
     collected = subprocess.check_output(command, cwd=gpu.ROOT, text=True)
-    assert all(f"test_goodfast[{shape.id}-auto]" in collected for shape in gpu.SHAPES)
+    assert all(f"test_goodfast[{shape.id}-auto]" in collected for shape in SHAPES)

@@ -2,8 +2,10 @@ import json
 import shutil
 
 import pytest
+from typer.testing import CliRunner
 
 import goodfast
+from goodfast.cli.app import app
 from goodfast.errors import ArgumentError, DataError, OutputError
 from goodfast.evaluation.runs import RUNS_FOLDER, Run
 from goodfast.experiments.parts import PARTS, Variant
@@ -50,6 +52,30 @@ def test_goods_gain_is_over_qdkt(everything):
         gain = rows[label]["gain"]
         assert gain["auc"] == pytest.approx(rows[label]["auc"] - rows[plain]["auc"])
         assert gain["low"] <= gain["auc"] <= gain["high"] and gain["low"] < gain["high"]
+
+
+def test_each_ablation_is_tested_against_full_good(everything):
+    out, results = everything
+    plain, full, *ablations = results["parts"]["ablations"]["rows"]
+    assert plain["gain_over_full"] is full["gain_over_full"] is None and len(ablations) == 5
+    for row in ablations:
+        gain = row["gain_over_full"]
+        assert gain["low"] <= gain["auc"] == pytest.approx(row["auc"] - full["auc"])
+    assert (out / "results.md").read_text("utf-8").count("Against full GOOD") == 1
+
+
+def test_the_results_say_how_good_was_trained(everything, tmp_path):
+    assert "not with `as_paper`" in (everything[0] / "results.md").read_text("utf-8")
+    LOG.to_csv(log := tmp_path / "log.csv", index=False)
+    options = (
+        "--part table3 --backbone qdkt --folds 3 --fold 0 --epochs 1 --sampling-steps 3 --as-paper --jobs 1"
+    )
+    arguments = ["reproduce", str(log), "--out", str(out := tmp_path / "out"), *options.split()]
+    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    _, good = json.loads((out / "results.json").read_text())["parts"]["table3"]["rows"]
+    assert good["plugin_options"] == {"as_paper": True} and good["sampling_steps"] == 3
+    assert "trains as its paper describes" in (out / "results.md").read_text("utf-8")
+    assert len(PARTS["ablations"].variants(["akt"], as_paper=True)) == 2 + 3
 
 
 def test_parts_share_runs(everything, tmp_path, trained):

@@ -10,6 +10,7 @@ from goodfast.ops.attention import cross_attention, monotonic_attention
 from goodfast.ops.temporal_conv import temporal_conv
 from goodfast.reference import attention as reference
 from goodfast.reference.dense import gelu
+from tests.kernels.support import spans_of
 
 LENGTHS = [1, 37, 0, 5, 70]
 ROWS = sum(LENGTHS) + 3
@@ -95,6 +96,26 @@ def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed(dtype):
     assert torch.equal(first, basic.dropout(x, 0.3)) and not torch.equal(first, second)
     assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert first.float().mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("monotonic", [False, True])
+@pytest.mark.parametrize("recency", [False, True])
+@pytest.mark.parametrize("has_own", [False, True])
+def test_a_few_queries_without_a_gradient_need_no_tiles(monotonic, recency, has_own, monkeypatch):
+    monkeypatch.delattr(tiles, "_plan")
+    spans = spans_of([(0, 0, 0), (0, 1, 1), (3, 40, 40), (41, 50, 53)])
+    q, own_k, own_v, k, v = draw(4, 3, 5), draw(4, 3, 5), draw(4, 3, 7), draw(60, 3, 5), draw(60, 3, 7)
+    slopes, decay = torch.tensor([[0.5, 0.1, 0.01], [0.1, 0.7, 4.0]])
+
+    def run(operation, dtype):
+        own = (own_k.to(dtype), own_v.to(dtype)) if has_own else None
+        rest = *[decay.to(dtype)] * monotonic, own, slopes.to(dtype) if recency else None
+        return operation(q.to(dtype), k.to(dtype), v.to(dtype), spans, *rest)
+
+    with torch.no_grad():
+        got = run(monotonic_attention if monotonic else cross_attention, torch.float32)
+        want = run(reference.monotonic_attention if monotonic else reference.cross_attention, torch.float64)
+    torch.testing.assert_close(got, want.float())
 
 
 @pytest.mark.parametrize("backbone", ["akt", "diskt"])
