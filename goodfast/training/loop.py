@@ -96,10 +96,6 @@ class Loop:
             logger.info("Training eagerly: %s.", self._why_eager)
         self._graphed: GraphedSteps | None = None
 
-    def start_from_here(self) -> None:
-        """Make the weights as they are the ones to beat."""
-        self.best_merit = self._merit(*self._validate())
-
     def run(self, epochs: int, advance: Callable[[float], None] | None = None) -> Iterator[dict[str, Any]]:
         """Yields each epoch's figures, at a point from which `state` can resume.
 
@@ -111,7 +107,7 @@ class Loop:
             loss = self.train_epoch(epoch, epochs, advance)
             auc, validation_loss = self._validate()
             if not math.isfinite(loss) or (self.validation and math.isnan(validation_loss)):
-                if self.best_merit == -math.inf and not self.best_epoch:
+                if not self.best_epoch:
                     raise TrainingError("The loss turned NaN in the first epoch. Try a lower learning rate.")
                 logger.warning("The loss turned NaN in epoch %d. Keeping epoch %d.", epoch, self.best_epoch)
                 return

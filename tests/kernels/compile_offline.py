@@ -11,13 +11,16 @@ import json
 import re
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from goodfast.cores import available_cores
 from goodfast.kernels import adaln, attention, dense, packing, sampler, temporal_conv, toolchain
+from goodfast.kernels.launch import only_compiling
 from goodfast.kernels.sampler_layout import Layout, choose_tiling
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
@@ -109,6 +112,7 @@ def resources(binary):
         "kernel": binary.name,
         "target": re.search(r"\.target sm_(\d+)", binary.asm["ptx"])[1],
         "shared": binary.metadata.shared,
+        "tensor_memory": binary.metadata.tmem_size,
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "stack": int(re.search(r"STACK:(\d+)", usage)[1]),
         "wgmma": "wgmma" in binary.asm["ptx"],
@@ -140,12 +144,19 @@ if __name__ == "__main__":
     if arguments.ptxas:
         toolchain.get_ptxas = lambda capability: triton.knobs.NvidiaTool("", arguments.ptxas)
     binaries = compile_only(arguments.capability)
-    for name in arguments.cases or CASES:
+    names = arguments.cases or list(CASES)
+    # As a first use on a card does, this compiles side by side. The runs below then find every binary ready.
+    with ThreadPoolExecutor(available_cores()) as compilers, only_compiling(compilers):
+        for name in names:
+            CASES[name](n=64, skip=0)
+    compiled_later = []
+    triton.knobs.runtime.jit_post_compile_hook = lambda **about: compiled_later.append(about["fn"].name)
+    for name in names:
         binaries.clear()
         CASES[name](n=64, skip=0)
         first = list(binaries)
         for n, skip in ((1, 0), (67, 3), (35, 8), (32, 16)):
             CASES[name](n=n, skip=skip)
-        for place, binary in enumerate(first):
-            variants = len({other.hash for other in binaries[place :: len(first)]})
-            print(json.dumps({"case": name, **resources(binary), "variants": variants}), flush=True)
+        for binary in first:
+            later = compiled_later.count(binary.name)
+            print(json.dumps({"case": name, **resources(binary), "compiled_later": later}), flush=True)

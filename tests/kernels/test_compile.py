@@ -37,8 +37,8 @@ def test_every_kernel_fits_the_card(capability):
         assert binary["target"] == str(capability), binary
         assert binary["shared"] <= SHARED_KIB[capability] * 1024, binary
         assert toolchain.wgmma_allowed(capability) or not binary["wgmma"], binary
-        # Other sizes, strides and alignments must reach the binary that the self-check ran.
-        assert binary["variants"] == 1, binary
+        # Every size, stride and alignment must reach the one binary that was compiled ahead, and checked.
+        assert binary["compiled_later"] == 0, binary
         # The sampler gives up some registers on purpose, to fit more programs on a processor.
         assert binary["kernel"] == "sample_kernel" or binary["stack"] <= 128, binary
 
