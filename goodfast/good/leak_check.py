@@ -1,14 +1,16 @@
 """Finds the commonest mistake in a loop of one's own: a state that already holds the answer to predict."""
 
 import logging
+from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from goodfast.errors import LeakError
+from goodfast.leaks import LATER_ANSWERS, OWN_ANSWER, Probe
 
 logger = logging.getLogger("goodfast")
-ROUNDING = 1e-4  # a gradient below this share of the largest one is taken to be rounding
 # A backward pass through these cannot be repeated: compiled code, and reentrant checkpointing.
 RUN_ONCE = {"CompiledFunctionBackward", "CheckpointFunctionBackward"}
 
@@ -24,35 +26,54 @@ def refuse_leaky_state(state: Tensor, target: Tensor, mask: Tensor) -> None:
             "GOOD cannot check the state for leaks through its gradient. Use goodfast.check_causality."
         )
         return
-    generator, step = torch.Generator().manual_seed(0), torch.arange(mask.shape[1], device=mask.device)
-    own_steps: list[int] = []
+    student, step = mask.nonzero().T.cpu().numpy()
     # Each student is probed at their first real step, at their last, and at two random ones.
-    random_orders = 1 + torch.rand(2, *mask.shape, generator=generator).to(mask.device)
-    for order in (len(step) - step, 1 + step, *random_orders):
-        probed = (order * mask).argmax(1, keepdim=True)
-        direction = torch.randn(state.shape, generator=generator).to(state)
-        direction *= (mask & (step == probed))[..., None]
-        (gradient,) = torch.autograd.grad(state, target, direction, retain_graph=True, allow_unused=True)
-        if gradient is None:
-            logger.info("GOOD cannot check the state for leaks: it was not computed from this target tensor.")
-            return
-        size = gradient.float().abs().amax(2).nan_to_num(nan=0, posinf=0) * mask
-        reached = size > ROUNDING * size.max()
-        if (later := reached & (step > probed)).any():
-            student, later_step = later.nonzero()[0].tolist()
-            raise _error(
-                f"state[:, {int(probed[student])}] depends on the later target[:, {later_step}]",
-                "Give attention a causal mask that hides the current and later answers, and use no "
-                "bidirectional layer or statistic of the batch",
-            )
-        own_steps += (reached & (step == probed)).nonzero()[:, 1].tolist()
-    # This comes last, because a shift would not mend a state that also depends on later targets.
-    if own_steps:
-        first = min(own_steps)
+    places = np.arange(mask.shape[1])
+    orders = len(places) - places, 1 + places, *(1 + np.random.default_rng(0).random((2, *mask.shape)))
+    passes = [(order * mask.cpu().numpy()).argmax(1)[student] for order in orders]
+    gradients = _Gradients(state, target, mask)
+    probe = Probe(gradients.influence, student, step, passes, watches_earlier=False)
+    # Later targets come first, because a shift would not mend a state that also depends on those.
+    leaks = probe.leaks_within_students([LATER_ANSWERS, OWN_ANSWER])
+    if not gradients.connected:
+        logger.info("GOOD cannot check the state for leaks: it was not computed from this target tensor.")
+    elif leaks and leaks[0].source == LATER_ANSWERS.source:
+        raise _error(
+            f"state[:, {leaks[0].step}] depends on the later targets",
+            "Give attention a causal mask that hides the current and later answers, and use no "
+            "bidirectional layer or statistic of the batch",
+        )
+    elif leaks:
+        first = leaks[0].step
         raise _error(
             f"state[:, {first}] depends on target[:, {first}], which holds the answer at that step",
             "Shift the history by one step: torch.nn.functional.pad(h, (0, 0, 1, -1))",
         )
+
+
+class _Gradients:
+    """Measures how much the targets of some rows bear on each student's one watched state."""
+
+    def __init__(self, state: Tensor, target: Tensor, mask: Tensor) -> None:
+        self._state, self._target, self._mask = state, target, mask
+        self._direction = torch.randn(state.shape, generator=torch.Generator().manual_seed(0)).to(state)
+        self.connected = True
+
+    def influence(self, changes: Mapping[str, np.ndarray], watched: np.ndarray) -> np.ndarray:
+        mask = self._mask
+        changed, probed = (
+            mask.masked_scatter(mask, torch.as_tensor(rows, device=mask.device))
+            for rows in (changes["answers"], watched)
+        )
+        direction = self._direction * probed[..., None]
+        (gradient,) = torch.autograd.grad(
+            self._state, self._target, direction, retain_graph=True, allow_unused=True
+        )
+        if gradient is None:
+            self.connected = False
+            return np.zeros(np.count_nonzero(watched))
+        size = gradient.float().abs().amax(2).nan_to_num(nan=0, posinf=0) * mask
+        return ((size * changed).amax(1) / (size.max() + 1e-30))[probed.any(1)].cpu().numpy()
 
 
 def _error(finding: str, fix: str) -> LeakError:

@@ -1,5 +1,6 @@
 """What the logistic baselines share: tables of weights, their fit, and counts of earlier answers."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from goodfast.batching.batch import Batch, Steps
 from goodfast.batching.history import History
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
+from goodfast.errors import ArgumentError
 from goodfast.features.base import Features
 from goodfast.features.scan import Scan
 from goodfast.models.base import Backbone
@@ -20,12 +22,16 @@ from goodfast.nn.embeddings import Embedded
 
 
 class Coefficients(nn.Module):
-    """A row of regression weights for each code, and each weight's precision given the answers so far."""
+    """A row of regression weights for each code, and each weight's precision given the answers so far.
+
+    `precision` starts as the prior's, which is the penalty. `ids` says which ids the codes stand for, if any.
+    """
 
     precision: Tensor
 
-    def __init__(self, rows: int, width: int, precision: float = 1.0) -> None:
+    def __init__(self, rows: int, width: int, precision: float = 1.0, ids: str | None = None) -> None:
         super().__init__()
+        self.ids = ids
         self.weight = nn.Parameter(torch.zeros(rows, width))
         self.register_buffer("precision", torch.full((rows, width), precision))
 
@@ -67,14 +73,30 @@ def concept_term(weights: Coefficients, steps: Steps, counts: Tensor) -> Term:
 
 
 class Logistic(Backbone):
-    """A logit that is an intercept plus `terms`. All that it knows of the history is in its features."""
+    """A logit that is an intercept plus `terms`. All that it knows of the history is in its features.
+
+    Fitting minimises the summed cross-entropy plus `penalty` / 2 times the sum of the squared weights.
+    """
 
     neural = False
 
-    def __init__(self, sizes: Sizes, own_head: bool) -> None:
+    def __init__(self, sizes: Sizes, own_head: bool, penalty: float = 1.0) -> None:
         super().__init__(sizes, own_head)
+        if not 0 < penalty < math.inf:
+            raise ArgumentError(f"penalty must be a number above 0, not {penalty!r}.")
+        self._sizes, self._prior = sizes, float(penalty)
         self.d_model, self.d_state, self.dropout = 1, 1, 0.0
         self.intercept = Coefficients(1, 1, precision=0.0)
+
+    def coefficients(self, width: int, ids: str | None = None) -> Coefficients:
+        """Penalised weights: a row for each of the "questions" or "concepts", or else a single row."""
+        return Coefficients(getattr(self._sizes, ids) if ids else 1, width, self._prior, ids)
+
+    def tables(self) -> dict[str, str]:
+        tables = {name: each.ids for name, each in self.named_children() if isinstance(each, Coefficients)}
+        return {
+            f"{name}.{part}": ids for name, ids in tables.items() if ids for part in ("weight", "precision")
+        }
 
     def terms(self, steps: Steps) -> list[Term]:
         """The parts of the logit, other than the intercept."""

@@ -1,6 +1,7 @@
 """Finds out whether a backbone's state depends on anything that it must not see."""
 
 import logging
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from goodfast.batching.batch import Batch
 from goodfast.data.answers import Answers
-from goodfast.data.extras import Extras
+from goodfast.data.log import Log
 from goodfast.data.sizes import ExtraFeature, Sizes
-from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ArgumentError, LeakError, TrainingError
+from goodfast.fitted import Fitted
 from goodfast.hardware import choose_device, seeded
 from goodfast.inference.bulk.predict import predict
+from goodfast.inference.bulk.whole_log import predict_log
+from goodfast.leaks import LATER_ANSWERS, OTHER_SHAPE, OWN_ANSWER, Causality, Hidden, Leak, Probe, leaks_in
 from goodfast.models import registry
 from goodfast.models.base import Plugin
 from goodfast.models.blueprint import Blueprint
@@ -23,13 +26,13 @@ from goodfast.models.model import Model
 from goodfast.nn.embeddings import Embedded
 from goodfast.settings import Settings
 from goodfast.training.function_causality import check_function
-from goodfast.training.leaks import OTHER_SHAPE, SAME_SHAPE, Causality, Leak, leaks_in
+from goodfast.training.probe_logs import ProbeLog, made_up_vocabulary, sample_of_students
 
 logger = logging.getLogger("goodfast")
-QUESTIONS, CONCEPTS = 40, 7
-STUDENTS = 64  # the fewest in the made-up log; each is probed at one step
-MOST_STEPS = 128  # that are probed; a longer window gets its first 64 steps and an even sample of the rest
 SHARPENING = 3.0  # weights this much larger saturate softmaxes and gates, where some leaks hide
+TIMES = Hidden("its own or later times", "times", own=True, later=True)
+LATER_QUESTIONS = Hidden("later questions", "questions", own=False, later=True)
+FEATURES = Hidden("its own or later features", "features", own=True, later=True)
 
 _passed: list[Blueprint] = []
 
@@ -74,12 +77,12 @@ def check_causality(
     kinds = {"number": ExtraFeature(), "category": ExtraFeature(codes=4), "mode": ExtraFeature(True, 3)}
     extras = kinds if registry.backbone_type(backbone).reads_extras else {}
     plan = settings.blueprint(sizes or Sizes(1, 1, 1, window, True, True, True, extras))
-    return _check(_sized_for_the_probe(plan), choose_device(device))
+    return _check(sized_for_the_probe(plan), choose_device(device))
 
 
 def require_causal(plan: Blueprint, device: torch.device) -> None:
     """Refuse a backbone of the user's that leaks. Each is probed once in a process."""
-    if registry.is_ours(plan.backbone) or (plan := _sized_for_the_probe(plan)) in _passed:
+    if registry.is_ours(plan.backbone) or (plan := sized_for_the_probe(plan)) in _passed:
         return
     if not (result := _check(plan, device)):
         raise LeakError(f"{result} Its scores would be too good to be true, so it is not trained.")
@@ -87,14 +90,23 @@ def require_causal(plan: Blueprint, device: torch.device) -> None:
     _passed.append(plan)
 
 
-def _vocabulary(number_names: tuple[str, ...] = ()) -> Vocabulary:
-    questions = [f"q{q}" for q in range(QUESTIONS)]
-    sets = [tuple(sorted({f"c{q % CONCEPTS}", f"c{q % 3}"})) for q in range(QUESTIONS)]
-    vocabulary, question, concept_set = Vocabulary().encode_names(questions, sets)
-    usual = np.zeros(QUESTIONS + 1, np.int32)
-    usual[question] = concept_set
-    numbers = np.random.default_rng(0).normal(size=(len(usual), len(number_names))).astype(np.float32)
-    return replace(vocabulary, usual_set=usual, extras=Extras({}, number_names, numbers)).all_modelled()
+def require_causal_on(fitted: Fitted, log: Log) -> None:
+    """Refuse a trained backbone of the user's that leaks on this log.
+
+    A made-up log lacks much that a real one has, and training may find a leak that random weights hide.
+    """
+    if fitted.plan.own_backbone is None or not log.answered.any():
+        return
+    sample = log.select(sample_of_students(log))
+    chance = predict_log(fitted, sample, np.ones(len(sample), bool))
+    probe_log = ProbeLog.of_copies(fitted.encode(sample), chance, fitted.plan.sizes)
+    # Fewer sampling steps cost less, and read the same states.
+    model = fitted.module if fitted.sampling_steps is None else fitted.module.with_run(sampling_steps=1)
+    if leaks := _ProbedModel(model, probe_log).leaks_of_values():
+        raise LeakError(
+            f"On this log, the trained {Causality(fitted.plan.backbone_name, tuple(leaks))} Its scores would "
+            "be too good to be true, so none is reported."
+        )
 
 
 class _RevealingGate(Plugin):
@@ -104,146 +116,87 @@ class _RevealingGate(Plugin):
         return 0.5 + 0.5 * batch.steps.correct[:, None], 0.0
 
 
-def _sized_for_the_probe(plan: Blueprint) -> Blueprint:
-    """The backbone with its own head, sized for the probe."""
-    questions, sets, concepts = _vocabulary().modelled
+def sized_for_the_probe(plan: Blueprint) -> Blueprint:
+    """The backbone with its own head, sized for the made-up log."""
+    questions, sets, concepts = made_up_vocabulary().modelled
     sizes = replace(plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)
     return replace(
         plan, plugin_name="none", own_plugin=_RevealingGate, plugin_options={}, members=1, sizes=sizes
     )
 
 
-class _Probe:
-    """A made-up log in which each student has one step under test, so that a pass tests every step."""
-
-    def __init__(self, sizes: Sizes) -> None:
-        self.sizes, self.rng, window, half = sizes, np.random.default_rng(0), sizes.window, MOST_STEPS // 2
-        later = np.linspace(min(half, window - 1), window - 1, half).round().astype(int)
-        steps = np.union1d(np.arange(min(window, half)), later)
-        tested = np.resize(steps, max(len(steps), STUDENTS))
-        length = np.minimum(tested + self.rng.integers(2, 12, len(tested)), window)
-        length[::8] = window
-        student = np.repeat(np.arange(len(length), dtype=np.int32), length)
-        self.answers, self.other = self._draw(student), self._draw(student)
-        self.step, self.tested = self.answers.position, tested[student]
-
-    def _draw(self, student: np.ndarray) -> Answers:
-        rng, rows, vocabulary = self.rng, len(student), _vocabulary(self.sizes.question_features)
-        question = rng.integers(1, QUESTIONS + 1, rows, dtype=np.int32)
-        timestamp = np.round(10 ** rng.uniform(3, 9, rows)).cumsum()
-        elapsed = np.round(10 ** rng.uniform(3, 5.5, rows)).astype(np.float32)
-        codes = student, question, vocabulary.usual_set[question], rng.integers(2, size=rows, dtype=np.int8)
-        extra = np.empty((rows, len(self.sizes.features)), np.float32)
-        for values, each in zip(extra.T, self.sizes.features.values(), strict=True):
-            # A number stays at or above its centre, since a backbone may take the logarithm of a count.
-            numbers = each.centre + each.spread * rng.integers(4, size=rows)
-            values[:] = rng.integers(each.codes, size=rows) if each.codes else numbers
-        return Answers(vocabulary, *codes, timestamp, elapsed, False, extra=extra)
-
-    def with_other_features(self, rows: np.ndarray, own_rows: np.ndarray) -> Answers:
-        """The log with other features in `rows`, and also in `own_rows` for those that follow an answer."""
-        follows = np.array([not each.known_before for each in self.sizes.features.values()], bool)
-        assert self.answers.extra is not None and self.other.extra is not None
-        changes = rows[:, None] | (own_rows[:, None] & follows)
-        return replace(self.answers, extra=np.where(changes, self.other.extra, self.answers.extra))
-
-    def changed(self, rows: np.ndarray, *columns: str) -> Answers:
-        """The log with other values in these rows of these columns."""
-        old, new = self.answers, vars(self.other) | {"correct": 1 - self.answers.correct}
-        assert old.timestamp is not None
-        # A long break before a step may reach it, so the step under test moves by its response time alone.
-        slower = new["elapsed_ms"] - old.elapsed_ms
-        delay = np.where(self.step == self.tested, slower, np.diff(new["timestamp"], prepend=0))
-        # Delays add up, so that a student's later answers stay later.
-        total = np.cumsum(delay * rows)
-        new["timestamp"] = old.timestamp + total - (total - delay * rows)[self.step == 0][old.student]
-        values: dict[str, Any] = {name: np.where(rows, new[name], getattr(old, name)) for name in columns}
-        return replace(old, **values)
-
-
 class _ProbedModel:
-    """A model with one set of weights, and its states on the probe's unchanged log."""
+    """A model with one set of weights, and its states on the unchanged log."""
 
-    def __init__(self, model: Model, probe: _Probe) -> None:
-        self.model, self.probe = model, probe
-        self.before = self.states(probe.answers)
+    def __init__(self, model: Model, log: ProbeLog) -> None:
+        self.model, self.log = model, log
+        self.before = self._states(log.answers)
         self.finite = bool(np.isfinite(self.before).all())
 
-    def states(self, answers: Answers) -> np.ndarray:
+    def _states(self, answers: Answers) -> np.ndarray:
         def read(batch: Batch) -> Tensor:
             prediction = self.model.members[0](batch)
             return torch.cat([prediction.head_input, prediction.logits[:, None]], 1).float()
 
         return predict(read, self.model.dataset(answers, np.ones(len(answers), bool))).cpu().numpy()
 
-    def _compare(self, source: str, after: np.ndarray, rows: np.ndarray, tolerance: float) -> list[Leak]:
-        before = self.before[rows]
+    def _moves(self, after: np.ndarray, rows: np.ndarray) -> np.ndarray:
         # The logit is in other units than the state.
-        parts = [np.s_[:, :-1], np.s_[:, -1:]]
-        moves = [np.abs(after[p] - before[p]).max(1) / (np.abs(self.before[p]).max() + 1e-30) for p in parts]
-        return leaks_in(source, np.maximum(*moves), self.probe.step[rows], tolerance)
+        parts, change = [np.s_[:, :-1], np.s_[:, -1:]], np.abs(after - self.before[rows])
+        return np.maximum(*(change[p].max(1) / (np.abs(self.before[p]).max() + 1e-30) for p in parts))
 
-    def _changing(self, source: str, rows: np.ndarray, watched: np.ndarray, *columns: str) -> list[Leak]:
-        after = self.states(self.probe.changed(rows, *columns))
-        return self._compare(source, after[watched], watched, SAME_SHAPE)
-
-    def _changing_features(
-        self, source: str, rows: np.ndarray, own_rows: np.ndarray, watched: np.ndarray
-    ) -> list[Leak]:
-        if not self.probe.sizes.features:
-            return []
-        after = self.states(self.probe.with_other_features(rows, own_rows))
-        return self._compare(source, after[watched], watched, SAME_SHAPE)
+    def _influence(self, changes: Mapping[str, np.ndarray], watched: np.ndarray) -> np.ndarray:
+        return self._moves(self._states(self.log.changed(changes))[watched], watched)
 
     def leaks_of_values(self) -> list[Leak]:
         """Leaks that show when values change and shapes do not."""
-        step, tested, odd = self.probe.step, self.probe.tested, self.probe.answers.student % 2 == 1
-        questions, times = ("question", "concept_set"), ("timestamp", "elapsed_ms")
-        # Either of these two would make every later test fail too, under the wrong name.
-        if leaks := self._changing("chance, even in evaluation mode", odd, odd | ~odd):
-            return leaks
-        if leaks := self._changing("other students", odd, ~odd, "correct", *questions, *times):
-            return leaks
-        return [
-            *self._changing("its own answer", step == tested, step == tested, "correct"),
-            *self._changing("later answers", step > tested, step <= tested, "correct"),
-            *self._changing("its own or later times", step >= tested, step <= tested, *times),
-            *self._changing("later questions", step > tested, step <= tested, *questions),
-            *self._changing_features(
-                "its own or later features", step > tested, step == tested, step <= tested
-            ),
-            *self._changing_features("other students' features", odd, odd, ~odd),
-        ]
+        log = self.log
+        tests = [OWN_ANSWER, LATER_ANSWERS, TIMES, LATER_QUESTIONS, FEATURES]
+        probe = Probe(self._influence, log.answers.student, log.step, [log.tested])
+        return probe.leaks([test for test in tests if log.has(test.kind)], "chance, even in evaluation mode")
 
     def leaks_of_shapes(self) -> list[Leak]:
         """Leaks that show when a student is alone, and so unpadded, or when a history ends sooner."""
-        answers = self.probe.answers
+        answers, step = self.log.answers, self.log.step
         lengths = np.bincount(answers.student)
         students = np.sort(np.argsort(lengths)[[0, len(lengths) // 4, len(lengths) // 2]])
-        after = np.concatenate([self.states(answers[answers.student == s]) for s in students])
-        if leaks := self._compare("padding", after, np.isin(answers.student, students), OTHER_SHAPE):
+        after = np.concatenate([self._states(answers[answers.student == s]) for s in students])
+        rows = np.isin(answers.student, students)
+        if leaks := leaks_in("padding", self._moves(after, rows), step[rows], OTHER_SHAPE):
             return leaks
-        rows = self.probe.step <= self.probe.tested
-        return self._compare("how many steps follow", self.states(answers[rows]), rows, OTHER_SHAPE)
+        rows = step <= self.log.tested
+        moves = self._moves(self._states(answers[rows]), rows)
+        return leaks_in("how many steps follow", moves, step[rows], OTHER_SHAPE)
+
+
+def model_for(plan: Blueprint, log: ProbeLog, device: torch.device) -> Model:
+    """A new model in evaluation mode, whose features have learned this made-up log."""
+    model = Model(plan).to(device).eval()
+    model.features.learn(log.answers, np.ones(len(log.answers), bool))
+    return model
+
+
+def noise_for(model: Model) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each weight, and noise to add to it, so that a layer that starts at zero hides nothing."""
+    for weight in model.parameters():
+        if weight.is_floating_point() and weight.numel():
+            size = 0.7 * weight[0].numel() ** -0.5 if weight.ndim > 1 else 0.2
+            yield weight, size * torch.randn_like(weight)
 
 
 def _check(plan: Blueprint, device: torch.device) -> Causality:
     with seeded(0, device), torch.no_grad():
-        probe, model = _Probe(plan.sizes), Model(plan).to(device).eval()
-        model.features.learn(probe.answers, np.ones(len(probe.answers), bool))
-        return Causality(plan.backbone_name, tuple(_leaks(model, probe)))
+        log = ProbeLog.made_up(plan.sizes)
+        return Causality(plan.backbone_name, tuple(_leaks(model_for(plan, log, device), log)))
 
 
-def _leaks(model: Model, probe: _Probe) -> list[Leak]:
-    weights = [w for w in model.parameters() if w.is_floating_point() and w.numel()]
-    built = [w.clone() for w in weights]
-    # Noise is added, not multiplied, so that a layer that starts at zero cannot hide what passes through it.
-    noise = [torch.randn_like(w) * (0.7 * w[0].numel() ** -0.5 if w.ndim > 1 else 0.2) for w in weights]
+def _leaks(model: Model, log: ProbeLog) -> list[Leak]:
+    weights = [(weight, weight.clone(), noise) for weight, noise in noise_for(model)]
 
     def with_weights(scale: float, noisy: bool = True) -> _ProbedModel:
-        for weight, start, shift in zip(weights, built, noise, strict=True):
-            weight.copy_(scale * (start + shift if noisy else start))
-        return _ProbedModel(model, probe)
+        for weight, start, noise in weights:
+            weight.copy_(scale * (start + noise if noisy else start))
+        return _ProbedModel(model, log)
 
     # Noise may push a weight that must stay positive below zero.
     if not (probed := with_weights(1.0)).finite and not (probed := with_weights(1.0, noisy=False)).finite:

@@ -1,15 +1,18 @@
 """Checks a plain function for leaks, by changing an example batch and watching the function's result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from goodfast.errors import ArgumentError, TrainingError
 from goodfast.good.padded import as_mask
 from goodfast.hardware import seeded
-from goodfast.training.leaks import Causality, Leak, leaks_in
+from goodfast.leaks import LATER_ANSWERS, OWN_ANSWER, Causality, Hidden, Leak, Probe
+
+LATER_INPUTS = Hidden("later inputs", "inputs", own=False, later=True)
 
 
 def check_function(
@@ -23,7 +26,7 @@ def check_function(
         for layer in layers:
             layer.training = False
         place = _place_of_answers(example, answers)
-        return Causality(name, tuple(_Probe(function, example, place, mask).leaks()))
+        return Causality(name, tuple(_ProbedFunction(function, example, place, mask).leaks()))
     finally:
         for layer, training in zip(layers, was_training, strict=True):
             layer.training = training
@@ -52,7 +55,7 @@ def _place_of_answers(example: Sequence[Any], named: int | None) -> int:
     return places[0] if named is None else named
 
 
-class _Probe:
+class _ProbedFunction:
     """Runs the function on changed copies of the example. Each student is tested at a different step."""
 
     def __init__(
@@ -61,7 +64,6 @@ class _Probe:
         self._function, self._example, self._answers = function, example, answers
         given = example[answers]
         self._real = as_mask(mask, tuple(given.shape), given.device) & (given >= 0)
-        self._step = torch.arange(given.shape[1], device=given.device).expand_as(given)
         # Question codes, times and the like. Masks and lengths are left alone.
         self._inputs = [
             place
@@ -76,50 +78,34 @@ class _Probe:
             )
 
     def leaks(self) -> list[Leak]:
-        step = self._step
-        student = torch.arange(len(step), device=step.device)[:, None]
-        nowhere, odd = torch.zeros_like(self._real), (student % 2 == 1).expand_as(step)
-        everything = [self._answers, *self._inputs]
-        # Either of these two would make every later test fail too, under the wrong name.
-        if leaks := self._find("earlier calls of the function", [], [(nowhere, ~nowhere)]):
-            return leaks
-        if leaks := self._find("other students", everything, [(odd, ~odd)]):
-            return leaks
-        tested = self._steps_to_test()
-        return [
-            *self._find("its own answer", [self._answers], [(step == t, step == t) for t in tested]),
-            *self._find("later answers", [self._answers], [(step > t, step <= t) for t in tested]),
-            *self._find("later inputs", self._inputs, [(step > t, step <= t) for t in tested]),
-        ]
+        student, step = self._real.nonzero().T.cpu().numpy()
+        probe = Probe(self._influence, student, step, [tested[student] for tested in self._steps_to_test()])
+        return probe.leaks([OWN_ANSWER, LATER_ANSWERS, LATER_INPUTS], "earlier calls of the function")
 
-    def _steps_to_test(self) -> list[Tensor]:
-        """For each pass, [B, 1]: the step under test for each student. Together they cover all steps."""
+    def _steps_to_test(self) -> list[np.ndarray]:
+        """For each pass, the step under test for each student. Together they cover all steps."""
         real = self._real.cpu()
         # Where there is a choice, a step is tested on a student who has later steps to change.
         has_later = real & (real.cumsum(1) < real.sum(1, keepdim=True))
         real = torch.where(has_later.any(0), has_later, real)
         untested, passes = real.any(0), []
         while untested.any():
-            steps = torch.full((len(real), 1), real.shape[1])
+            steps = np.full(len(real), real.shape[1])
             for student, has_step in enumerate(real):
                 if len(open_steps := (untested & has_step).nonzero()):
-                    steps[student] = open_steps[0]
+                    steps[student] = int(open_steps[0])
                     untested[open_steps[0]] = False
-            passes.append(steps.to(self._real.device))
+            passes.append(steps)
         return passes
 
-    def _find(self, source: str, places: list[int], passes: list[tuple[Tensor, Tensor]]) -> list[Leak]:
-        """In each pass, change the arguments at `places` on some steps, and watch the states on others."""
-        changes, steps, size = [], [], self._before[self._real].abs().max() + 1e-30
-        for changed, watched in passes:
-            arguments = [
-                self._changed(place, changed & self._real) if place in places else x
-                for place, x in enumerate(self._example)
-            ]
-            watched = watched & self._real
-            changes.append((self._run(arguments) - self._before)[watched].abs().amax(1) / size)
-            steps.append(self._step[watched])
-        return leaks_in(source, torch.cat(changes).cpu().numpy(), torch.cat(steps).cpu().numpy())
+    def _influence(self, changes: Mapping[str, np.ndarray], watched: np.ndarray) -> np.ndarray:
+        arguments, real = list(self._example), self._real
+        for kind, rows in changes.items():
+            where = real.masked_scatter(real, torch.as_tensor(rows, device=real.device))
+            for place in [self._answers] if kind == "answers" else self._inputs:
+                arguments[place] = self._changed(place, where)
+        moved = (self._run(arguments) - self._before)[real].abs().amax(1)
+        return (moved / (self._before[real].abs().max() + 1e-30)).cpu().numpy()[watched]
 
     def _changed(self, place: int, where: Tensor) -> Tensor:
         """Answers are flipped. Any other input takes values from other steps, which must be valid."""

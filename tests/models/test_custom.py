@@ -203,7 +203,7 @@ def test_a_path_in_a_saved_model_is_never_imported(own_file):
 
 class Flat(Gru):
     def forward(self, batch):
-        return super().forward(batch).sum(-1)
+        return super().forward(batch).flatten(0, 1)
 
 
 class RawGru(Gru):

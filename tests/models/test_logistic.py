@@ -133,3 +133,14 @@ def test_partial_fit_learns_new_ids_and_keeps_the_old(params, tmp_path):
 def test_a_plugin_is_refused():
     with pytest.raises(ArgumentError, match="not a neural model"):
         KnowledgeTracer("pfa", "good").fit(school())
+
+
+@pytest.mark.parametrize("name", ["irt", "pfa", "das3h", "best_lr"])
+def test_the_penalty_shrinks_the_weights_and_a_setting_that_cannot_work_is_refused(name):
+    log = goodfast.simulate(30, 15, 10)
+    tracers = (goodfast.KnowledgeTracer(name, backbone_options={"penalty": p}) for p in (1.0, 1e5))
+    usual, shrunk = (tracer.fit(log).predict_proba(log).std() for tracer in tracers)
+    assert shrunk < usual / 20
+    for setting in ({"weight_decay": 0.1}, {"backbone_options": {"penalty": 0}}):
+        with pytest.raises(goodfast.GoodfastError, match="penalty"):
+            goodfast.KnowledgeTracer(name, **setting).fit(log)

@@ -96,3 +96,34 @@ def test_training_checks_a_users_backbone_once_and_ours_never(monkeypatch):
     for backbone in (honest, honest, "qdkt"):
         train(backbone)
     assert [plan.backbone_name for plan in checked] == ["Probed"]
+
+
+def test_a_leak_on_retries_alone_is_found():
+    retry = backbone_with(lambda b: b.correct * (b.question == b.previous(b.question)))
+    assert [leak.source for leak in goodfast.check_causality(retry, window=20).leaks] == ["its own answer"]
+
+
+class OneQuestion(nn.Module):
+    """Reads its own answer on one question in a hundred, whose code the made-up log does not reach."""
+
+    def __init__(self, sizes, leaks=True):
+        super().__init__()
+        self.easiness, self.leaks = (
+            nn.Embedding(sizes.questions, 1, _weight=torch.zeros(sizes.questions, 1)),
+            leaks,
+        )
+
+    def forward(self, batch):
+        return self.easiness(batch.question)[..., 0] + self.leaks * (batch.question == 77) * (
+            4 * batch.correct - 2
+        )
+
+
+@pytest.mark.parametrize("absent", [[], ["timestamp"], ["timestamp", "elapsed_ms"]], ids=str)
+def test_a_leak_that_only_the_users_log_shows_is_refused(absent):
+    log = goodfast.simulate(40, 40, questions=100).drop(columns=absent)
+    assert goodfast.check_causality(OneQuestion, window=8)
+    tracer = goodfast.KnowledgeTracer(OneQuestion, epochs=1, window=8, progress=False)
+    with pytest.raises(LeakError, match=r"On this log, the trained OneQuestion leaks.*its own answer"):
+        tracer.fit(log)
+    tracer.set_params(backbone_options={"leaks": False}).fit(log)

@@ -7,7 +7,6 @@ from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.scan import Scan
 from goodfast.models.logistic import (
-    Coefficients,
     ConceptCounts,
     Logistic,
     Term,
@@ -33,10 +32,10 @@ class BestLR(Logistic):
 
     features = AllCounts
 
-    def __init__(self, sizes: Sizes, own_head: bool) -> None:
-        super().__init__(sizes, own_head)
-        self.question, self.shared = Coefficients(sizes.questions, 1), Coefficients(1, SHARED)
-        self.concept = Coefficients(sizes.concepts, 3)
+    def __init__(self, sizes: Sizes, own_head: bool, *, penalty: float = 1.0) -> None:
+        super().__init__(sizes, own_head, penalty)
+        self.question, self.shared = self.coefficients(1, "questions"), self.coefficients(SHARED)
+        self.concept = self.coefficients(3, "concepts")
 
     def terms(self, steps: Steps) -> list[Term]:
         return [

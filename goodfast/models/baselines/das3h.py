@@ -9,7 +9,7 @@ from goodfast.batching.batch import Steps
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.scan import Scan, latest
-from goodfast.models.logistic import Coefficients, ConceptCounts, Logistic, Term, concept_term, question_term
+from goodfast.models.logistic import ConceptCounts, Logistic, Term, concept_term, question_term
 
 SPANS_MS = 3_600_000.0 * np.array([1, 24, 7 * 24, 30 * 24])
 NEVER = -1e18  # the clock before a student's first timestamp
@@ -85,10 +85,10 @@ class DAS3H(Logistic):
 
     features = WindowCounts
 
-    def __init__(self, sizes: Sizes, own_head: bool) -> None:
-        super().__init__(sizes, own_head)
-        self.question = Coefficients(sizes.questions, 1)
-        self.concept = Coefficients(sizes.concepts, 3 + 2 * len(SPANS_MS) * sizes.has_timestamps)
+    def __init__(self, sizes: Sizes, own_head: bool, *, penalty: float = 1.0) -> None:
+        super().__init__(sizes, own_head, penalty)
+        self.question = self.coefficients(1, "questions")
+        self.concept = self.coefficients(3 + 2 * len(SPANS_MS) * sizes.has_timestamps, "concepts")
 
     @classmethod
     def caveat(cls, sizes: Sizes) -> str:

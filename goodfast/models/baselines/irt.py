@@ -1,6 +1,7 @@
 """Item response theory: the Rasch model, θ_student − b_q."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +23,8 @@ FITTED, RUNNING = range(2)
 
 class Abilities(Features):
     """A training student's fitted θ, which is 0 in any prediction; and θ's posterior mean before each row."""
+
+    id_tables: ClassVar = {"question.weight": "questions", "question.precision": "questions"}
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
@@ -83,10 +86,12 @@ class IRT(Logistic):
 
     features = Abilities
 
-    def __init__(self, sizes: Sizes, own_head: bool, *, estimate_ability: bool = False) -> None:
-        super().__init__(sizes, own_head)
+    def __init__(
+        self, sizes: Sizes, own_head: bool, *, estimate_ability: bool = False, penalty: float = 1.0
+    ) -> None:
+        super().__init__(sizes, own_head, penalty)
         self.ability = RUNNING if estimate_ability else FITTED
-        self.question = Coefficients(sizes.questions, 1)
+        self.question = self.coefficients(1, "questions")
 
     def offset(self, steps: Steps) -> Tensor:
         return steps.features[:, self.ability]

@@ -2,7 +2,7 @@
 
 from goodfast.batching.batch import Steps
 from goodfast.data.sizes import Sizes
-from goodfast.models.logistic import Coefficients, ConceptCounts, Logistic, Term, concept_term
+from goodfast.models.logistic import ConceptCounts, Logistic, Term, concept_term
 
 
 class PFA(Logistic):
@@ -10,9 +10,9 @@ class PFA(Logistic):
 
     features = ConceptCounts
 
-    def __init__(self, sizes: Sizes, own_head: bool) -> None:
-        super().__init__(sizes, own_head)
-        self.concept = Coefficients(sizes.concepts, 3)
+    def __init__(self, sizes: Sizes, own_head: bool, *, penalty: float = 1.0) -> None:
+        super().__init__(sizes, own_head, penalty)
+        self.concept = self.coefficients(3, "concepts")
 
     def terms(self, steps: Steps) -> list[Term]:
         return [concept_term(self.concept, steps, steps.features)]

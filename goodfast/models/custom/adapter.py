@@ -3,8 +3,9 @@
 import copyreg
 import inspect
 import sys
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,7 +22,11 @@ from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError
 from goodfast.features.base import Features
 from goodfast.features.times import INTERVAL, UNKNOWN
+from goodfast.models import registry
 from goodfast.models.base import Backbone
+from goodfast.models.custom.id_rows import KINDS_OF_ID, blank_rows_of_unseen_ids, tables_of
+from goodfast.models.custom.outputs import Outputs, described
+from goodfast.models.custom.pykt import pykt_class
 from goodfast.models.custom.sequences import CONCEPT_SLOTS, Sequences
 from goodfast.models.recipe import Recipe
 from goodfast.nn.cudnn_rnn import keep_rnns_in_float32
@@ -58,8 +63,8 @@ class AdaptedModule(Backbone):
 
     def __init__(self, sizes: Sizes, own_head: bool, **options: Any) -> None:
         super().__init__(sizes, own_head)
-        self._name, self._sizes = self.module_type.__name__, sizes
-        given = {name: value for name, value in options.items() if value is not inspect.Parameter.empty}
+        self._name, self._sizes, self._own_head = self.module_type.__name__, sizes, own_head
+        self._options = given = {name: v for name, v in options.items() if v is not inspect.Parameter.empty}
         try:
             inspect.signature(self.module_type).bind(sizes, **given)
         except TypeError as error:
@@ -70,23 +75,40 @@ class AdaptedModule(Backbone):
         keep_rnns_in_float32(self.module)
         self.dropout = given["dropout"] if isinstance(given.get("dropout"), int | float) else DROPOUT
         self.embedding = None if hasattr(self.module, "target") else Rasch(sizes, TARGET_WIDTH, False)
-        self._loss: Tensor | float = 0.0
-        self.d_model, self.d_state = self._widths()
-        if own_head:
+
+        self.eval()
+        blank_rows_of_unseen_ids(self._try_out)
+        embedded, outputs = self._try_out(seen=False)
+        self.train()
+        if outputs.states is None and not own_head:
+            raise ArgumentError(
+                f"This plug-in replaces the head, so it needs states [B, L, width], and {self._name}.forward "
+                "returns logits alone. Return both."
+            )
+        self.d_model = embedded.answer.shape[-1]
+        self.d_state = 1 if outputs.states is None else outputs.states.shape[-1]
+        # If so, the module's logit travels as the last column of what `read` gives.
+        self._brings_head = own_head and outputs.logits is not None
+        if own_head and not self._brings_head:
             self.head = Head(self.d_state, self.dropout)
 
     @torch.no_grad()
-    def _widths(self) -> tuple[int, int]:
-        """The widths of the target and the state, from a run on two sequences of one step."""
-        codes = torch.zeros(2, dtype=torch.long)
-        numbers, extra = (
-            torch.zeros(2, len(n)) for n in (self._sizes.question_features, self._sizes.features)
+    def _try_out(self, seen: bool) -> tuple[Embedded, Outputs]:
+        """A run on two sequences of two steps, whose ids are all the first that training sees, or unseen."""
+        sizes, correct = self._sizes, torch.tensor([0, 1, 1, 0])
+        question, concept, member = (
+            torch.full((4,), int(seen and getattr(sizes, kind) > 1)) for kind in KINDS_OF_ID
         )
-        steps = Steps(codes, codes, codes[:, None], numbers, codes, torch.full((2, 3), UNKNOWN), extra)
-        self.eval()
-        widths = self._embed(steps).answer.shape[-1], self._run(self._each_step_alone(steps))[0].shape[-1]
-        self.train()
-        return widths
+        numbers, extra = (torch.zeros(4, len(names)) for names in (sizes.question_features, sizes.features))
+        steps = Steps(
+            question, concept, member[:, None], numbers, correct, torch.full((4, 3), UNKNOWN), extra
+        )
+        index = torch.arange(4).view(2, 2)
+        return self._embed(steps), self._run(self._sequences(_rows(steps, None), index, index >= 0))
+
+    def tables(self) -> dict[str, str]:
+        found = tables_of(self.module, partial(self.module_type, **self._options), self._sizes)
+        return super().tables() | {f"module.{name}": kind for name, kind in found.items()}
 
     def _sequences(self, rows: tuple[Tensor, ...], index: Tensor, mask: Tensor) -> Sequences:
         return Sequences(Steps(*rows[:-1]), rows[-1], index, mask, self._sizes)
@@ -95,22 +117,20 @@ class AdaptedModule(Backbone):
         index = torch.arange(len(steps), device=steps.question.device)[:, None]
         return self._sequences(_rows(steps, None), index, torch.ones_like(index, dtype=torch.bool))
 
-    def _checked(self, method: str, value: Any, sequences: Sequences) -> Tensor:
-        shape = tuple(sequences.mask.shape)
-        if not (isinstance(value, Tensor) and value.is_floating_point() and value.shape[:-1] == shape):
-            got = f"{value.dtype} {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
-            raise ArgumentError(
-                f"{self._name}.{method} must return floats of shape [B, L, width]. Given B, L = {shape}, "
-                f"it returned {got}."
-            )
-        return value
+    def _run(self, sequences: Sequences) -> Outputs:
+        return Outputs.of(self.module(sequences), sequences.mask.shape, self._name)
 
-    def _run(self, sequences: Sequences) -> tuple[Tensor, Tensor | float]:
-        result = self.module(sequences)
-        state, loss = result if isinstance(result, tuple) and len(result) == 2 else (result, 0.0)
-        if not (isinstance(loss, int | float) or (isinstance(loss, Tensor) and loss.ndim == 0)):
-            raise ArgumentError(f"{self._name}.forward must return states, or states and one scalar loss.")
-        return self._checked("forward", state, sequences), loss
+    def _state(self, outputs: Outputs) -> Tensor:
+        """[B, L, width]: what `read` gives for these outputs."""
+        logits = [outputs.logits[..., None]] if self._brings_head and outputs.logits is not None else []
+        parts = logits if outputs.states is None else [outputs.states, *logits]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def logits(self, state: Tensor, steps: Steps) -> Tensor:
+        return state[:, -1] if self._brings_head else self.head(state)
+
+    def head_input(self, state: Tensor) -> Tensor:
+        return state[:, : self.d_state]
 
     def _embed(self, steps: Steps) -> Embedded:
         if self.embedding is not None:
@@ -123,8 +143,13 @@ class AdaptedModule(Backbone):
                 extra[:, column] = 0
         blank = replace(steps, correct=torch.zeros_like(steps.correct), times=times, extra=extra)
         sequences = self._each_step_alone(Steps.join([blank, steps]))
-        target = self._checked("target", self.module.target(sequences), sequences)[:, 0]  # type: ignore[operator]
-        return Embedded(target[: len(steps)], target[len(steps) :])
+        target, shape = self.module.target(sequences), sequences.mask.shape  # type: ignore[operator]
+        if not (isinstance(target, Tensor) and target.is_floating_point() and target.shape[:-1] == shape):
+            raise ArgumentError(
+                f"{self._name}.target must return floats of shape [B, L, width]. Given B, L = "
+                f"{tuple(shape)}, it returned {described(target)}."
+            )
+        return Embedded(target[: len(steps), 0], target[len(steps) :, 0])
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         return self._embed(steps)
@@ -133,21 +158,66 @@ class AdaptedModule(Backbone):
         return _rows(steps, embedded.keep)
 
     def read(self, steps: Steps, embedded: Embedded, encoded: tuple[Tensor, ...], history: History) -> Tensor:
-        n, device = history.answered, steps.question.device
-        states = [self._read_answered(encoded, history.answers, gated=embedded.keep is not None)] if n else []
-        if history.has_queries:
-            states.append(
-                self._read_apart(steps, encoded, history, torch.arange(n, history.tokens, device=device))
+        outputs = self._run(self._windows(encoded, history.answers)) if history.answered else None
+        return self._of_tokens(outputs, steps, encoded, history)
+
+    def training_loss(
+        self,
+        batch: Batch,
+        embedded: Embedded,
+        encoded: tuple[Tensor, ...],
+        prediction_loss: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        assert batch.share is not None
+        answers, sequences = batch.history.answers, self._windows(encoded, batch.history.answers)
+        places = answers.window, answers.position.long()
+        shares = batch.share.new_zeros(sequences.mask.shape).index_put_(places, batch.share, accumulate=True)
+        sequences.scored, sequences.head_is_replaced = shares > 0, not self._own_head
+        # The module deals in means over its batch, which may be one piece of a step.
+        weight = batch.share.sum()
+
+        def mean_loss(result: Any) -> Tensor:
+            outputs = Outputs.of(result, sequences.mask.shape, self._name)
+            state = self._of_tokens(outputs, batch.steps, encoded, batch.history)
+            return prediction_loss(state) / weight.clamp(min=1e-12) + outputs.loss
+
+        if hasattr(self.module, "training_loss"):
+            loss = self.module.training_loss(sequences, mean_loss)  # type: ignore[operator]
+        else:
+            loss = mean_loss(self.module(sequences))
+        if not (isinstance(loss, Tensor) and loss.ndim == 0):
+            raise ArgumentError(f"{self._name}.training_loss must return a scalar, not {described(loss)}.")
+        if embedded.keep is not None and not sequences.keep_was_read:
+            raise ArgumentError(
+                f"This plug-in gates answers through batch.keep, which {self._name}.forward never reads. "
+                "Multiply each answer's embedding by it."
             )
+        return loss.float() * weight
+
+    def _windows(self, rows: tuple[Tensor, ...], history: History) -> Sequences:
+        """One sequence for each window. Its shape is known without reading the device."""
+        total, window = len(rows[0]), history.window
+        length = torch.ones_like(history.first).scatter_reduce(0, window, history.position.long() + 1, "amax")
+        step = torch.arange(history.depth + total - history.answered, device=window.device)
+        index = (history.first[:, None] + step).clamp(max=total - 1)
+        return self._sequences(rows, index, step < length[:, None])
+
+    def _of_tokens(
+        self, outputs: Outputs | None, steps: Steps, rows: tuple[Tensor, ...], history: History
+    ) -> Tensor:
+        """Every token's state, given the module's `outputs` for the windows, if any token is answered."""
+        n, answers = history.answered, history.answers
+        states = [] if outputs is None else [self._state(outputs)[answers.window, answers.position.long()]]
+        if history.has_queries:
+            queries = torch.arange(n, history.tokens, device=steps.question.device)
+            states.append(self._read_apart(steps, rows, history, queries))
         state = torch.cat(states)
         if history.has_bundles:
             # The module lets each step see every answer before it, so a sibling needs a sequence of its own.
-            siblings = (history.position[:n] != history.answers.position).nonzero()[:, 0]
+            siblings = (history.position[:n] != answers.position).nonzero()[:, 0]
             if len(siblings):
-                siblings = siblings[
-                    history.position[siblings].argsort()
-                ]  # similar lengths need little padding
-                state = state.index_copy(0, siblings, self._read_apart(steps, encoded, history, siblings))
+                siblings = siblings[history.position[siblings].argsort()]  # like lengths need little padding
+                state = state.index_copy(0, siblings, self._read_apart(steps, rows, history, siblings))
         return state
 
     def _read_apart(self, steps: Steps, rows: tuple[Tensor, ...], history: History, tokens: Tensor) -> Tensor:
@@ -156,36 +226,13 @@ class AdaptedModule(Backbone):
         pieces = tokens.split(QUERIES_AT_ONCE[tokens.device.type])
         return torch.cat([self._read_queries(steps[some], rows, start[some], seen[some]) for some in pieces])
 
-    def _read_answered(self, rows: tuple[Tensor, ...], history: History, gated: bool) -> Tensor:
-        """One sequence for each window. Its shape is known without reading the device."""
-        n, total = history.answered, len(rows[0])
-        window, position = history.window, history.position.long()
-        length = torch.ones_like(history.first).scatter_reduce(0, window, position + 1, "amax")
-        step = torch.arange(history.depth + total - n, device=window.device)
-        index = (history.first[:, None] + step).clamp(max=total - 1)
-        sequences = self._sequences(rows, index, step < length[:, None])
-        state, loss = self._run(sequences)
-        if self.training:
-            if gated and not sequences.keep_was_read:
-                raise ArgumentError(
-                    f"This plug-in gates answers through batch.keep, which {self._name}.forward never reads. "
-                    "Multiply each answer's embedding by it."
-                )
-            self._loss = loss
-        return state[window, position]
-
     def _read_queries(self, queries: Steps, rows: tuple[Tensor, ...], start: Tensor, seen: Tensor) -> Tensor:
         """One sequence for each query: the answers that it sees, then itself."""
         own, seen = torch.arange(len(queries), device=seen.device), seen.long()
         step = torch.arange(int(seen.max()) + 1, device=seen.device)
         index = torch.where(step < seen[:, None], start[:, None] + step, len(rows[0]) + own[:, None])
         rows = tuple(torch.cat(pair) for pair in zip(rows, _rows(queries, None), strict=True))
-        return self._run(self._sequences(rows, index, step <= seen[:, None]))[0][own, seen]
-
-    def penalty(self, batch: Batch, embedded: Embedded, state: Tensor) -> Tensor | float:
-        assert batch.share is not None
-        loss, self._loss = self._loss, 0.0
-        return loss * batch.share.sum()
+        return self._state(self._run(self._sequences(rows, index, step <= seen[:, None])))[own, seen]
 
 
 class _AdaptedClass(type):
@@ -222,7 +269,9 @@ copyreg.pickle(_AdaptedClass, lambda made: (adapt, (made.module_type,)))  # type
 
 
 def user_class(backbone: Any) -> type:
-    """The class itself, or the one that "package.module:Class" names."""
+    """The class itself, or the one that "package.module:Class" or "pykt:name" names."""
+    if registry.is_pykt(backbone):
+        return pykt_class(backbone.removeprefix(registry.PYKT))
     found = _imported(backbone) if isinstance(backbone, str) else backbone
     if isinstance(found, nn.Module):
         raise ArgumentError(

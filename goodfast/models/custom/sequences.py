@@ -25,6 +25,9 @@ class Sequences:
         self._sizes = sizes
         self._steps, self._keep, self._index = steps, keep, index  # `index` [B, L] picks the tokens
         self.mask = mask  # true on real steps; every sequence has at least one
+        # In training, the steps that the loss covers. The other real steps are history only.
+        self.scored = mask
+        self.head_is_replaced = False  # in training, whether a plug-in predicts in place of the module's head
 
     def _padded(self, column: Tensor, padding: float = 0) -> Tensor:
         values = column[self._index]
