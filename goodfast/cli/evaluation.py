@@ -17,19 +17,21 @@ from goodfast.cli.options import (
     LogPath,
     Logs,
     StepsAhead,
+    TrainedOn,
     parse_pairs,
     with_options,
 )
 from goodfast.cli.show import show, show_rows
-from goodfast.errors import ArgumentError
+from goodfast.errors import ArgumentError, require_choice
 
 if TYPE_CHECKING:
+    from goodfast.evaluation.search import Search
     from goodfast.splits import Split
     from goodfast.tracer import Tracer
 
 Protocol = Annotated[
     str,
-    typer.Option(help="full scores every answer; paper, each student's last 100; pykt, what pyKT scores."),
+    typer.Option(help="full scores all but repeats; paper, each student's last 100; pykt, what pyKT scores."),
 ]
 
 
@@ -52,7 +54,7 @@ def compare(
     backbone: Annotated[
         list[str],
         typer.Option(
-            help="A model, as in akt, akt+good or akt,d_model=128. Repeat it; gains are over the first."
+            help="A model, as in akt, akt+good, pykt:dkvmn or akt,d_model=128. Repeat it; gains are over the first."
         ),
     ],
     seeds: Annotated[int, typer.Option(help="How many times each model trains on each fold.")] = 3,
@@ -61,6 +63,24 @@ def compare(
         list[int] | None, typer.Option(help="Run only this fold, from 0. May be repeated.")
     ] = None,
     steps_ahead: StepsAhead = 1,
+    search: Annotated[
+        list[str] | None,
+        typer.Option(help="Values to choose among in each fold, as in learning_rate=0.001,0.003. May be repeated."),
+    ] = None,
+    trials: Annotated[int, typer.Option(help="The most combinations that --search tries.")] = 8,
+    train_share: Annotated[
+        list[float] | None, typer.Option(help="Train on this share of the students. Repeat it for a curve.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(help="Slice by history, question_frequency, COLUMN or COLUMN=EDGE,EDGE. May be repeated."),
+    ] = None,
+    with_predictions: Annotated[
+        list[str] | None, typer.Option(help="NAME=FILE: another tool's row and probability. May be repeated.")
+    ] = None,
+    layout: Annotated[str, typer.Option(help="Of the tables in --out: long, or wide (models by logs).")] = "long",
+    keep_models: Annotated[bool, typer.Option("--keep-models", help="Save each model in --out.")] = False,
+    trained_on: TrainedOn = None,
     out: Annotated[
         Path | None,
         typer.Option(help="A folder for the runs, tables and plot. A second command resumes the first."),
@@ -68,7 +88,7 @@ def compare(
     predictions: Annotated[
         Path | None, typer.Option(help="Write every prediction to this .csv, .tsv or .parquet file.")
     ] = None,
-    jobs: Jobs = 1,
+    jobs: Jobs = None,
     as_json: Json = False,
     *,
     training: Given,
@@ -76,35 +96,97 @@ def compare(
     reading: Given,
 ) -> None:
     """Compare models on the same folds. Each is tested against the first."""
+    from goodfast.evaluation.comparison import LAYOUTS
+    from goodfast.evaluation.outside import read_predictions
     from goodfast.io.write import check_output, write_table
     from goodfast.training.distributed import torchrun_group
 
-    models, split = {name: _tracer(name, training) for name in backbone}, _split(**splitting)
+    require_choice("layout", layout, LAYOUTS)
+    if keep_models and out is None:
+        raise ArgumentError("--keep-models needs --out, the folder to save them in.")
+    models = _searched(_tracers(backbone, training), _lists("--search", search or []), trials)
+    files = {name: str(file) for name, file in parse_pairs("--with-predictions", with_predictions or []).items()}
+    others = {name: read_predictions(file) for name, file in files.items()}
+    slicings = [_slicing(text, [splitting["test"]] if "test" in splitting else logs, reading) for text in by or []]
     if predictions is not None:
-        check_output(predictions, [*logs, splitting.get("test")])
-    how = {"split": split, "seeds": seeds, "protocol": protocol, "fold": fold, "steps_ahead": steps_ahead}
+        check_output(predictions, [*logs, splitting.get("test"), *files.values()])
+    how = {"split": _split(**splitting), "seeds": seeds, "protocol": protocol, "fold": fold, "jobs": jobs}
+    how |= {"steps_ahead": steps_ahead, "train_share": train_share or 1, "trained_on": trained_on}
     with torchrun_group(training.get("device", "auto")) as first:
-        result = goodfast.compare(models, logs, **how, out=out, jobs=jobs, **reading)
+        result = goodfast.compare(models, logs, **how, keep_models=keep_models, out=out, **reading)
     if not first:
         return
+    for name, table in others.items():
+        result = result.with_predictions(name, table)
+    slices = {text: result.by(*slicing) for text, slicing in zip(by or [], slicings, strict=True)}
     if as_json:
-        show(result.to_dict(), as_json)
+        tables = {text: each.table.reset_index().to_dict("records") for text, each in slices.items()}
+        show(result.to_dict() | ({"slices": tables} if slices else {}), as_json)
     else:
         show_rows(result.rows())
+        for text, each in slices.items():
+            show_rows([[""], [f"By {text}"]])
+            show_rows(each.rows())
         logger.info(result.method)
     if out is not None:
-        result.save(out)
-        logger.info(f"Wrote comparison.md, comparison.tex, comparison.csv and comparison.png in {out}.")
+        result.save(out, layout, list(slices.values()))
+        logger.info(f"Wrote the tables and figures in {out}. Start with comparison.md.")
     if predictions is not None:
         write_table(result.predictions, predictions)
 
 
-def _tracer(description: str, shared: Given) -> "Tracer":
-    """The model that "backbone+plugin,parameter=value,..." describes."""
-    from goodfast.evaluation.compare import tracer_named
+def _tracers(descriptions: list[str], shared: Given) -> dict[str, "Tracer"]:
+    """The models that texts such as "backbone+plugin,parameter=value,..." describe.
 
-    name, *pairs = description.split(",")
-    return tracer_named(name).set_params(**shared).set_params(**parse_pairs("--backbone", pairs))
+    The `shared` settings of training by gradients go to the neural models, if there are any.
+    """
+    from goodfast.evaluation.search import tracer_named
+    from goodfast.models import registry
+    from goodfast.settings import GRADIENT_SETTINGS
+
+    tracers = {text: tracer_named(text.partition(",")[0]) for text in descriptions}
+    neural = {text for text, tracer in tracers.items() if registry.traits(tracer.backbone).neural}
+    for text, tracer in tracers.items():
+        left_out = GRADIENT_SETTINGS if neural and text not in neural else ()
+        tracer.set_params(**{name: value for name, value in shared.items() if name not in left_out})
+        tracer.set_params(**parse_pairs("--backbone", text.split(",")[1:]))
+    return tracers
+
+
+def _lists(flag: str, texts: list[str]) -> dict[str, list[Any]]:
+    """A dict from texts such as "name=value,value"."""
+    parse_pairs(flag, texts)
+    pairs = (text.split("=", 1) for text in texts)
+    return {name: [parse_pairs(flag, [f"={v}"])[""] for v in values.split(",")] for name, values in pairs}
+
+
+def _searched(tracers: dict[str, "Tracer"], space: dict[str, list[Any]], trials: int) -> dict[str, "Tracer | Search"]:
+    """Each model searches those of the parameters that it has. Every parameter must suit some model."""
+    from goodfast.evaluation.search import Search
+
+    spaces: dict[str, dict[str, list[Any]]] = {text: {} for text in tracers}
+    for name, values in space.items():
+        refusals = []
+        for text, tracer in tracers.items():
+            try:
+                Search(tracer, {name: values[:1]})
+                spaces[text][name] = values
+            except ArgumentError as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(tracers):
+            raise refusals[0]
+    return {text: Search(each, spaces[text], trials) if spaces[text] else each for text, each in tracers.items()}
+
+
+def _slicing(text: str, logs: list[Path], reading: Given) -> tuple[str, list[Any] | None]:
+    """The column and the bins that --by names. A column that the logs lack is refused before any training."""
+    from goodfast.evaluation.slices import COUNTS
+
+    ((column, bins),) = _lists("--by", [text]).items() if "=" in text else [(text, None)]
+    if column not in (*COUNTS, "user_id", "question_id", "concept_id"):
+        for log in logs:
+            goodfast.read_log(log, **reading | {"features": [column]})
+    return column, bins
 
 
 def _split(split_seed: int = 0, **given: Any) -> "Split":
@@ -129,7 +211,7 @@ def cv(
     protocol: Protocol = "full",
     folds: Folds = 5,
     fold: Fold = None,
-    jobs: Jobs = 1,
+    jobs: Jobs = None,
     as_json: Json = False,
     *,
     training: Given,
@@ -148,4 +230,7 @@ def cv(
         brief = ("fold", "auc", "acc", "rmse", "kl", "answers", "epochs", "sampling_steps")
         result["folds"] = [{name: figures[name] for name in brief} for figures in result["folds"]]
     if first:
+        method = None if as_json else result.pop("method")
         show(result, as_json)
+        if method:
+            logger.info(method)

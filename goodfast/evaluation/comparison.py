@@ -1,187 +1,245 @@
-"""The result of `compare`: its table, its predictions, and the table as Markdown, LaTeX or a plot."""
+"""The result of `compare`: its table, its predictions, its slices, its models and its figures."""
 
 import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
-from goodfast.errors import require_choice
-from goodfast.evaluation.markup import latex_table, latex_text, markdown_table, markdown_text
-from goodfast.evaluation.runs import make_runs_folder, results_folder, write_file
+import goodfast
+from goodfast.checkpoint import folder as model_folder
+from goodfast.checkpoint import packing
+from goodfast.errors import ArgumentError, require_choice
+from goodfast.evaluation import outside
+from goodfast.evaluation.caption import caption
+from goodfast.evaluation.kept_runs import Outcome, make_runs_folder, results_folder, write_file
+from goodfast.evaluation.markup import latex_float, latex_table, markdown_table, markdown_text
+from goodfast.evaluation.results import Group, Results, with_interval  # noqa: F401
 from goodfast.evaluation.scores import Scores
-from goodfast.inference.intervals import holm
-from goodfast.inference.metrics import METRICS
+from goodfast.evaluation.search import Search
+from goodfast.evaluation.slices import Slices
+from goodfast.inference import metrics
 from goodfast.io.write import write_table
+from goodfast.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_HEADINGS = ["AUC (95% interval)", "Accuracy", "RMSE", "Log loss", "AUC gain (95% interval)", "p"]
+    from goodfast.estimator import KnowledgeTracer
+
+LAYOUTS = ("long", "wide")
+SIGNIFICANT = 0.05
 
 
-def with_interval(value: float, low: float, high: float, style: str) -> str:
-    """A figure, then its interval in brackets, all in this format `style`."""
-    if np.isnan(value):
-        return "n/a"
-    bounds = f"{low:{style}} to {high:{style}}" if np.isfinite(low) else "too few students"
-    return f"{value:{style}} ({bounds})"
+@dataclass(frozen=True)
+class Design:
+    """What was compared: each trained model's settings, the searches among them, and how far ahead."""
+
+    settings: Mapping[str, Settings]
+    searches: Mapping[str, Search]
+    steps_ahead: int
 
 
-class Comparison:
-    """What `compare` found. With several logs, every table has the log's name before the model's."""
+class Comparison(Results):
+    """What `compare` found. With several logs or train shares, every table has those before the model."""
 
-    def __init__(self, scores: dict[str, dict[str, Scores]], baseline: str, steps_ahead: int) -> None:
-        self._scores, self._steps_ahead = scores, steps_ahead
-        self.baseline = baseline  # the name of the model that gains are measured against
-        self._each = [(log, model, each) for log in scores for model, each in scores[log].items()]
-        self._keys = ["log", "model"] if len(scores) > 1 else ["model"]
-
-    def against(self, model: str) -> "Comparison":
-        """The same results, with gains measured against the model of this name."""
-        require_choice("model", model, next(iter(self._scores.values())))
-        return Comparison(self._scores, model, self._steps_ahead)
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """A row for each model: means over seeds and folds, 95% intervals, and the gain in AUC.
-
-        `seconds` is for one run. `p_value` is corrected, by Holm's method, for every gain in the table.
-        """
-        rows = []
-        for log, model, scores in self._each:
-            auc = scores.auc()
-            row = {"log": log, "model": model, "auc": auc.value, "auc_low": auc.low, "auc_high": auc.high}
-            row |= {name: scores.mean(name) for name in METRICS if name != "auc"}
-            row |= {"answers": int(scores.tested.sum()), "seconds": scores.mean("seconds")}
-            figures = [np.nan] * 4
-            if model != self.baseline:
-                gain = scores.gain_over(self._scores[log][self.baseline])
-                figures = [gain.value, gain.low, gain.high, gain.p_value]
-            rows.append(row | dict(zip(("gain", "gain_low", "gain_high", "p_value"), figures, strict=True)))
-        table = self._named(pd.DataFrame(rows)).set_index(self._keys)
-        return table.assign(p_value=holm(table["p_value"].to_numpy()))
-
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        """A row for each model, seed and fold, with its metrics, epochs, parameters and seconds."""
-        rows = [
-            {"log": log, "model": model, "seed": seed, **outcome.figures}
-            for log, model, scores in self._each
-            for seed, outcomes in scores.outcomes.items()
-            for outcome in outcomes
-        ]
-        return self._named(pd.DataFrame(rows))
-
-    @cached_property
-    def predictions(self) -> pd.DataFrame:
-        """A row for each test answer of each run: model, seed, fold, the answer's ids, the probability."""
-        parts = []
-        for log, model, scores in self._each:
-            test = scores.log.first.test
-            for seed, outcomes in scores.outcomes.items():
-                for (number, fold), outcome in zip(scores.log.folds.items(), outcomes, strict=True):
-                    answers = {
-                        "user_id": test.students.take(test.student[fold.test]),
-                        "question_id": test.questions.take(test.question[fold.test]),
-                        "correct": test.correct[fold.test],
-                        "probability": outcome.arrays["probability"],
-                    }
-                    parts.append(
-                        pd.DataFrame({"log": log, "model": model, "seed": seed, "fold": number} | answers)
-                    )
-        return self._named(pd.concat(parts, ignore_index=True))
-
-    def _named(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return frame if "log" in self._keys else frame.drop(columns="log")
+    def __init__(self, groups: list[Group], baseline: str, design: Design) -> None:
+        super().__init__(groups, baseline)
+        self._design = design
 
     @property
     def method(self) -> str:
         """How the figures were measured, in a few sentences that can be a table's caption."""
-        scores = self._each[0][2]
-        log, seeds = scores.log, len(scores.outcomes)
-        folds = dict.fromkeys(f"{len(each.log.folds)} of {each.log.fold_count}" for _, _, each in self._each)
-        ahead = f", {self._steps_ahead} answers ahead" if self._steps_ahead > 1 else ""
-        resampled = "students and questions" if log.split.samples_questions else "students"
-        spread = "include the spread between seeds" if seeds > 1 else "leave out the effect of the seed"
+        return caption(self._groups, self.baseline, self._design.steps_ahead, self._design.searches)
+
+    def _further_figures(self, scores: Scores) -> dict[str, Any]:
+        means = {name: scores.mean(name) for name in ("repeat_auc", "seconds")}
+        return {"repeats": scores.log.repeat_count, **means}
+
+    def against(self, model: str) -> "Comparison":
+        """The same results, with gains measured against the model of this name."""
+        require_choice("model", model, self._groups[0].scores)
+        return Comparison(self._groups, model, self._design)
+
+    def by(self, column: str, bins: Sequence[float] | None = None) -> Slices:
+        """The metrics and paired gains for each slice of the test answers.
+
+        Args:
+            column: "history" (the student's earlier answers), "question_frequency" (the question's answers
+                in training), or any column of the log.
+            bins: for numbers, the edges between slices. Without them, each value of a column is a slice.
+        """
+        return Slices(self._groups, self.baseline, self.method, column, bins)
+
+    def with_predictions(self, name: str, table: Any) -> "Comparison":
+        """The same results, with another tool's predictions of the same test answers as one more model.
+
+        Args:
+            name: what to call that model.
+            table: a DataFrame or a file with the columns `row` and `probability`, as in `predictions`.
+                It may have `seed`, `fold` and `correct`, and needs `log` and `train_share` if those vary.
+        """
+        if (name := str(name)) in self._groups[0].scores:
+            raise ArgumentError(f"There is a model called {name!r} already.")
+        table = outside.read_predictions(table)
+        groups = [replace(g, scores=g.scores | {name: outside.scores_of(table, g)}) for g in self._groups]
+        return Comparison(groups, self.baseline, self._design)
+
+    def model(
+        self,
+        name: str,
+        fold: int | None = None,
+        seed: int | None = None,
+        *,
+        log: str | None = None,
+        train_share: float | None = None,
+    ) -> "KnowledgeTracer":
+        """The trained tracer of one run. It needs `compare(..., keep_models=True)`.
+
+        What is not named is the first of its kind, but for `train_share`, which is the largest.
+        """
+        require_choice("model", name, self._design.settings)
+        wanted = {"model": name, "fold": fold, "seed": seed, "log": log, "train_share": train_share}
+        runs = [({"log": group.log_name, "train_share": 1} | keys, outcome) for group, keys, outcome in self._runs()]
+        for key, value in wanted.items():
+            known = list(dict.fromkeys(keys[key] for keys, _ in runs))
+            value = value if value is not None else max(known) if key == "train_share" else known[0]
+            if value not in known:
+                raise ArgumentError(f"No run has the {key} {value!r}. Choose among {known}.")
+            runs = [(keys, outcome) for keys, outcome in runs if keys[key] == value]
+        ((keys, outcome),) = runs
+        if outcome.model is None:
+            raise ArgumentError("The models were not kept. Call compare with keep_models=True.")
+        search = self._design.searches.get(name)
+        choice = search.choices()[outcome.figures["trial"]] if search else {}
+        settings = self._design.settings[name].with_params(choice | {"seed": keys["seed"]})
+        checkpoint = model_folder.read(outcome.model) if isinstance(outcome.model, Path) else outcome.model
+        tracer = goodfast.KnowledgeTracer(**settings.params())
+        tracer.fitted_ = packing.unpack(checkpoint, settings.backbone)
+        return cast("KnowledgeTracer", tracer.set_params())  # which moves the model to its device
+
+    def _runs(self) -> Iterator[tuple[Group, dict[str, Any], Outcome]]:
+        for group in self._groups:
+            for model, scores in group.scores.items():
+                for seed, outcomes in scores.outcomes.items():
+                    for number, outcome in zip(group.folds, outcomes, strict=True):
+                        yield group, {**group.keys, "model": model, "seed": seed, "fold": number}, outcome
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row for each model, seed and fold: its metrics, its training, and what a search chose."""
+        rows = []
+        for _, keys, outcome in self._runs():
+            folder = {"folder": str(outcome.model)} if isinstance(outcome.model, Path) else {}
+            rows.append(keys | outcome.figures | {"reused": outcome.reused} | folder)
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """A row for each scored answer of each run. `row` is the answer's row in the log, counted from 0."""
+        parts = []
+        for group, keys, outcome in self._runs():
+            log, test = group.log.first.test, group.folds[keys["fold"]].test
+            answers = {
+                "row": group.log.rows[test],
+                "user_id": log.students.take(log.student[test]),
+                "question_id": log.questions.take(log.question[test]),
+                "correct": log.correct[test],
+                "probability": outcome.arrays["probability"],
+            }
+            parts.append(pd.DataFrame(keys | answers))
+        return pd.concat(parts, ignore_index=True)
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        """For each model, ten bins of equal size: the mean `predicted` chance and the `observed` share right."""
+        parts = []
+        for group in self._groups:
+            for model, scores in group.scores.items():
+                pooled = scores.pooled()
+                correct = group.log.first.test.correct[pooled.rows]
+                predicted, observed, size = np.mean([metrics.calibration(p, correct) for p in pooled.probabilities], 0).T
+                bins = {"predicted": predicted, "observed": observed, "answers": size.astype(int)}
+                parts.append(pd.DataFrame({**group.keys, "model": model, **bins}))
+        return pd.concat(parts, ignore_index=True)
+
+    def to_markdown(self, layout: str = "long") -> str:
+        """The table, and the method below it, as Markdown. `layout` is as for `to_latex`."""
+        require_choice("layout", layout, LAYOUTS)
+        if layout == "long":
+            return super().to_markdown()
+        return f"{markdown_table(self._wide_rows())}\n\n{markdown_text(self._wide_caption())}\n"
+
+    def to_latex(self, layout: str = "long") -> str:
+        """A LaTeX `table`, with the method as its caption. It needs booktabs and graphicx.
+
+        Args:
+            layout: "long" has a row for each log and model. "wide" has a column of AUCs for each log.
+        """
+        require_choice("layout", layout, LAYOUTS)
+        if layout == "long":
+            return super().to_latex()
+        return latex_float(latex_table(self._wide_rows()), self._wide_caption())
+
+    def _wide_rows(self) -> list[list[str]]:
+        models, columns = list(self._groups[0].scores), []
+        for i, group in enumerate(self._groups):
+            rows, cells = self.table.iloc[i * len(models) : (i + 1) * len(models)], [group.title]
+            for row, scores in zip(rows.itertuples(), group.scores.values(), strict=True):
+                runs = pd.Series(scores.values("auc").ravel())
+                cell = f"{row.auc:.4f} ± {runs.std():.4f}".removesuffix(" ± nan").replace("nan", "n/a")
+                cell = f"**{cell}**" if row.auc == rows["auc"].max() else cell
+                cells.append(cell + ("" if not row.p_value < SIGNIFICANT else "↑" if row.gain > 0 else "↓"))
+            columns.append(cells)
+        return [list(row) for row in zip(["Model", *models], *columns, strict=True)]
+
+    def _wide_caption(self) -> str:
         return (
-            f"Tested on {log.split.describe()}{ahead}, under protocol {log.protocol}. Folds: "
-            f"{', '.join(folds)}. Training seeds: {seeds}. Intervals resample {resampled}, and {spread}. "
-            f"Gains are over {self.baseline}, and p-values are corrected by Holm's method."
-        )
-
-    def rows(self) -> list[list[str]]:
-        """The table as the text of its cells, with the headings first."""
-        rows = [[key.title() for key in self._keys] + _HEADINGS]
-        for row in self.table.reset_index().to_dict("records"):
-            auc = with_interval(row["auc"], row["auc_low"], row["auc_high"], ".4f")
-            gain = with_interval(row["gain"], row["gain_low"], row["gain_high"], "+.4f")
-            p_value = "< 0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}".replace("nan", "n/a")
-            others = [f"{row[name]:.4f}" for name in ("acc", "rmse", "kl")]
-            test = ["", ""] if row["model"] == self.baseline else [gain, p_value]
-            rows.append([*(row[key] for key in self._keys), auc, *others, *test])
-        return rows
-
-    def to_markdown(self) -> str:
-        """The table, and the method below it, as Markdown."""
-        return f"{markdown_table(self.rows(), len(self._keys))}\n\n{markdown_text(self.method)}\n"
-
-    def to_latex(self) -> str:
-        """A LaTeX `table`, with the method as its caption. It needs booktabs and graphicx."""
-        caption = rf"\caption{{{latex_text(self.method)}}}"
-        body = latex_table(self.rows(), len(self._keys))
-        # The table shrinks if it is wider than the line, and is never enlarged.
-        fitted = [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", body + "}"]
-        return "\n".join(
-            [r"\begin{table}", r"\centering", caption, r"\smallskip", *fitted, r"\end{table}", ""]
+            "AUC: the mean ± the standard deviation over folds and seeds, with the best in bold. ↑ and ↓ mark "
+            f"a gain or a loss with p < {SIGNIFICANT} in a paired test. {self.method}"
         )
 
     def plot(self) -> "Figure":
-        """A matplotlib figure with a row for each log: each model's AUC, and its gain, with intervals."""
-        from goodfast.report.style import BLUE, GREY, RULE, literal, panels, title
+        """A matplotlib figure of each model's AUC and gain, with intervals: over `train_share`, if it varies."""
+        from goodfast.evaluation import plots
 
-        table = self.table.reset_index()
-        models = list(next(iter(self._scores.values())))
-        figure, axes = panels(2 * len(self._scores), (5.0, 1.3 + 0.3 * len(models)), across=2)
-        names, text_options = literal(models)
-        for i, log in enumerate(self._scores):
-            rows, (left, right) = table[i * len(models) : (i + 1) * len(models)], axes[2 * i : 2 * i + 2]
-            for ax, column in ((left, "auc"), (right, "gain")):
-                ax.hlines(range(len(rows)), rows[f"{column}_low"], rows[f"{column}_high"], color=BLUE)
-                for unbounded in np.flatnonzero(np.isinf(rows[f"{column}_low"])):
-                    ax.axhline(unbounded, color=BLUE, linestyle=":")
-                ax.plot(rows[column], range(len(rows)), "o", color=BLUE)
-                ax.set_yticks(range(len(rows)), names, **text_options)
-                ax.set_ylim(len(rows) - 0.5, -0.5)
-                ax.locator_params("x", nbins=5)
-                ax.grid(axis="x", color=RULE)
-            title(left, log)
-            left.set_xlabel("AUC, with its 95% interval")
-            right.set_xlabel("Gain in AUC over the model in grey")
-            right.tick_params(labelleft=False)
-            right.axvline(0, color=GREY, linewidth=0.8)
-            right.plot(0, models.index(self.baseline), "o", color=GREY)
-        return figure
+        if "train_share" in self._keys:
+            return plots.curves(self._groups, self.table, "train_share", "share of the students", self.baseline)
+        return plots.intervals(self._groups, self.table, self.baseline)
 
-    def save(self, folder: str | os.PathLike) -> None:
-        """Write comparison.md, .tex, .csv and .png in a folder that is new, empty, or `compare`'s `out`."""
+    def plot_calibration(self) -> "Figure":
+        """A matplotlib figure of `calibration`. A model on the diagonal means what it says."""
+        from goodfast.evaluation import plots
+
+        return plots.calibration(self._groups, self.calibration)
+
+    def save(self, folder: str | os.PathLike, layout: str = "long", slices: Sequence[Slices] = ()) -> None:
+        """Write the tables and figures in a folder that is new, empty, or `compare`'s `out`.
+
+        They are comparison.md, .tex, .csv and .png, runs.csv and calibration.png. Each of the `slices` is
+        written likewise, as slices-1.md and so on.
+        """
         from goodfast.report.style import image
 
         path = results_folder(folder, [])
+        texts = {"comparison": (self.to_markdown(layout), self.to_latex(layout))}
+        tables: dict[str, Comparison | Slices] = {f"slices-{n}": each for n, each in enumerate(slices, 1)}
+        texts |= {name: (each.to_markdown(), each.to_latex()) for name, each in tables.items()}
         make_runs_folder(path)
-        write_file(path / "comparison.md", self.to_markdown().encode())
-        write_file(path / "comparison.tex", self.to_latex().encode())
-        write_table(self.table.reset_index(), path / "comparison.csv")
-        write_file(path / "comparison.png", image(self.plot(), "png"))
+        for name, each in ({"comparison": self} | tables).items():
+            for suffix, text in zip((".md", ".tex"), texts[name], strict=True):
+                write_file(path / (name + suffix), text.encode())
+            write_table(each.table.reset_index(), path / f"{name}.csv")
+            write_file(path / f"{name}.png", image(each.plot(), "png"))
+        records = {name: self.runs[name].map(str, na_action="ignore") for name in ("chosen", "trials") if name in self.runs}
+        write_table(self.runs.assign(**records), path / "runs.csv")
+        write_file(path / "calibration.png", image(self.plot_calibration(), "png"))
 
     def to_dict(self) -> dict[str, Any]:
         """The table's rows as `models`, each run's figures as `runs`, and the `method`."""
         models, runs = (frame.to_dict("records") for frame in (self.table.reset_index(), self.runs))
         return {"models": models, "runs": runs, "method": self.method}
-
-    def __repr__(self) -> str:
-        return self.to_markdown()
-
-    def _repr_markdown_(self) -> str:
-        return self.to_markdown()

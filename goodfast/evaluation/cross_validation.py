@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from goodfast.errors import require_whole_number
+from goodfast.errors import ArgumentError, require_whole_number
+from goodfast.evaluation.caption import caption
+from goodfast.evaluation.results import Group
 from goodfast.evaluation.runs import finish, runs_over_folds
 from goodfast.evaluation.scores import Scores
 from goodfast.evaluation.split_log import SplitLog
-from goodfast.inference import metrics
 from goodfast.splits import ByStudent
 from goodfast.tracer import Tracer
 
@@ -21,7 +20,7 @@ def cross_validate(
     protocol: str = "full",
     folds: int = 5,
     fold: int | Sequence[int] | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
     """Train a new model on each fold of students, and score it on the students left out.
@@ -34,35 +33,35 @@ def cross_validate(
         protocol: Which answers are used and scored: "full", "paper" or "pykt".
         folds: How many folds the students are split into.
         fold: Run only this fold or these folds, counting from 0.
-        jobs: How many folds train at once, each in its own process.
+        jobs: How many folds train at once, each in its own process. By default, one for each core.
         reading: `read_log`'s options.
 
     Returns:
-        The mean of each metric over folds, the AUC's interval, and each fold's figures in `folds`.
+        The mean of each metric over folds, the AUC's interval, each fold's figures in `folds`, and the
+        `method` in words.
     """
-    tracer.settings.check()
-    require_whole_number("jobs", jobs, 1)
-    split = ByStudent(folds, tracer.seed)
-    divided = SplitLog(log, tracer.settings.reading_options() | reading, split, protocol, fold)
-    runs = runs_over_folds(tracer.settings.backbone_name, tracer.settings, divided, reading)
+    if not isinstance(tracer, Tracer):
+        raise ArgumentError("cross_validate takes a KnowledgeTracer, and then the log. For a Search, use compare.")
+    settings, name = tracer.settings, tracer.settings.backbone_name
+    settings.check()
+    if jobs is not None:
+        require_whole_number("jobs", jobs, 1)
+    divided = SplitLog(log, settings.reading_options() | reading, ByStudent(folds, settings.seed), protocol, fold)
+    runs = runs_over_folds(name, settings, divided, reading)
     finished = finish(runs, None, jobs)
     outcomes = [finished[run.key] for run in runs]
 
-    scores, each = Scores(divided, {tracer.seed: outcomes}), [outcome.figures for outcome in outcomes]
-    probability = np.concatenate([outcome.arrays["probability"] for outcome in outcomes])
-    correct = np.concatenate([divided.first.test.correct[run.fold.test] for run in runs])
-    pooled, auc = metrics.score(probability, correct), scores.auc()
+    scores, each = Scores(divided, {settings.seed: outcomes}), [outcome.figures for outcome in outcomes]
     steps = [figures["sampling_steps"] for figures in each if figures["sampling_steps"]]
     return {
-        "auc": auc.value,
-        "auc_low": auc.low,
-        "auc_high": auc.high,
-        **{name: scores.mean(name) for name in metrics.METRICS if name != "auc"},
-        "answers": pooled["answers"],
+        **scores.figures(),
+        "repeats": divided.repeat_count,
+        "repeat_auc": scores.mean("repeat_auc"),
         "auc_std": scores.spread("auc"),
-        "pooled_ece": pooled["ece"],
-        **{name: each[0][name] for name in ("backbone", "plugin", "protocol")},
+        "pooled_ece": scores.pooled().mean("ece"),
+        **{key: each[0][key] for key in ("backbone", "plugin", "protocol")},
         "sampling_steps": max(steps, default=None),
-        "seed": tracer.seed,
+        "seed": settings.seed,
         "folds": each,
+        "method": caption([Group("", divided, divided.folds, {}, {name: scores})], name, 1, {}),
     }

@@ -17,6 +17,7 @@ _LATEX = {
     "[": "{[}",
     "*": "{*}",
 }
+_SYMBOLS = str.maketrans({"±": r"$\pm$", "↑": r"$^\uparrow$", "↓": r"$^\downarrow$"})
 
 
 def _one_line(name: str) -> str:
@@ -32,25 +33,33 @@ def markdown_text(name: str) -> str:
 
 def latex_text(name: str) -> str:
     """A name that LaTeX shows as it is: no command, formula, comment or dash ligature."""
-    return re.sub("-(?=-)", "-{}", _one_line(name).translate(str.maketrans(_LATEX)))
+    return re.sub("-(?=-)", "-{}", _one_line(name).translate(str.maketrans(_LATEX))).translate(_SYMBOLS)
 
 
 def markdown_table(rows: list[list[str]], names: int = 1) -> str:
     """The first row is the heading. The first `names` columns hold names, and the others figures."""
     rule = ["---"] * names + ["---:"] * (len(rows[0]) - names)
-    cells = [[markdown_text(cell) for cell in row[:names]] + row[names:] for row in rows]
-    return "\n".join("| " + " | ".join(row) + " |" for row in [cells[0], rule, *cells[1:]])
+    cells = [[markdown_text(cell) for cell in row[:names]] + row[names:] for row in rows[1:]]
+    return "\n".join("| " + " | ".join(row) + " |" for row in [map(markdown_text, rows[0]), rule, *cells])
 
 
 def latex_table(rows: list[list[str]], names: int = 1) -> str:
-    """The same as a `tabular` with the rules of the booktabs package."""
+    """The same as a `tabular` with the rules of the booktabs package. `**` makes a figure bold."""
 
     def line(row: list[str]) -> str:
         # A minus sign is set as mathematics, or it would be a hyphen.
         figures = [re.sub(r"[-+](?=\d)", r"$\g<0>$", latex_text(cell)) for cell in row[names:]]
+        figures = [re.sub(r"\{\*\}\{\*\}(.+)\{\*\}\{\*\}", r"\\textbf{\1}", cell) for cell in figures]
         return " & ".join([*map(latex_text, row[:names]), *figures]) + r" \\"
 
-    heading, *body = map(line, rows)
+    heading, body = " & ".join(map(latex_text, rows[0])) + r" \\", map(line, rows[1:])
     columns = "l" * names + "r" * (len(rows[0]) - names)
     opening = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", heading, r"\midrule"]
     return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}"])
+
+
+def latex_float(tabular: str, caption: str) -> str:
+    """A `table` that holds this `tabular`. It shrinks if it is wider than the line, and is never enlarged."""
+    fitted = [r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%", tabular + "}"]
+    top = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(caption)}}}", r"\smallskip"]
+    return "\n".join([*top, *fitted, r"\end{table}", ""])

@@ -1,55 +1,47 @@
-"""A run trains one model on one fold and scores it. Finished runs are kept, and not made again."""
+"""A run trains one model on one fold and scores it."""
 
-import inspect
 import json
 import logging
-import os
-import sys
 import time
 from collections.abc import Callable, Iterable
-from copy import copy
-from dataclasses import asdict, dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
-import safetensors
-import safetensors.numpy
 import torch
 
 import goodfast
-from goodfast.checkpoint.packing import MACHINE_SETTINGS
+from goodfast.checkpoint import packing
+from goodfast.cores import single_threaded
 from goodfast.data.log import Log
-from goodfast.data.sizes import Sizes
-from goodfast.errors import OutputError
+from goodfast.data.splits import scored_by
+from goodfast.errors import DataError
+from goodfast.evaluation.identity import behaviour, spelled_out
+from goodfast.evaluation.kept_runs import RUNS_FOLDER, Outcome, make_runs_folder, results_folder, write_file
 from goodfast.evaluation.split_log import Reading, SplitLog
+from goodfast.evaluation.workers import as_they_finish
 from goodfast.fitted import Fitted
 from goodfast.inference import metrics
 from goodfast.inference.evaluate import describe, probabilities
-from goodfast.io.write import atomic_output, check_output
+from goodfast.json_values import json_ready
 from goodfast.models import registry
+from goodfast.progress import bars_hidden
 from goodfast.settings import Settings
 from goodfast.splits import Fold
-from goodfast.training import distributed
-from goodfast.training.fit import fit
+from goodfast.training.causality import require_causal_on
+from goodfast.training.fit import fit_fold
+from goodfast.training.inputs import choose_inputs
+from goodfast.training.loop import merit
 
+__all__ = ["Outcome", "Run", "finish", "results_folder", "runs_over_folds", "write_file"]
 logger = logging.getLogger("goodfast")
-RUNS_FOLDER = "goodfast-runs"  # it also marks its parent as a folder that results may be written in
-MOST_VALIDATION_SHARE = 0.5
 
 # Takes more from a trained model than its predictions: it is given the model and the tested students' log.
 Probe = Callable[[Fitted, Log], dict[str, np.ndarray]]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a finished run leaves: its metrics, and its arrays. `probability` has one for each test answer."""
-
-    figures: dict[str, Any]
-    arrays: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,143 +53,136 @@ class Run:
     reading: Reading
     number: int
     fold: Fold
+    repeats: np.ndarray  # the tested answers that are repeats, whether or not the protocol scores them
     protocol: str
     steps_ahead: int = 1
     probe: Probe | None = None
+    choices: tuple[dict[str, Any], ...] = ()  # the parameters of each trial of a search
+    keep_model: bool = False
+
+    @property
+    def candidates(self) -> list[Settings]:
+        """The settings of each model that the run trains."""
+        return [self.settings.with_params(choice) for choice in self.choices or [{}]]
+
+    @property
+    def has_own_backbone(self) -> bool:
+        """Whether it trains code that is not goodfast's."""
+        return any(registry.is_own(each.backbone) for each in self.candidates)
 
     @cached_property
     def key(self) -> str:
-        """A hash of all that decides the outcome. It spells out defaults, in case one changes."""
-        plan, fold = self.settings.blueprint(Sizes(1, 1, 1, self.settings.window)), self.fold
-        names = (field.name for field in fields(Settings) if field.name not in MACHINE_SETTINGS)
-        given = {name: _by_contents(getattr(self.settings, name)) for name in names}
-        options = {"backbone_options": plan.backbone_options, "plugin_options": plan.plugin_options}
-        parts = [
+        """A hash of all that can be seen to decide the outcome."""
+        fold = self.fold
+        return _hash(
             goodfast.__version__,
-            given | options | {"backbone": plan.backbone_name, "plugin": plan.plugin_name},
-            asdict(self.settings.recipe()),
+            [spelled_out(each) for each in self.candidates],
             # Two of a user's classes can share their name and their code, if one function makes both.
-            None if registry.is_ours(plan.backbone) else [self.name, _code_hash(plan.backbone)],
+            self.name if self.has_own_backbone else None,
             self.reading.fingerprints,
-            [fold.train, fold.test, fold.validation, fold.validation_scale],
-            [self.number, self.protocol, self.steps_ahead, self.probe and self.probe.__name__],
-        ]
-        return sha256(json.dumps(parts, sort_keys=True, default=joblib.hash).encode()).hexdigest()[:24]
+            [fold.train, fold.test, fold.validation, self.repeats],
+            [self.number, self.protocol, self.steps_ahead, self.probe and self.probe.__name__, self.choices],
+        )
 
     def execute(self, file: Path | None) -> Outcome:
-        """Train and score. The outcome's `file` is whole or absent, whenever the process is stopped."""
-        began = time.perf_counter()
-        fitted, log = self._train(), self.reading.test
-        tested_students = np.isin(log.student, log.student[self.fold.test])
-        log, wanted = log.select(tested_students), self.fold.test[tested_students]
-        probability = probabilities(fitted, log, wanted, self.steps_ahead)
-        model, epoch_seconds = fitted.module, [epoch["seconds"] for epoch in fitted.curve]
+        """Train and score, and keep the outcome in `file`."""
+        began, log = time.perf_counter(), self.reading.test
+        with bars_hidden(not self.settings.progress):
+            fitted, settings, search = self._search() if self.choices else (self._fit(self.settings), self.settings, {})
+            students = np.isin(log.student, log.student[self.fold.test | self.repeats])
+            log, scored, repeats = log.select(students), self.fold.test[students], self.repeats[students]
+            require_causal_on(fitted, log)
+            wanted = scored | repeats
+            probability = probabilities(fitted, log, wanted, self.steps_ahead)
+        arrays = {"probability": probability[scored[wanted]], **(self.probe(fitted, log) if self.probe else {})}
         figures = {
             "fold": self.number,
-            **metrics.score(probability, log.correct[wanted]),
+            **metrics.score(arrays["probability"], log.correct[scored]),
+            "repeats": int(repeats.sum()),
+            "repeat_auc": metrics.auc(probability[repeats[wanted]], log.correct[repeats]),
             **describe(fitted, self.protocol),
-            "validation_auc": fitted.validation_auc,
-            "epochs": len(fitted.curve),
-            "parameters": sum(p.numel() for p in model.parameters()),
+            **_training_figures(fitted, settings),
             "seconds": time.perf_counter() - began,
-            "epoch_seconds": float(np.median(epoch_seconds)) if epoch_seconds else None,
-            "caveat": model.plan.backbone.caveat(model.plan.sizes),
-            "device": torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else "CPU",
+            **search,
         }
-        arrays = {"probability": probability, **(self.probe(fitted, log) if self.probe else {})}
-        if file is not None and distributed.rank() == 0:
-            write_file(file, safetensors.numpy.save(arrays, {"figures": json.dumps(figures)}))
-        return Outcome(figures, arrays)
+        outcome = Outcome(figures, arrays, packing.pack(fitted, settings) if self.keep_model else None)
+        return outcome if file is None else outcome.keep(file)
 
-    def _train(self) -> Fitted:
-        log, fold, settings = self.reading.train, self.fold, copy(self.settings)
-        scaled = settings.validation_share * fold.validation_scale
-        settings.validation_share = min(scaled, MOST_VALIDATION_SHARE)
-        validation = None
-        if fold.validation is not None:
-            history = fold.train & np.isin(log.student, log.student[fold.validation])
-            validation = log.select(history | fold.validation)
-        return fit(log.select(fold.train), settings, validation=validation, with_mastery=False)
+    def _fit(self, settings: Settings) -> Fitted:
+        return fit_fold(self.reading.train, self.fold, settings, self.protocol, with_mastery=self.keep_model)
+
+    def _search(self) -> tuple[Fitted, Settings, dict[str, Any]]:
+        """The candidate that does best on the validation answers, and a record of the choice."""
+        log, held = self.reading.train, self.fold.validation
+        if held is None or not (judged := held & scored_by(log, self.protocol)).any():
+            raise DataError(f"Fold {self.number} has no validation answers, so a Search has nothing to go by.")
+        known = (self.fold.train | held) & np.isin(log.student, log.student[held])
+        log, judged = log.select(known), judged[known]
+        trials, best = [], None
+        for number, settings in enumerate(self.candidates):
+            fitted = self._fit(settings)
+            answers = probabilities(fitted, log, judged, self.steps_ahead), log.correct[judged]
+            auc = metrics.auc(*answers)
+            trials.append(json_ready(self.choices[number]) | {"validation_auc": auc})
+            score = merit(auc, metrics.log_loss(*answers))
+            if best is None or score > best[0]:
+                best = score, number, fitted, settings
+        assert best is not None
+        _, number, fitted, settings = best
+        record = {"chosen": json_ready(self.choices[number]), "trial": number, "trials": trials}
+        return fitted, settings, record | {"validation_auc": trials[number]["validation_auc"]}
+
+
+def _training_figures(fitted: Fitted, settings: Settings) -> dict[str, Any]:
+    model, epochs = fitted.module, len(fitted.curve)
+    return {
+        "validation_auc": fitted.validation_auc,
+        "epochs": epochs,
+        "at_epoch_limit": epochs == settings.epochs and epochs - fitted.best_epoch < settings.recipe().patience,
+        "pretrained": settings.pretrained_weights() is not None,
+        "parameters": sum(p.numel() for p in model.parameters()),
+        "epoch_seconds": float(np.median([epoch["seconds"] for epoch in fitted.curve])) if epochs else None,
+        "caveat": model.plan.backbone.caveat(model.plan.sizes),
+        "device": torch.cuda.get_device_name(model.device) if model.device.type == "cuda" else "CPU",
+    }
+
+
+def _hash(*parts: Any) -> str:
+    return sha256(json.dumps(parts, sort_keys=True, default=joblib.hash).encode()).hexdigest()[:24]
 
 
 def runs_over_folds(
-    name: str,
-    settings: Settings,
-    log: SplitLog,
-    reading: dict[str, Any],
-    steps_ahead: int = 1,
-    probe: Probe | None = None,
+    name: str, settings: Settings, log: SplitLog, reading: dict[str, Any], train_share: float = 1, **how: Any
 ) -> list[Run]:
-    """A model's run on each fold of the log. The `reading` options go before the model's own."""
-    read = log.read(settings.reading_options() | reading)
+    """A model's run on each fold of the log.
+
+    The `reading` options go before the model's own, and `how` holds the optional fields of `Run`.
+    """
+    read, folds = log.read(settings.reading_options() | reading), log.for_training(settings.validation_share, train_share)
     return [
-        Run(name, settings, read, number, fold, log.protocol, steps_ahead, probe)
-        for number, fold in log.folds.items()
+        Run(name, settings, read, number, fold, log.repeats[number], log.protocol, **how)
+        for number, fold in folds.items()
     ]
 
 
-def _by_contents(value: Any) -> Any:
-    """A hash of the file that `value` names, such as a table of questions. Any other value stays as it is."""
-    if not isinstance(value, str | os.PathLike):
-        return value
-    file = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own method raises on a separator like "~~")
-    return sha256(file.read_bytes()).hexdigest() if file.is_file() else value
-
-
-def _code_hash(backbone: type) -> str:
-    """A hash of the file that defines a user's backbone, so that editing the model trains it again."""
-    kind = getattr(backbone, "module_type", backbone)
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    if file is not None and Path(file).is_file():
-        return _by_contents(file)
-    # A notebook's class has no file, so its compiled methods stand for it.
-    codes = [method.__code__ for method in vars(kind).values() if inspect.isfunction(method)]
-    parts = [(c.co_code, c.co_names, [v for v in c.co_consts if not inspect.iscode(v)]) for c in codes]
-    return sha256(repr(parts).encode()).hexdigest()
-
-
-def results_folder(out: str | os.PathLike, inputs: Iterable[Any]) -> Path:
-    """`out` as a path, once it is known to be new, empty, or a folder of earlier runs."""
-    check_output(out, list(inputs))
-    folder = Path(out).expanduser()
-    try:
-        taken = folder.exists() and not (folder / RUNS_FOLDER).is_dir() and any(folder.iterdir())
-    except OSError as error:
-        raise OutputError(f"Cannot write results in {out}: {error.strerror}.") from error
-    if taken:
-        raise OutputError(f"{out} already holds other files. Choose a new or empty folder.")
-    return folder
-
-
-def make_runs_folder(folder: Path) -> None:
-    """Create the place for runs in a folder of results, and that folder itself if it is new."""
-    try:
-        (folder / RUNS_FOLDER).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OutputError(f"Cannot write results in {folder}: {error.strerror}.") from error
-
-
-def write_file(file: Path, content: bytes) -> None:
-    """Write a whole file, or leave what was there."""
-    with atomic_output(file) as temporary:
-        temporary.write_bytes(content)
-
-
-def finish(runs: Iterable[Run], folder: Path | None, jobs: int) -> dict[str, Outcome]:
+@single_threaded()
+def finish(runs: Iterable[Run], folder: Path | None, jobs: int | None) -> dict[str, Outcome]:
     """The outcome for each run's key. Those that `folder` does not hold yet are made, `jobs` at a time."""
     needed = {run.key: run for run in runs}
     files, outcomes = {}, {}
     if folder is not None:
         make_runs_folder(folder)
-        files = {key: folder / RUNS_FOLDER / f"{key}.safetensors" for key in needed}
-        outcomes = {key: outcome for key, file in files.items() if (outcome := _read_outcome(file))}
-        logger.info("%d of %d runs are already done.", len(outcomes), len(needed))
+        files = {key: folder / RUNS_FOLDER / f"{name}.safetensors" for key, name in _file_names(needed).items()}
+        outcomes = {key: kept for key, run in needed.items() if (kept := Outcome.read(files[key], run.keep_model))}
+    if outcomes:
+        names = ", ".join(dict.fromkeys(repr(needed[key].name) for key in outcomes))
+        logger.warning("Reusing %d of %d runs from %s (%s).", len(outcomes), len(needed), folder, names)
 
     # Fold by fold, so that a model that cannot train fails before the others have run for hours.
     missing = sorted((run for key, run in needed.items() if key not in outcomes), key=_turn)
-    work = (joblib.delayed(run.execute)(files.get(run.key)) for run in missing)
-    pool = joblib.Parallel(max(min(jobs, len(missing)), 1), max_nbytes=None, return_as="generator")
-    for count, (run, outcome) in enumerate(zip(missing, pool(work), strict=True), 1):
+    work = [partial(run.execute, files.get(run.key)) for run in missing]
+    for count, (place, outcome) in enumerate(as_they_finish(work, jobs), 1):
+        run = missing[place]
         outcomes[run.key] = outcome
         about = f"{run.name!r}, seed {run.settings.seed}, fold {run.number}"
         logger.info("Run %d of %d (%s): AUC %.4f", count, len(missing), about, outcome.figures["auc"])
@@ -208,10 +193,12 @@ def _turn(run: Run) -> tuple[int, int]:
     return run.settings.seed, run.number
 
 
-def _read_outcome(file: Path) -> Outcome | None:
-    """None if the run has yet to be made, or its file is damaged."""
-    try:
-        with safetensors.safe_open(file, "numpy") as stored:
-            return Outcome(json.loads(stored.metadata()["figures"]), stored.get_tensors())
-    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
-        return None
+def _file_names(runs: dict[str, Run]) -> dict[str, str]:
+    """The name under which each run is kept. For a user's backbone, it covers what the backbone computes."""
+    names, behaviours = {}, {}
+    for key, run in runs.items():
+        model, log = (run.name, run.reading), run.reading.train
+        if run.has_own_backbone and model not in behaviours:
+            behaviours[model] = [behaviour(s, choose_inputs(log, log.answered, s)[1]) for s in run.candidates]
+        names[key] = _hash(key, behaviours.get(model) if run.has_own_backbone else None)
+    return names

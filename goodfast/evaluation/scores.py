@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from goodfast.evaluation.runs import Outcome
+from goodfast.evaluation.kept_runs import Outcome
 from goodfast.evaluation.split_log import SplitLog
+from goodfast.inference import metrics
 from goodfast.inference.intervals import Interval, Resampled, auc_interval, interval, resampled_auc
-from goodfast.splits import Fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,44 +24,90 @@ class Scores:
         return np.array([[each.figures[figure] for each in folds] for folds in self.outcomes.values()], float)
 
     def mean(self, figure: str) -> float:
-        """The figure's mean over seeds and folds."""
-        return float(self.values(figure).mean())
+        """The figure's mean over the runs that have it."""
+        values = self.values(figure)
+        return float(np.nanmean(values)) if not np.isnan(values).all() else np.nan
 
     def spread(self, figure: str) -> float | None:
         """The figure's standard deviation over folds, or None if there is one fold."""
         by_fold = self.values(figure).mean(0)
         return float(by_fold.std(ddof=1)) if len(by_fold) > 1 else None
 
-    @cached_property
+    @property
     def tested(self) -> np.ndarray:
-        """For each answer of the log, whether any fold tests it."""
-        return np.any([fold.test for fold in self.log.folds.values()], 0)
+        """For each answer of the log, whether it counts in these scores."""
+        return self.log.tested
 
     def auc(self) -> Interval:
         """The mean AUC, with its interval."""
         return auc_interval(self._aucs, self.log.first.test.correct[self.tested])
 
     def gain_over(self, other: "Scores") -> Interval:
-        """How much higher the mean AUC is than that of a model with as many seeds, on the same folds."""
-        return interval([ours - theirs for ours, theirs in zip(self._aucs, other._aucs, strict=True)])
+        """How much higher the mean AUC is than that of a model with as many seeds, or with one."""
+        seeds = max(len(self._aucs), len(other._aucs))
+        ours, theirs = (each._aucs * (seeds // len(each._aucs)) for each in (self, other))
+        return interval([a - b for a, b in zip(ours, theirs, strict=True)])
+
+    def figures(self) -> dict[str, Any]:
+        """What a table's row says of the model alone."""
+        auc = self.auc()
+        row: dict[str, Any] = {"auc": auc.value, "auc_low": auc.low, "auc_high": auc.high}
+        row |= {name: self.mean(name) for name in metrics.METRICS if name != "auc"}
+        return row | {"answers": int(self.tested.sum())}
 
     @cached_property
     def _aucs(self) -> list[Resampled]:
         """For each seed, the mean AUC over folds. A fold whose answers are all alike has none to add."""
-        correct, folds = self.log.first.test.correct, list(self.log.folds.values())
-        usable = [i for i, fold in enumerate(folds) if np.ptp(correct[fold.test])] or [0]
+        correct, tests = self.log.first.test.correct, [fold.test for fold in self.log.folds.values()]
+        usable = [i for i, test in enumerate(tests) if np.ptp(correct[test])] or [0]
         return [
-            Resampled.mean([self._auc(folds[i], outcomes[i]) for i in usable])
+            Resampled.mean([self._auc(outcomes[i].arrays["probability"], tests[i]) for i in usable])
             for outcomes in self.outcomes.values()
         ]
 
-    def _auc(self, fold: Fold, outcome: Outcome) -> Resampled:
+    def _auc(self, probability: np.ndarray, rows: np.ndarray) -> Resampled:
         log = self.log.first.test
-        answers = outcome.arrays["probability"], log.correct[fold.test]
-        auc = resampled_auc(*answers, log.student[fold.test], len(log.students))
+        auc = resampled_auc(probability, log.correct[rows], log.student[rows], len(log.students))
         if not self.log.split.samples_questions:
             return auc
         # Leaving out each question as well as each student adds the two variances.
-        by_question = resampled_auc(*answers, log.question[fold.test], len(log.questions))
+        by_question = resampled_auc(probability, log.correct[rows], log.question[rows], len(log.questions))
         shift = np.append(auc.shift, by_question.shift)
         return Resampled(auc.value, shift, np.append(auc.answers, by_question.answers))
+
+    def pooled(self, inside: np.ndarray | slice = slice(None)) -> "PooledScores":  # noqa: B008
+        """The scores of the folds' answers together, or of those `inside` a mask over them, fold after fold."""
+        return PooledScores(self.log, self.outcomes, inside)
+
+
+@dataclass(frozen=True, eq=False)
+class PooledScores(Scores):
+    """Scores of answers from all folds together, since one fold may hold too few of a slice's students."""
+
+    inside: np.ndarray | slice
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The place of each of these answers in the test log."""
+        return np.concatenate([np.flatnonzero(fold.test) for fold in self.log.folds.values()])[self.inside]
+
+    @cached_property
+    def probabilities(self) -> list[np.ndarray]:
+        """For each seed, the prediction of each of these answers."""
+        seeds = self.outcomes.values()
+        return [np.concatenate([each.arrays["probability"] for each in folds])[self.inside] for folds in seeds]
+
+    @cached_property
+    def _metrics(self) -> list[dict[str, float]]:
+        return [metrics.score(each, self.log.first.test.correct[self.rows]) for each in self.probabilities]
+
+    def values(self, figure: str) -> np.ndarray:
+        return np.array([[each[figure]] for each in self._metrics], float)
+
+    @property
+    def tested(self) -> np.ndarray:
+        return np.bincount(self.rows, minlength=len(self.log.first.test)) > 0
+
+    @cached_property
+    def _aucs(self) -> list[Resampled]:
+        return [self._auc(each, self.rows) for each in self.probabilities]
