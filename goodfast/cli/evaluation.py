@@ -54,7 +54,8 @@ def compare(
     backbone: Annotated[
         list[str],
         typer.Option(
-            help="A model, as in akt, akt+good, pykt:dkvmn or akt,d_model=128. Repeat it; gains are over the first."
+            help="A model, as in akt, akt+good, pykt:dkvmn or akt,d_model=128. Repeat it; gains are "
+            "over the first."
         ),
     ],
     seeds: Annotated[int, typer.Option(help="How many times each model trains on each fold.")] = 3,
@@ -65,7 +66,9 @@ def compare(
     steps_ahead: StepsAhead = 1,
     search: Annotated[
         list[str] | None,
-        typer.Option(help="Values to choose among in each fold, as in learning_rate=0.001,0.003. May be repeated."),
+        typer.Option(
+            help="Values to choose among in each fold, as in learning_rate=0.001,0.003. May be repeated."
+        ),
     ] = None,
     trials: Annotated[int, typer.Option(help="The most combinations that --search tries.")] = 8,
     train_share: Annotated[
@@ -73,12 +76,16 @@ def compare(
     ] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(help="Slice by history, question_frequency, COLUMN or COLUMN=EDGE,EDGE. May be repeated."),
+        typer.Option(
+            help="Slice by history, question_frequency, COLUMN or COLUMN=EDGE,EDGE. May be repeated."
+        ),
     ] = None,
     with_predictions: Annotated[
         list[str] | None, typer.Option(help="NAME=FILE: another tool's row and probability. May be repeated.")
     ] = None,
-    layout: Annotated[str, typer.Option(help="Of the tables in --out: long, or wide (models by logs).")] = "long",
+    layout: Annotated[
+        str, typer.Option(help="Of the tables in --out: long, or wide (models by logs).")
+    ] = "long",
     keep_models: Annotated[bool, typer.Option("--keep-models", help="Save each model in --out.")] = False,
     trained_on: TrainedOn = None,
     out: Annotated[
@@ -105,9 +112,13 @@ def compare(
     if keep_models and out is None:
         raise ArgumentError("--keep-models needs --out, the folder to save them in.")
     models = _searched(_tracers(backbone, training), _lists("--search", search or []), trials)
-    files = {name: str(file) for name, file in parse_pairs("--with-predictions", with_predictions or []).items()}
+    files = {
+        name: str(file) for name, file in parse_pairs("--with-predictions", with_predictions or []).items()
+    }
     others = {name: read_predictions(file) for name, file in files.items()}
-    slicings = [_slicing(text, [splitting["test"]] if "test" in splitting else logs, reading) for text in by or []]
+    slicings = [
+        _slicing(text, [splitting["test"]] if "test" in splitting else logs, reading) for text in by or []
+    ]
     if predictions is not None:
         check_output(predictions, [*logs, splitting.get("test"), *files.values()])
     how = {"split": _split(**splitting), "seeds": seeds, "protocol": protocol, "fold": fold, "jobs": jobs}
@@ -160,7 +171,9 @@ def _lists(flag: str, texts: list[str]) -> dict[str, list[Any]]:
     return {name: [parse_pairs(flag, [f"={v}"])[""] for v in values.split(",")] for name, values in pairs}
 
 
-def _searched(tracers: dict[str, "Tracer"], space: dict[str, list[Any]], trials: int) -> dict[str, "Tracer | Search"]:
+def _searched(
+    tracers: dict[str, "Tracer"], space: dict[str, list[Any]], trials: int
+) -> dict[str, "Tracer | Search"]:
     """Each model searches those of the parameters that it has. Every parameter must suit some model."""
     from goodfast.evaluation.search import Search
 
@@ -175,7 +188,9 @@ def _searched(tracers: dict[str, "Tracer"], space: dict[str, list[Any]], trials:
                 refusals.append(refusal)
         if len(refusals) == len(tracers):
             raise refusals[0]
-    return {text: Search(each, spaces[text], trials) if spaces[text] else each for text, each in tracers.items()}
+    return {
+        text: Search(each, spaces[text], trials) if spaces[text] else each for text, each in tracers.items()
+    }
 
 
 def _slicing(text: str, logs: list[Path], reading: Given) -> tuple[str, list[Any] | None]:

@@ -27,7 +27,9 @@ def caption(groups: list[Group], baseline: str, steps_ahead: int, searches: Mapp
     if len(groups[0].scores) > 1:
         sentences.append(f"Gains are over {baseline}, and p-values are corrected by Holm's method.")
     if "train_share" in groups[0].keys:
-        sentences.append("A train share is of the training and validation students. The test answers stay the same.")
+        sentences.append(
+            "A train share is of the training and validation students. The test answers stay the same."
+        )
     for name, each in logs.items():
         sentences += [f"{name}: {note}" if len(logs) > 1 else note for note in _notes_on_log(each)]
     for name, search in searches.items():
@@ -42,7 +44,9 @@ def _tested_on(log: SplitLog) -> str:
     if not isinstance(log.split, ByTime):
         return log.split.describe()
     since = pd.Timestamp(parse_timestamp(log.split.since, log.first.test.schema), unit="ms")
-    return f"the answers since {since:%Y-%m-%d}" + ("" if since == since.normalize() else f" {since:%H:%M:%S} UTC")
+    return f"the answers since {since:%Y-%m-%d}" + (
+        "" if since == since.normalize() else f" {since:%H:%M:%S} UTC"
+    )
 
 
 def _notes_on_log(log: SplitLog) -> Iterator[str]:
@@ -63,14 +67,19 @@ def _notes_on_log(log: SplitLog) -> Iterator[str]:
 
 def _notes_on_models(groups: list[Group]) -> Iterator[str]:
     runs = {
-        model: [run.figures for group in groups for seed in group.scores[model].outcomes.values() for run in seed]
+        model: [
+            run.figures for group in groups for seed in group.scores[model].outcomes.values() for run in seed
+        ]
         for model in groups[0].scores
     }
     pretrained = [model for model in runs if any(run.get("pretrained") for run in runs[model])]
     if 0 < len(pretrained) < len(runs):
-        yield f"Unlike the others, {' and '.join(pretrained)} started from weights pretrained on simulated students."
+        names = " and ".join(pretrained)
+        yield f"Unlike the others, {names} started from weights pretrained on simulated students."
     stopped = {model: sum(run.get("at_epoch_limit", False) for run in runs[model]) for model in runs}
     if counts := [f"{count} of {len(runs[model])} for {model}" for model, count in stopped.items() if count]:
         yield f"Runs that stopped at the epoch limit, and might have improved further: {', '.join(counts)}."
     for model in runs:
-        yield from (f"{model}: {caveat}." for caveat in dict.fromkeys(run["caveat"] for run in runs[model]) if caveat)
+        yield from (
+            f"{model}: {caveat}." for caveat in dict.fromkeys(run["caveat"] for run in runs[model]) if caveat
+        )

@@ -81,7 +81,9 @@ def compare(
     divided = {}
     for log, source in sources.items():
         try:
-            divided[log] = SplitLog(source, first.reading_options() | reading, split, protocol, fold, trained_on)
+            divided[log] = SplitLog(
+                source, first.reading_options() | reading, split, protocol, fold, trained_on
+            )
         except DataError as error:
             error.args = (f"{log}: {error}",) if len(sources) > 1 else error.args
             raise
@@ -90,15 +92,21 @@ def compare(
         choices = searches[name].choices() if name in searches else ()
         how = {"steps_ahead": steps_ahead, "choices": choices, "keep_model": keep_models}
         runs[log, share, name] = {
-            each.seed: runs_over_folds(name, each, divided[log], reading, share, **how) for each in seeded[name]
+            each.seed: runs_over_folds(name, each, divided[log], reading, share, **how)
+            for each in seeded[name]
         }
-    outcomes = finish((run for seed in runs.values() for folds in seed.values() for run in folds), folder, jobs)
+    outcomes = finish(
+        (run for seed in runs.values() for folds in seed.values() for run in folds), folder, jobs
+    )
 
     groups = []
     for (log, each), share in product(divided.items(), shares):
         keys = ({"log": log} if len(divided) > 1 else {}) | ({"train_share": share} if shares != [1] else {})
         scores = {
-            name: Scores(each, {seed: [outcomes[r.key] for r in folds] for seed, folds in runs[log, share, name].items()})
+            name: Scores(
+                each,
+                {seed: [outcomes[r.key] for r in folds] for seed, folds in runs[log, share, name].items()},
+            )
             for name in named
         }
         groups.append(Group(log, each, each.for_training(first.validation_share, share), keys, scores))

@@ -104,7 +104,10 @@ class Comparison(Results):
         """
         require_choice("model", name, self._design.settings)
         wanted = {"model": name, "fold": fold, "seed": seed, "log": log, "train_share": train_share}
-        runs = [({"log": group.log_name, "train_share": 1} | keys, outcome) for group, keys, outcome in self._runs()]
+        runs = [
+            ({"log": group.log_name, "train_share": 1} | keys, outcome)
+            for group, keys, outcome in self._runs()
+        ]
         for key, value in wanted.items():
             known = list(dict.fromkeys(keys[key] for keys, _ in runs))
             value = value if value is not None else max(known) if key == "train_share" else known[0]
@@ -156,13 +159,15 @@ class Comparison(Results):
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
-        """For each model, ten bins of equal size: the mean `predicted` chance and the `observed` share right."""
+        """For each model, ten equal bins: the mean `predicted` chance and the `observed` share right."""
         parts = []
         for group in self._groups:
             for model, scores in group.scores.items():
                 pooled = scores.pooled()
                 correct = group.log.first.test.correct[pooled.rows]
-                predicted, observed, size = np.mean([metrics.calibration(p, correct) for p in pooled.probabilities], 0).T
+                predicted, observed, size = np.mean(
+                    [metrics.calibration(p, correct) for p in pooled.probabilities], 0
+                ).T
                 bins = {"predicted": predicted, "observed": observed, "answers": size.astype(int)}
                 parts.append(pd.DataFrame({**group.keys, "model": model, **bins}))
         return pd.concat(parts, ignore_index=True)
@@ -199,16 +204,18 @@ class Comparison(Results):
 
     def _wide_caption(self) -> str:
         return (
-            "AUC: the mean ± the standard deviation over folds and seeds, with the best in bold. ↑ and ↓ mark "
-            f"a gain or a loss with p < {SIGNIFICANT} in a paired test. {self.method}"
+            "AUC: the mean ± the standard deviation over folds and seeds, with the best in bold. ↑ and ↓ "
+            f"mark a gain or a loss with p < {SIGNIFICANT} in a paired test. {self.method}"
         )
 
     def plot(self) -> "Figure":
-        """A matplotlib figure of each model's AUC and gain, with intervals: over `train_share`, if it varies."""
+        """A matplotlib figure of each model's AUC and gain. With `train_share`, it is a learning curve."""
         from goodfast.evaluation import plots
 
         if "train_share" in self._keys:
-            return plots.curves(self._groups, self.table, "train_share", "share of the students", self.baseline)
+            return plots.curves(
+                self._groups, self.table, "train_share", "share of the students", self.baseline
+            )
         return plots.intervals(self._groups, self.table, self.baseline)
 
     def plot_calibration(self) -> "Figure":
@@ -235,7 +242,11 @@ class Comparison(Results):
                 write_file(path / (name + suffix), text.encode())
             write_table(each.table.reset_index(), path / f"{name}.csv")
             write_file(path / f"{name}.png", image(each.plot(), "png"))
-        records = {name: self.runs[name].map(str, na_action="ignore") for name in ("chosen", "trials") if name in self.runs}
+        records = {
+            name: self.runs[name].map(str, na_action="ignore")
+            for name in ("chosen", "trials")
+            if name in self.runs
+        }
         write_table(self.runs.assign(**records), path / "runs.csv")
         write_file(path / "calibration.png", image(self.plot_calibration(), "png"))
 

@@ -41,12 +41,16 @@ def cross_validate(
         `method` in words.
     """
     if not isinstance(tracer, Tracer):
-        raise ArgumentError("cross_validate takes a KnowledgeTracer, and then the log. For a Search, use compare.")
+        raise ArgumentError(
+            "cross_validate takes a KnowledgeTracer, and then the log. For a Search, use compare."
+        )
     settings, name = tracer.settings, tracer.settings.backbone_name
     settings.check()
     if jobs is not None:
         require_whole_number("jobs", jobs, 1)
-    divided = SplitLog(log, settings.reading_options() | reading, ByStudent(folds, settings.seed), protocol, fold)
+    divided = SplitLog(
+        log, settings.reading_options() | reading, ByStudent(folds, settings.seed), protocol, fold
+    )
     runs = runs_over_folds(name, settings, divided, reading)
     finished = finish(runs, None, jobs)
     outcomes = [finished[run.key] for run in runs]

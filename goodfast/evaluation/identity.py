@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,11 @@ def spelled_out(settings: Settings) -> list[Any]:
     given = {name: _by_contents(v) for name, v in settings.params().items() if name not in MACHINE_SETTINGS}
     options = {"backbone_options": plan.backbone_options, "plugin_options": plan.plugin_options}
     names = {"backbone": plan.backbone_name, "plugin": plan.plugin_name}
-    return [given | options | names, asdict(settings.recipe()), plan.own_backbone and _code(plan.own_backbone)]
+    return [
+        given | options | names,
+        asdict(settings.recipe()),
+        plan.own_backbone and _code(plan.own_backbone),
+    ]
 
 
 def _by_contents(value: Any) -> Any:
@@ -59,7 +63,8 @@ def behaviour(settings: Settings, sizes: Sizes) -> str:
 
     It changes with whatever the backbone reads, such as another file or a module-level setting.
     """
-    plan, device, digest = sized_for_the_probe(settings.blueprint(sizes)), choose_device(settings.device), sha256()
+    plan = replace(sized_for_the_probe(settings.blueprint(sizes)), own_plugin=None)
+    device, digest = choose_device(settings.device), sha256()
     with seeded(0, device):
         log = ProbeLog.made_up(plan.sizes)
         model = model_for(plan, log, device)

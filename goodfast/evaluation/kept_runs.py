@@ -37,7 +37,9 @@ class Outcome:
         if isinstance(self.model, Checkpoint):
             model_folder.save(file.with_suffix(""), self.model, overwrite=True)
             kept = replace(self, model=file.with_suffix(""))
-        write_file(file, safetensors.numpy.save(self.arrays, {"figures": json.dumps(self.figures, default=str)}))
+        write_file(
+            file, safetensors.numpy.save(self.arrays, {"figures": json.dumps(self.figures, default=str)})
+        )
         return kept
 
     @staticmethod
@@ -48,7 +50,9 @@ class Outcome:
             return None
         try:
             with safetensors.safe_open(file, "numpy") as stored:
-                return Outcome(json.loads(stored.metadata()["figures"]), stored.get_tensors(), model, reused=True)
+                return Outcome(
+                    json.loads(stored.metadata()["figures"]), stored.get_tensors(), model, reused=True
+                )
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
             return None
 

@@ -80,7 +80,15 @@ class Results(ABC):
                     gain = scores.gain_over(group.scores[self.baseline])
                     figures = [gain.value, gain.low, gain.high, gain.p_value]
                 gains = dict(zip(("gain", "gain_low", "gain_high", "p_value"), figures, strict=True))
-                rows.append({**group.keys, "model": model, **scores.figures(), **self._further_figures(scores), **gains})
+                rows.append(
+                    {
+                        **group.keys,
+                        "model": model,
+                        **scores.figures(),
+                        **self._further_figures(scores),
+                        **gains,
+                    }
+                )
         table = pd.DataFrame(rows).set_index(self._keys)
         return table.assign(p_value=holm(table["p_value"].to_numpy()))
 

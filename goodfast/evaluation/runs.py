@@ -88,13 +88,18 @@ class Run:
         """Train and score, and keep the outcome in `file`."""
         began, log = time.perf_counter(), self.reading.test
         with bars_hidden(not self.settings.progress):
-            fitted, settings, search = self._search() if self.choices else (self._fit(self.settings), self.settings, {})
+            fitted, settings, search = (
+                self._search() if self.choices else (self._fit(self.settings), self.settings, {})
+            )
             students = np.isin(log.student, log.student[self.fold.test | self.repeats])
             log, scored, repeats = log.select(students), self.fold.test[students], self.repeats[students]
             require_causal_on(fitted, log)
             wanted = scored | repeats
             probability = probabilities(fitted, log, wanted, self.steps_ahead)
-        arrays = {"probability": probability[scored[wanted]], **(self.probe(fitted, log) if self.probe else {})}
+        arrays = {
+            "probability": probability[scored[wanted]],
+            **(self.probe(fitted, log) if self.probe else {}),
+        }
         figures = {
             "fold": self.number,
             **metrics.score(arrays["probability"], log.correct[scored]),
@@ -115,7 +120,9 @@ class Run:
         """The candidate that does best on the validation answers, and a record of the choice."""
         log, held = self.reading.train, self.fold.validation
         if held is None or not (judged := held & scored_by(log, self.protocol)).any():
-            raise DataError(f"Fold {self.number} has no validation answers, so a Search has nothing to go by.")
+            raise DataError(
+                f"Fold {self.number} has no validation answers, so a Search has nothing to go by."
+            )
         known = (self.fold.train | held) & np.isin(log.student, log.student[held])
         log, judged = log.select(known), judged[known]
         trials, best = [], None
@@ -138,7 +145,8 @@ def _training_figures(fitted: Fitted, settings: Settings) -> dict[str, Any]:
     return {
         "validation_auc": fitted.validation_auc,
         "epochs": epochs,
-        "at_epoch_limit": epochs == settings.epochs and epochs - fitted.best_epoch < settings.recipe().patience,
+        "at_epoch_limit": epochs == settings.epochs
+        and epochs - fitted.best_epoch < settings.recipe().patience,
         "pretrained": settings.pretrained_weights() is not None,
         "parameters": sum(p.numel() for p in model.parameters()),
         "epoch_seconds": float(np.median([epoch["seconds"] for epoch in fitted.curve])) if epochs else None,
@@ -158,7 +166,10 @@ def runs_over_folds(
 
     The `reading` options go before the model's own, and `how` holds the optional fields of `Run`.
     """
-    read, folds = log.read(settings.reading_options() | reading), log.for_training(settings.validation_share, train_share)
+    read, folds = (
+        log.read(settings.reading_options() | reading),
+        log.for_training(settings.validation_share, train_share),
+    )
     return [
         Run(name, settings, read, number, fold, log.repeats[number], log.protocol, **how)
         for number, fold in folds.items()
@@ -172,8 +183,12 @@ def finish(runs: Iterable[Run], folder: Path | None, jobs: int | None) -> dict[s
     files, outcomes = {}, {}
     if folder is not None:
         make_runs_folder(folder)
-        files = {key: folder / RUNS_FOLDER / f"{name}.safetensors" for key, name in _file_names(needed).items()}
-        outcomes = {key: kept for key, run in needed.items() if (kept := Outcome.read(files[key], run.keep_model))}
+        files = {
+            key: folder / RUNS_FOLDER / f"{name}.safetensors" for key, name in _file_names(needed).items()
+        }
+        outcomes = {
+            key: kept for key, run in needed.items() if (kept := Outcome.read(files[key], run.keep_model))
+        }
     if outcomes:
         names = ", ".join(dict.fromkeys(repr(needed[key].name) for key in outcomes))
         logger.warning("Reusing %d of %d runs from %s (%s).", len(outcomes), len(needed), folder, names)

@@ -75,8 +75,8 @@ class Scores:
         shift = np.append(auc.shift, by_question.shift)
         return Resampled(auc.value, shift, np.append(auc.answers, by_question.answers))
 
-    def pooled(self, inside: np.ndarray | slice = slice(None)) -> "PooledScores":  # noqa: B008
-        """The scores of the folds' answers together, or of those `inside` a mask over them, fold after fold."""
+    def pooled(self, inside: np.ndarray | slice = slice(None)) -> "PooledScores":
+        """The scores of the folds' answers together, or of those `inside` a mask over them all."""
         return PooledScores(self.log, self.outcomes, inside)
 
 
@@ -95,7 +95,9 @@ class PooledScores(Scores):
     def probabilities(self) -> list[np.ndarray]:
         """For each seed, the prediction of each of these answers."""
         seeds = self.outcomes.values()
-        return [np.concatenate([each.arrays["probability"] for each in folds])[self.inside] for folds in seeds]
+        return [
+            np.concatenate([each.arrays["probability"] for each in folds])[self.inside] for folds in seeds
+        ]
 
     @cached_property
     def _metrics(self) -> list[dict[str, float]]:

@@ -42,7 +42,8 @@ class Search:
         require_whole_number("trials", self.trials, 1)
         require_whole_number("seed", self.seed, 0)
         lists = isinstance(self.space, Mapping) and all(
-            isinstance(values, list | tuple | range | np.ndarray) and len(values) for values in self.space.values()
+            isinstance(values, list | tuple | range | np.ndarray) and len(values)
+            for values in self.space.values()
         )
         if not (isinstance(self.tracer, Tracer | str) and lists and self.space):
             raise ArgumentError(

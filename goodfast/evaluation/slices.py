@@ -28,7 +28,9 @@ MISSING = "(missing)"
 class Slices(Results):
     """What `Comparison.by` gives: its `table` has a row for each slice and model."""
 
-    def __init__(self, groups: list[Group], baseline: str, method: str, by: str, bins: Sequence[float] | None) -> None:
+    def __init__(
+        self, groups: list[Group], baseline: str, method: str, by: str, bins: Sequence[float] | None
+    ) -> None:
         self._by, self._method = by, method
         super().__init__([part for group in groups for part in _sliced(group, by, bins)], baseline)
 
@@ -51,8 +53,8 @@ def _sliced(group: Group, by: str, bins: Sequence[float] | None) -> list[Group]:
     labels = _labels(_values(group, by), by, COUNT_EDGES if bins is None and by in COUNTS else bins)
     if len(labels.categories) > MOST_SLICES:
         raise ArgumentError(
-            f"{by!r} has {len(labels.categories):,} different values, and the limit is {MOST_SLICES}. If they "
-            "are numbers, give the edges of some bins, as in bins=[0, 10, 100] (--by COLUMN=0,10,100)."
+            f"{by!r} has {len(labels.categories):,} different values, and the limit is {MOST_SLICES}. If "
+            "they are numbers, give the edges of some bins, as in bins=[0, 10, 100] (--by COLUMN=0,10,100)."
         )
     return [
         replace(
@@ -85,7 +87,9 @@ def _labels(values: np.ndarray | pd.Categorical, by: str, bins: Sequence[float] 
         labels = values
     elif bins is None:
         if (np.abs(values) > EXACT_IN_FLOAT32).any():
-            raise ArgumentError(f"The numbers in {by!r} are too large to tell apart. Give bins, or write them as text.")
+            raise ArgumentError(
+                f"The numbers in {by!r} are too large to tell apart. Give bins, or write them as text."
+            )
         labels = pd.Categorical(values).rename_categories(lambda value: _number(np.float32(value)))
     else:
         edges = _checked_edges(bins).astype(np.float32)

@@ -115,7 +115,11 @@ class SplitLog:
         self.repeats = {number: each.test & repeat for number, each in chosen.items()}
         for number, each in self.folds.items():
             if not each.train.any() or not each.test.any():
-                why = f" {self.trained + self.unsure:,} are in the training log too." if self.trained + self.unsure else ""
+                why = (
+                    f" {self.trained + self.unsure:,} are in the training log too."
+                    if self.trained + self.unsure
+                    else ""
+                )
                 raise DataError(
                     f"Fold {number} has no answers to {'test' if each.train.any() else 'train'} on, under "
                     f"the protocol {protocol}.{why}"
@@ -123,7 +127,10 @@ class SplitLog:
 
     def _new_in_test_log(self, trained_on: str | None) -> np.ndarray:
         """A test log may hold whole histories, whose first answers are those of the training log."""
-        overlap, kept = overlap_of(TrainingRecord().plus(self._whole[0]), self._whole[1], trained_on), self._kept[1]
+        overlap, kept = (
+            overlap_of(TrainingRecord().plus(self._whole[0]), self._whole[1], trained_on),
+            self._kept[1],
+        )
         self.trained, self.unsure = int(overlap.trained[kept].sum()), int(overlap.unsure[kept].sum())
         return overlap.new[kept]
 
@@ -151,14 +158,16 @@ class SplitLog:
         train, test = self.first.train, self.first.test
         if test is not train:
             return twins_across(*self._whole)
-        counts = [self._copies.divided(train.student[f.train], test.student[f.test]) for f in self.folds.values()]
+        counts = [
+            self._copies.divided(train.student[f.train], test.student[f.test]) for f in self.folds.values()
+        ]
         # Either each student is tested in one fold, or every fold tests the same students.
         tests = [np.count_nonzero(fold.test) for fold in self.folds.values()]
         return sum(counts) if sum(tests) == self.tested.sum() else max(counts)
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """For each answer of the test log, its row in the source, from 0: the first, if several were merged."""
+        """For each answer of the test log, its row in the source, from 0. A merged one has its first."""
         whole, rows = self._whole[-1], np.arange(len(self._whole[-1]))
         answers, first_rows = np.unique(whole.answer_of_row, return_index=True)
         rows[answers[answers >= 0]] = first_rows[answers >= 0]

@@ -44,7 +44,9 @@ def as_they_finish(work: Sequence[Callable[[], Result]], jobs: int | None) -> It
         yield from enumerate(pool(joblib.delayed(_quietly)(task) for task in work))
 
 
-def _in_forks(work: Sequence[Callable[[], Result]], width: int, last_round: int) -> Iterator[tuple[int, Result]]:
+def _in_forks(
+    work: Sequence[Callable[[], Result]], width: int, last_round: int
+) -> Iterator[tuple[int, Result]]:
     """The `last_round` tasks share the cores, so that none stands idle while one task finishes alone."""
     context, threads = multiprocessing.get_context("fork"), max(available_cores() // width, 1)
     processes: dict[Connection, Any] = {}
@@ -54,7 +56,9 @@ def _in_forks(work: Sequence[Callable[[], Result]], width: int, last_round: int)
         if idle := processes.keys() - busy.keys():
             return idle.pop()
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(work, theirs, [ours, *processes], threads), daemon=True)
+        process = context.Process(
+            target=_serve, args=(work, theirs, [ours, *processes], threads), daemon=True
+        )
         # Holding the lock on the random state ensures that no other thread holds it in the copy.
         with seeded(0, torch.device("cpu")):
             process.start()
@@ -65,7 +69,9 @@ def _in_forks(work: Sequence[Callable[[], Result]], width: int, last_round: int)
     started = 0
     try:
         while busy or started < len(work):
-            while started < len(work) and (len(busy) < width or len(busy) + len(work) - started <= last_round):
+            while started < len(work) and (
+                len(busy) < width or len(busy) + len(work) - started <= last_round
+            ):
                 worker = idle_worker()
                 worker.send(started)
                 busy[worker], started = started, started + 1
@@ -91,7 +97,9 @@ def _received(worker: Connection) -> Any:
     return result
 
 
-def _serve(work: Sequence[Callable[[], Any]], parent: Connection, others: list[Connection], threads: int) -> None:
+def _serve(
+    work: Sequence[Callable[[], Any]], parent: Connection, others: list[Connection], threads: int
+) -> None:
     """A worker's whole life. It ends when the parent's end of the pipe closes, so it is never left behind."""
     for end in others:
         end.close()

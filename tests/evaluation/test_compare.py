@@ -4,7 +4,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score
+from torch import nn
 
 import goodfast
 from goodfast import KnowledgeTracer, compare, cross_validate
@@ -14,7 +16,7 @@ from goodfast.evaluation.runs import Run
 from goodfast.splits import ByStudent
 
 LOG = goodfast.simulate(40, 20, 15, 3)
-QUICK = {"split": ByStudent(2), "seeds": 1}
+QUICK = {"split": ByStudent(2), "seeds": 1, "jobs": 1}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +34,16 @@ def made(monkeypatch):
 
 def test_the_table_follows_from_the_predictions(result):
     predictions, table = result.predictions, result.table
-    assert list(predictions) == ["model", "seed", "fold", "user_id", "question_id", "correct", "probability"]
+    assert list(predictions) == [
+        "model",
+        "seed",
+        "fold",
+        "row",
+        "user_id",
+        "question_id",
+        "correct",
+        "probability",
+    ]
     runs = predictions.groupby(["model", "seed", "fold"])[["correct", "probability"]]
     aucs = runs.apply(lambda run: roc_auc_score(run["correct"], run["probability"])).groupby("model").mean()
     assert table["auc"].to_dict() == pytest.approx(aucs.to_dict())
@@ -44,7 +55,7 @@ def test_the_table_follows_from_the_predictions(result):
 def test_every_model_is_scored_on_the_same_answers(result):
     answers = result.predictions.drop(columns="probability").set_index("model")
     assert (answers.loc["pfa"].to_numpy() == answers.loc["irt"].to_numpy()).all()
-    assert (result.table["answers"] == len(LOG)).all()
+    assert (result.table["answers"] == goodfast.read_log(LOG).scored.sum()).all()
 
 
 def test_p_values_are_corrected_for_the_number_of_comparisons(result):
@@ -120,6 +131,35 @@ def test_an_edited_backbone_is_trained_again(tmp_path, monkeypatch, made):
         assert len(made) == runs_so_far
 
 
+SETTINGS = {"scale": 1.0, "weight": 0.0, "detach": False}
+WARM_UP = 1000
+
+
+class Configured(nn.Module):
+    def __init__(self, sizes):
+        super().__init__()
+        self.question, self.gain = nn.Embedding(sizes.questions, 4), nn.Parameter(torch.zeros(4))
+
+    def forward(self, batch):
+        asked = self.question(batch.question)
+        extra = self.gain * SETTINGS["scale"] * (asked.detach() if SETTINGS["detach"] else asked)
+        return asked + extra, SETTINGS["weight"] * asked.square().mean() * (WARM_UP > 0)
+
+
+def test_a_run_is_reused_only_while_the_backbone_computes_the_same(tmp_path, monkeypatch, caplog):
+    def reused():
+        tracer = KnowledgeTracer(Configured, epochs=1, window=4, progress=False)
+        return compare(tracer, LOG[:200], out=tmp_path, fold=0, **QUICK).runs["reused"].item()
+
+    assert not reused() and "Reusing" not in caplog.text
+    assert reused() and "Reusing 1 of 1 runs" in caplog.text
+    for name, value in {"scale": 2.0, "weight": 1e-4, "detach": True}.items():
+        monkeypatch.setitem(SETTINGS, name, value)
+        assert not reused()
+    monkeypatch.setitem(globals(), "WARM_UP", 2000)
+    assert not reused() and reused()
+
+
 def test_a_fold_whose_answers_are_all_alike_does_not_hide_the_others():
     log = LOG.assign(fold=LOG["user_id"].factorize()[0] % 3)
     log.loc[log["fold"] == 2, "correct"] = 1
@@ -139,6 +179,9 @@ def test_a_fold_whose_answers_are_all_alike_does_not_hide_the_others():
         ("pfa", {"split": 5}, "split must be"),
         ("pfa", {"seeds": 0}, "seeds must be"),
         ("pfa", {"seeds": [1, 1]}, "different seeds"),
+        ("pfa", {"train_share": [0.5, 2]}, "train_share takes"),
+        ("pfa", {"trained_on": "none"}, "needs one"),
+        (["pfa", KnowledgeTracer("irt", validation_share=0.2)], {}, "the same answers"),
         ("pfa", {"fold": 5}, "from 0 to 4"),
         ("pfa", {"protocol": "pyKT"}, "Did you mean 'pykt'"),
     ],

@@ -19,22 +19,22 @@ STEP = LOG.groupby("user_id").cumcount()
 @pytest.fixture
 def fits(monkeypatch):
     """The training log and the validation log of each run, as frames."""
-    seen, fit = [], runs.fit
+    seen, fit = [], runs.fit_fold
 
     def frame(log):
         ids = {"user_id": log.students[log.student], "question_id": log.questions[log.question]}
         return pd.DataFrame(ids | {"timestamp": log.timestamp})
 
-    def recording(log, *arguments, validation, **options):
-        seen.append((frame(log), validation and frame(validation)))
-        return fit(log, *arguments, validation=validation, **options)
+    def recording(log, fold, *arguments, **options):
+        seen.append((frame(log)[fold.train], frame(log)[fold.validation]))
+        return fit(log, fold, *arguments, **options)
 
-    monkeypatch.setattr(runs, "fit", recording)
+    monkeypatch.setattr(runs, "fit_fold", recording)
     return seen
 
 
 def predicted(split, log=LOG, **options):
-    predictions = goodfast.compare("pfa", log, split=split, **{"seeds": 1} | options).predictions
+    predictions = goodfast.compare("pfa", log, split=split, **{"seeds": 1, "jobs": 1} | options).predictions
     assert predictions["probability"].between(0, 1).all()
     return predictions
 
@@ -46,8 +46,9 @@ def students(frame):
 def test_by_student_tests_each_student_once_whatever_the_training_seed(fits):
     predictions = predicted(ByStudent(3), seeds=2)
     assert len(predictions) == 2 * len(LOG) and (predictions.groupby("user_id")["fold"].nunique() == 1).all()
-    for (train, _), (_, test) in zip(fits, predictions.groupby(["seed", "fold"]), strict=True):
-        assert students(train) == students(LOG) - students(test)
+    for (train, validation), (_, test) in zip(fits, predictions.groupby(["seed", "fold"]), strict=True):
+        assert students(train) == students(LOG) - students(test) - students(validation)
+    assert [students(held) for _, held in fits[:3]] == [students(held) for _, held in fits[3:]]
 
 
 def test_by_student_keeps_the_folds_of_release_0_1_0():
@@ -61,9 +62,10 @@ def test_by_student_keeps_the_folds_of_release_0_1_0():
 def test_by_time_trains_on_the_past_and_keeps_it_as_history(fits):
     since = int(LOG["timestamp"].median())
     predictions, later = predicted(ByTime(since)), LOG["timestamp"] >= since
-    assert len(predictions) == later.sum() and len(fits[0][0]) == (~later).sum()
+    assert len(predictions) == later.sum() and sum(map(len, fits[0])) == (~later).sum()
     assert fits[0][0]["timestamp"].max() < since
-    by_hand = goodfast.KnowledgeTracer("pfa").fit(LOG[~later]).predict_proba(LOG)[later]
+    past, held = LOG[~later], LOG["user_id"].isin(fits[0][1]["user_id"])[~later]
+    by_hand = goodfast.KnowledgeTracer("pfa").fit(past[~held], validation=past[held]).predict_proba(LOG)[later]
     assert sorted(predictions["probability"]) == pytest.approx(sorted(by_hand), abs=1e-5)
 
 
@@ -103,7 +105,7 @@ def test_given_folds_are_tested_in_turn(fits):
     predictions = predicted(Given("school"), log)
     for number, school in enumerate("ab"):
         assert students(predictions[predictions["fold"] == number]) == students(log[log["school"] == school])
-        assert students(fits[number][0]) == students(log[log["school"] != school])
+        assert students(pd.concat(fits[number])) == students(log[log["school"] != school])
 
 
 def test_with_a_test_log_each_given_fold_validates_in_turn(fits):
@@ -118,7 +120,7 @@ def test_with_a_test_log_each_given_fold_validates_in_turn(fits):
 def test_given_roles_may_follow_one_another_in_each_history(fits):
     log = LOG.assign(part=np.select([STEP < 4, STEP < 6], ["train", "Valid"], "test"))
     assert len(predicted(Given("part"), log)) == (STEP >= 6).sum()
-    assert [len(each) for each in fits[0]] == [(STEP < 4).sum(), (STEP < 6).sum()]
+    assert [len(each) for each in fits[0]] == [(STEP < 4).sum(), STEP.between(4, 5).sum()]
 
 
 @pytest.mark.parametrize(
