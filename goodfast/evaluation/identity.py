@@ -15,9 +15,9 @@ from goodfast.batching.batch import Batch
 from goodfast.checkpoint.packing import MACHINE_SETTINGS
 from goodfast.data.sizes import Sizes
 from goodfast.hardware import choose_device, seeded
+from goodfast.inference.probe_logs import ProbeLog
 from goodfast.settings import Settings
 from goodfast.training.causality import model_for, noise_for, sized_for_the_probe
-from goodfast.training.probe_logs import ProbeLog
 
 WINDOWS_APART = 8  # every eighth window of the made-up log is a full one
 

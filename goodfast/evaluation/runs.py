@@ -27,12 +27,12 @@ from goodfast.evaluation.workers import as_they_finish
 from goodfast.fitted import Fitted
 from goodfast.inference import metrics
 from goodfast.inference.evaluate import describe, probabilities
+from goodfast.inference.probed_model import require_causal_on
 from goodfast.json_values import json_ready
 from goodfast.models import registry
 from goodfast.progress import bars_hidden
 from goodfast.settings import Settings
 from goodfast.splits import Fold
-from goodfast.training.causality import require_causal_on
 from goodfast.training.fit import fit_fold
 from goodfast.training.inputs import choose_inputs
 from goodfast.training.loop import merit

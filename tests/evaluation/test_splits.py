@@ -65,7 +65,9 @@ def test_by_time_trains_on_the_past_and_keeps_it_as_history(fits):
     assert len(predictions) == later.sum() and sum(map(len, fits[0])) == (~later).sum()
     assert fits[0][0]["timestamp"].max() < since
     past, held = LOG[~later], LOG["user_id"].isin(fits[0][1]["user_id"])[~later]
-    by_hand = goodfast.KnowledgeTracer("pfa").fit(past[~held], validation=past[held]).predict_proba(LOG)[later]
+    by_hand = (
+        goodfast.KnowledgeTracer("pfa").fit(past[~held], validation=past[held]).predict_proba(LOG)[later]
+    )
     assert sorted(predictions["probability"]) == pytest.approx(sorted(by_hand), abs=1e-5)
 
 
