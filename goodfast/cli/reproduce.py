@@ -31,7 +31,7 @@ def reproduce(
     epochs: int = 200,
     seed: int = 0,
     device: str = "auto",
-    jobs: Jobs = 1,
+    jobs: Jobs = None,
     sampling_steps: Annotated[int, typer.Option(help="GOOD's DDIM steps on the test students.")] = 50,
     as_paper: Annotated[bool, typer.Option("--as-paper", help="Train GOOD as its paper describes.")] = False,
     *,

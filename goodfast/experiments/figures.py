@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
-from goodfast.evaluation.runs import Outcome
+from goodfast.evaluation.kept_runs import Outcome
 from goodfast.experiments.result_rows import COLUMNS, Row
 from goodfast.report.style import BLUE, GREY, ORANGE, PALETTE, RULE, literal, panels, title
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from goodfast.data.splits import PROTOCOLS
 from goodfast.errors import ArgumentError, DataError, require_choice, require_whole_number
-from goodfast.evaluation.runs import Outcome, Run, finish, results_folder, runs_over_folds, write_file
+from goodfast.evaluation.kept_runs import Outcome, results_folder, write_file
+from goodfast.evaluation.runs import Run, finish, runs_over_folds
 from goodfast.evaluation.scores import Scores
 from goodfast.evaluation.split_log import SplitLog, as_list, named_logs
 from goodfast.experiments import figures, result_rows
@@ -49,7 +50,7 @@ def reproduce(
     epochs: int = 200,
     seed: int = 0,
     device: str = "auto",
-    jobs: int = 1,
+    jobs: int | None = None,
     sampling_steps: int = PAPER_STEPS,
     as_paper: bool = False,
     progress: bool = True,
@@ -68,7 +69,7 @@ def reproduce(
         epochs: The most epochs that a model trains for.
         seed: Decides the folds and the training.
         device: Where the models train, as for `KnowledgeTracer`.
-        jobs: How many runs train at once, each in its own process.
+        jobs: How many runs train at once, each in its own process. By default, one for each core.
         sampling_steps: GOOD's DDIM steps on the test students.
         as_paper: Whether GOOD trains as its paper describes, or in goodfast's default way.
         progress: Whether to show a progress bar.
@@ -78,11 +79,12 @@ def reproduce(
         What results.json holds.
     """
     split, shared = ByStudent(folds, seed), Settings(None, None, epochs, seed, device, sampling_steps)
-    require_whole_number("jobs", jobs, 1)
+    if jobs is not None:
+        require_whole_number("jobs", jobs, 1)
     if protocol is not None:
         require_choice("protocol", protocol, PROTOCOLS)
     choose_device(device)
-    shared.progress = progress and jobs == 1  # several bars would write over one another
+    shared.progress = progress
     variants = _variants(as_list(parts), as_list(backbones), shared, as_paper)
     protocols = {part: protocol or PARTS[part].protocol for part in variants}
     sources = named_logs(logs)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from goodfast.evaluation.comparison import with_interval
 from goodfast.evaluation.markup import markdown_table, markdown_text
+from goodfast.evaluation.results import with_interval
 from goodfast.evaluation.scores import Scores
 from goodfast.experiments.parts import PARTS, Variant
 

@@ -7,12 +7,13 @@ from typer.testing import CliRunner
 import goodfast
 from goodfast.cli.app import app
 from goodfast.errors import ArgumentError, DataError, OutputError
-from goodfast.evaluation.runs import RUNS_FOLDER, Run
+from goodfast.evaluation.kept_runs import RUNS_FOLDER
+from goodfast.evaluation.runs import Run
 from goodfast.experiments.parts import PARTS, Variant
 from goodfast.experiments.reproduce import reproduce
 
 LOG = goodfast.simulate(15, 10, 12, 3)
-QUICK = {"epochs": 1, "folds": 3, "sampling_steps": 2, "progress": False}
+QUICK = {"epochs": 1, "folds": 3, "sampling_steps": 2, "jobs": 1, "progress": False}
 
 
 @pytest.fixture(scope="module")
