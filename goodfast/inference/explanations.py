@@ -32,7 +32,7 @@ def explain(
     effect = chance - np.array(without)
     largest = np.argsort(-np.abs(effect), kind="stable")[:count]
     answers = [history[first + each] for each in largest]
-    concepts = [fitted.catalogue.identify(answer.question, answer.concepts)[1] for answer in answers]
+    concepts = [fitted.catalogue.identify(answer.question, answer.concepts)[-1] for answer in answers]
     columns = {
         "question_id": [answer.question for answer in answers],
         "concept_id": [";".join(names) for names in concepts],
@@ -48,7 +48,7 @@ def knowledge_over_time(fitted: Fitted, history: Sequence[Event], concepts: list
 
     Without `concepts`, they are those that the student has met, in that order.
     """
-    practised = [fitted.catalogue.identify(answer.question, answer.concepts)[1] for answer in history]
+    practised = [fitted.catalogue.identify(answer.question, answer.concepts)[-1] for answer in history]
     if concepts is None:
         concepts = list(dict.fromkeys(name for names in practised for name in names))
     # Where a log has no concepts, each question is its own.
