@@ -28,6 +28,15 @@ def test_your_backbone_in_goodfast(capsys, monkeypatch):
     assert [0.55 < auc < 0.9 for auc in figures("AUC", out)] == [True] * 3
 
 
+def test_from_a_backbone_to_a_paper(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    out, names = run("paper.py", capsys, monkeypatch)
+    assert out.count(r"\textbf") == 1 and names["result"].table["auc"].between(0.5, 0.9).all()
+    figures = {"comparison", "calibration", "slices-1", "slices-2", "knowledge", "states"}
+    assert {file.stem for file in tmp_path.glob("paper/*.png")} == figures
+    assert len((ROOT / "examples/paper.py").read_text().splitlines()) < 60
+
+
 def test_csv_to_recommendations(capsys, monkeypatch):
     out, names = run("csv_to_recommendations.py", capsys, monkeypatch)
     assert len(re.findall(rf"q\d+ +{names['weakest']}", out)) == 3

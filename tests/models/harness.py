@@ -22,13 +22,28 @@ WINDOW = 8
 SMALL = {"d_model": 16, "heads": 2, "d_ff": 32, "prototypes": 3, "top_k": 2}
 
 
+class BatchNormed(torch.nn.Module):
+    """A user's backbone whose buffers change in training. Its counts are useless until they are scaled."""
+
+    def __init__(self, sizes):
+        super().__init__()
+        self.question, self.norm = torch.nn.Embedding(sizes.questions, 8), torch.nn.BatchNorm1d(2)
+
+    def forward(self, batch):
+        marks = torch.stack([batch.correct, 1 - batch.correct], -1) * batch.keep
+        counts = 100 + batch.previous(marks.cumsum(1))
+        return torch.cat([self.question(batch.question), self.norm(counts.mT).mT], -1)
+
+
 class Case(NamedTuple):
-    backbone: str
+    backbone: str | type
     plugin: str = "none"
     options: tuple = ()
 
     def __str__(self):
-        return "-".join([self.backbone, self.plugin, *(str(value) for _, value in self.options)])
+        return "-".join(
+            [registry.name_of(self.backbone), self.plugin, *(str(value) for _, value in self.options)]
+        )
 
     @property
     def neural(self):

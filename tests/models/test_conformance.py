@@ -16,12 +16,14 @@ from goodfast.batching.batch import Batch
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.windows import Windows
 from goodfast.data.laws import Laws
+from goodfast.evaluation.workers import as_they_finish, can_fork
 from goodfast.inference.bulk.predict import predict
 from goodfast.models import registry
 from goodfast.models.backbones.simplekt import SimpleKT
 from goodfast.training.step import Step
 from tests.models.harness import (
     WINDOW,
+    BatchNormed,
     Case,
     ConstantDraws,
     as_on_a_gpu,
@@ -41,13 +43,16 @@ VARIANTS = [
 ]
 EVERY = PLAIN + VARIANTS + [Case(c.backbone, name) for c in PLAIN if c.neural for name in PLUGINS]
 TRAINED = PLAIN + [Case("simplekt", name) for name in PLUGINS]
+WITH_BUFFERS = Case(BatchNormed)
 QUESTION_MEANS = {"irt"}  # it is the per-question mean, and reads no history
 CONCEPTS_ONLY = {"bkt", "dkt", "sakt", "pfa"}
 SLOW_LEARNERS = {"saint_plus"}  # it must learn to find even the coming question by attention
 
-every_model = pytest.mark.parametrize("case", EVERY, ids=str)
+every_model = pytest.mark.parametrize("case", [*EVERY, WITH_BUFFERS], ids=str)
+# While it trains, batch normalisation mixes all the steps of a batch.
+every_built_in_model = pytest.mark.parametrize("case", EVERY, ids=str)
 every_network = pytest.mark.parametrize("case", [case for case in EVERY if case.neural], ids=str)
-every_trained_model = pytest.mark.parametrize("case", TRAINED, ids=str)
+every_trained_model = pytest.mark.parametrize("case", [*TRAINED, WITH_BUFFERS], ids=str)
 assert_close = partial(assert_allclose, rtol=1e-4, atol=1e-4, equal_nan=False)
 
 LOG = school()
@@ -77,7 +82,7 @@ def leak(tracer, changed, blind=UP_TO_T, **reading):
     return abs(outputs(tracer, changed, **reading) - outputs(tracer, COPIES, **reading))[blind].max()
 
 
-@every_model
+@every_built_in_model
 @pytest.mark.parametrize("mode", ["mild", "sharp", "training"])
 def test_no_prediction_sees_its_own_answer_or_times_or_later_ones(case, mode):
     tracer = untrained(case, LOG, sharpness={"mild": 1, "sharp": 30, "training": 3}[mode])[0]
@@ -194,7 +199,7 @@ def test_an_answer_of_a_bundle_is_predicted_as_if_it_came_first(case):
     assert_close(live, tracer.predict_proba(rows))
 
 
-@every_model
+@every_built_in_model
 def test_answers_given_together_do_not_see_each_other_in_training(case):
     tracer = untrained(case, BUNDLED, sharpness=3)[0]
     model, changed = tracer.fitted.model.train(), (BUNDLE == 2) | (BUNDLE >= 4)
@@ -220,7 +225,7 @@ def test_answers_given_together_do_not_see_each_other_in_training(case):
 def test_a_saved_model_predicts_the_same(case, tmp_path):
     tracer = random_model(case)
     tracer.save(tmp_path)
-    loaded = goodfast.KnowledgeTracer.load(tmp_path, device=tracer.device)
+    loaded = goodfast.KnowledgeTracer.load(tmp_path, backbone=case.backbone, device=tracer.device)
     assert_array_equal(loaded.predict_proba(LOG), tracer.predict_proba(LOG))
 
 
@@ -319,6 +324,45 @@ def test_it_trains_without_some_columns(case, absent):
     probability = case.tracer(epochs=1, batch_size=32 if case.neural else None).fit(log).predict_proba(log)
     assert ((probability > 0) & (probability < 1)).all()
     assert probability.std() > 0
+
+
+class TestBuffersThatTrainingChanges:
+    @staticmethod
+    def statistics(tracer):
+        norm = tracer.fitted.module.members[0].backbone.module.norm
+        return torch.cat([norm.running_mean, norm.running_var]).numpy()
+
+    @staticmethod
+    def tracer():
+        return WITH_BUFFERS.tracer(epochs=4, batch_size=4, learning_rate=0.01)
+
+    def test_they_are_validated_and_saved(self, tmp_path):
+        held = LOG[LOG.user_id.isin(["s1", "s2", "s3"])]
+        tracer = self.tracer().fit(LOG.drop(held.index), validation=held, out=tmp_path)
+        loaded = goodfast.KnowledgeTracer.load(tmp_path, backbone=BatchNormed)
+        assert (self.statistics(loaded)[:2] > 50).all()
+        assert_close(loaded.evaluate(held)["auc"], tracer.fitted.validation_auc)
+
+    def test_a_resumed_run_ends_with_the_same(self, tmp_path):
+        def interrupt(figures):
+            raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            self.tracer().fit(LOG, out=tmp_path, callbacks=[interrupt])
+        resumed, whole = self.tracer().fit(LOG, out=tmp_path, resume=True), self.tracer().fit(LOG)
+        assert_array_equal(self.statistics(resumed), self.statistics(whole))
+        assert resumed.history_["validation_loss"].equals(whole.history_["validation_loss"])
+
+    @pytest.mark.skipif(not can_fork(), reason="the processes are forked")
+    def test_several_processes_end_with_the_same(self, tmp_path, monkeypatch):
+        def train(rank):
+            torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=rank, world_size=2)
+            return self.statistics(self.tracer().fit(LOG))
+
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        (_, first), (_, second) = as_they_finish([partial(train, rank) for rank in (0, 1)], jobs=2)
+        assert_array_equal(first, second)
+        assert (first[:2] > 50).all()
 
 
 class TestTheChecksCanFail:
