@@ -31,7 +31,7 @@ def caption(groups: list[Group], baseline: str, steps_ahead: int, searches: Mapp
             "A train share is of the training and validation students. The test answers stay the same."
         )
     for name, each in logs.items():
-        sentences += [f"{name}: {note}" if len(logs) > 1 else note for note in _notes_on_log(each)]
+        sentences += [f"{name}: {note}" if len(logs) > 1 else note for note in notes_on_log(each)]
     for name, search in searches.items():
         sentences.append(
             f"{name} chose {', '.join(search.space)} in each run, on its validation answers alone, by trying "
@@ -49,7 +49,8 @@ def _tested_on(log: SplitLog) -> str:
     )
 
 
-def _notes_on_log(log: SplitLog) -> Iterator[str]:
+def notes_on_log(log: SplitLog) -> Iterator[str]:
+    """What a reader must know of the scored answers: repeats, copied students and trained answers."""
     if log.repeat_count and log.protocol == "full":
         yield repeats_note(log.repeat_count)
     elif log.repeat_count:

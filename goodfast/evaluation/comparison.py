@@ -18,7 +18,7 @@ from goodfast.evaluation import outside
 from goodfast.evaluation.caption import caption
 from goodfast.evaluation.kept_runs import Outcome, make_runs_folder, results_folder, write_file
 from goodfast.evaluation.markup import latex_float, latex_table, markdown_table, markdown_text
-from goodfast.evaluation.results import Group, Results, with_interval  # noqa: F401
+from goodfast.evaluation.results import Group, Results
 from goodfast.evaluation.scores import Scores
 from goodfast.evaluation.search import Search
 from goodfast.evaluation.slices import Slices
@@ -109,7 +109,7 @@ class Comparison(Results):
             for group, keys, outcome in self._runs()
         ]
         for key, value in wanted.items():
-            known = list(dict.fromkeys(keys[key] for keys, _ in runs))
+            known: list[Any] = list(dict.fromkeys(keys[key] for keys, _ in runs))
             value = value if value is not None else max(known) if key == "train_share" else known[0]
             if value not in known:
                 raise ArgumentError(f"No run has the {key} {value!r}. Choose among {known}.")

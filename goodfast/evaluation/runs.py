@@ -21,7 +21,7 @@ from goodfast.data.log import Log
 from goodfast.data.splits import scored_by
 from goodfast.errors import DataError
 from goodfast.evaluation.identity import behaviour, spelled_out
-from goodfast.evaluation.kept_runs import RUNS_FOLDER, Outcome, make_runs_folder, results_folder, write_file
+from goodfast.evaluation.kept_runs import RUNS_FOLDER, Outcome, make_runs_folder
 from goodfast.evaluation.split_log import Reading, SplitLog
 from goodfast.evaluation.workers import as_they_finish
 from goodfast.fitted import Fitted
@@ -37,7 +37,6 @@ from goodfast.training.fit import fit_fold
 from goodfast.training.inputs import choose_inputs
 from goodfast.training.loop import merit
 
-__all__ = ["Outcome", "Run", "finish", "results_folder", "runs_over_folds", "write_file"]
 logger = logging.getLogger("goodfast")
 
 # Takes more from a trained model than its predictions: it is given the model and the tested students' log.

@@ -209,7 +209,8 @@ class SplitLog:
     def _read(self, source: Any, options: dict[str, Any]) -> Log:
         log = read_log(source, **options)
         if self.protocol == "pykt" and log.format == "assist2017" and not isinstance(source, Log):
-            return read_log(source, **options | {"format": "assist2017-actions"})  # pyKT scores every action
+            every_action: dict[str, Any] = {"format": "assist2017-actions"}  # which is what pyKT scores
+            return read_log(source, **options | every_action)
         return log
 
     def _under_protocol(self, logs: list[Log]) -> Reading:

@@ -1,6 +1,7 @@
 """How to build and call each of pyKT's models. Options have pyKT's names, and its scripts' defaults."""
 
 from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,8 @@ from goodfast.data.sizes import Sizes
 from goodfast.errors import ArgumentError
 from goodfast.models.custom.pykt.wrapper import PyktModel, recipe
 
-Data, Inputs = dict[str, Tensor], dict[str, list[Tensor]]
+Data = dict[str, Tensor]  # a batch, under pyKT's names
+Inputs = dict[str, list[Tensor]]  # what each watched layer has read
 ALIBI_STEPS = 1000  # pyKT's tables of attention biases hold this many
 
 
@@ -39,7 +41,8 @@ def _of_next_concept(chances: Tensor, data: Data) -> Tensor:
 class DKVMN(PyktModel):
     """DKVMN (Zhang et al. 2017): a memory of keys and values."""
 
-    source, watched, recipe = "dkvmn.DKVMN", ("p_layer",), recipe(64)
+    source, recipe = "dkvmn.DKVMN", recipe(64)
+    watched: ClassVar[tuple[str, ...]] = ("p_layer",)
 
     def __init__(self, sizes: Sizes, dim_s: int = 200, size_m: int = 50, dropout: float = 0.2) -> None:
         super().__init__(sizes, sizes.concept_sets, dim_s, size_m, dropout)
