@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from goodfast.data.sizes import ExtraFeature
 from goodfast.errors import DataError
 
 MOST_CATEGORIES = 100_000  # each takes a row of weights
+# A column of the table of questions that sorts them into groups is kept as a number for each group. Its name
+# then starts with this.
+GROUPING = "group by: "
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +26,7 @@ class Extras:
     Attributes:
         categories: for each feature, sorted by name, its categories in the order of their codes from 1.
             A feature that holds numbers has None.
-        number_names: the numeric columns of the table of questions.
+        number_names: the numeric columns of the table of questions, and then its groupings.
         numbers: float32 [question codes, those columns], NaN where a value is not given.
     """
 
@@ -112,8 +116,22 @@ class Extras:
         return replace(self, numbers=table)
 
     def numbers_of(self, codes: np.ndarray) -> np.ndarray:
-        """[codes, number_names]. Row 0 is all NaN, and stands for any question that no table listed."""
-        return self.numbers[codes * (codes < len(self.numbers))]
+        """[codes, numeric columns]. Row 0 is all NaN, and stands for any question that no table listed."""
+        return self.numbers[codes * (codes < len(self.numbers)), : self._numeric_columns]
+
+    def groups_of(self, codes: np.ndarray) -> np.ndarray:
+        """As `numbers_of`, for the groupings."""
+        return self.numbers[codes * (codes < len(self.numbers)), self._numeric_columns :]
+
+    @cached_property
+    def _numeric_columns(self) -> int:
+        return sum(not name.startswith(GROUPING) for name in self.number_names)
+
+
+def group_numbers(values: Sequence[str]) -> np.ndarray:
+    """A float32 number for each of a grouping's values, which is the same in any table."""
+    digests = (blake2b(value.encode(errors="surrogatepass"), digest_size=3).digest() for value in values)
+    return np.array([int.from_bytes(digest) for digest in digests], np.float32)
 
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
