@@ -10,9 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import goodfast
 from goodfast.errors import ArgumentError, StoreError
-from goodfast.serve.deadline import BODY_STALLED, Deadline
 from goodfast.serve.guards import OPEN_PATH, Guard
-from goodfast.serve.messages.fields import MAX_BODY_BYTES
+from goodfast.serve.limits import BODY_STALLED, MAX_BODY_BYTES, Limits
 from goodfast.serve.messages.responses import Problems
 from goodfast.serve.metrics import RequestTimer
 from goodfast.serve.problems import UNAVAILABLE, problem_response, store_unavailable
@@ -45,7 +44,6 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
         lifespan=lambda _: service.running(),
         responses=refusals,
         generate_unique_id_function=lambda route: route.name,
-        max_body_size=MAX_BODY_BYTES,
         redirect_slashes=False,
         # These pages would load scripts from another site.
         docs_url=None,
@@ -63,7 +61,7 @@ def create_app(settings: ServiceSettings) -> ASGIApp:
         subject.add_routes(app, service)
     if settings.token is not None:
         _describe_token(app.openapi())
-    return RequestTimer(Guard(Deadline(KeepEscapes(app)), settings.token))
+    return RequestTimer(Guard(Limits(KeepEscapes(app)), settings.token))
 
 
 class KeepEscapes:

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from goodfast.serve.messages.fields import MAX_BODY_BYTES, MAX_ID_LENGTH, MAX_LIST
+from goodfast.serve.limits import MAX_BODY_BYTES
+from goodfast.serve.messages.fields import MAX_ID_LENGTH, MAX_LIST
 from tests.serve.running import PATIENCE_S, serve
 from tests.serve.school import QUESTIONS, batch_prediction, bodies, school
 

@@ -17,7 +17,7 @@ import sqlalchemy as sql
 
 from goodfast.data.events import Event
 from goodfast.errors import StoreError
-from goodfast.serve import deadline, service
+from goodfast.serve import limits, service
 from goodfast.serve.store import answers, students
 from goodfast.serve.store.answers import Submission
 from goodfast.serve.store.database import Store
@@ -76,9 +76,9 @@ def test_health_fails_while_no_answer_could_be_stored(postgresql):
 def test_a_stalled_body_gets_408_and_cannot_keep_the_server_from_stopping(model, tmp_path):
     # The first limit is there for the first body to run out. The second body is stalled at shutdown.
     program = (
-        "from goodfast.serve import deadline, server; from goodfast.cli import main; import signal;"
-        "deadline.REQUEST_LIMIT_S = server.SHUTDOWN_WAIT_S = 1;"
-        "signal.signal(signal.SIGUSR1, lambda *_: setattr(deadline, 'REQUEST_LIMIT_S', 3600)); main()"
+        "from goodfast.serve import limits, server; from goodfast.cli import main; import signal;"
+        "limits.REQUEST_LIMIT_S = server.SHUTDOWN_WAIT_S = 1;"
+        "signal.signal(signal.SIGUSR1, lambda *_: setattr(limits, 'REQUEST_LIMIT_S', 3600)); main()"
     )
     with Server("-c", program, "serve", model, "--store", tmp_path / "students.db") as server:
         with socket.create_connection(("127.0.0.1", server.port), PATIENCE_S) as connection:
@@ -94,7 +94,7 @@ def test_a_stalled_body_gets_408_and_cannot_keep_the_server_from_stopping(model,
 
 
 def test_a_request_that_takes_too_long_gets_503(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(deadline, "REQUEST_LIMIT_S", 0.2)
+    monkeypatch.setattr(limits, "REQUEST_LIMIT_S", 0.2)
     with (
         in_process(model, tmp_path / "students.db") as client,
         closing(Store(f"{tmp_path}/students.db")) as store,

@@ -11,7 +11,6 @@ from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 
 from goodfast.io.single_values import id_text
 
-MAX_BODY_BYTES = 1 << 20
 MAX_LIST = 1000  # answers, questions or students in one request
 MAX_ID_LENGTH = 256
 MAX_FEATURES = 64

@@ -74,7 +74,7 @@ _REPORT = {200: {"content": {"text/html": {}}}} | may_be_missing(f"{_UNKNOWN} Or
 
 def report_page(fitted: Fitted, store: Store, title: str, user_ids: list[str], time_ms: float) -> str | None:
     """The report on these students' stored answers, or None if they have none."""
-    from goodfast.report.page import report_html  # it imports matplotlib
+    from goodfast.report.page import report_html  # only the process that writes reports needs it
 
     with store.reading() as transaction:
         log = transfer.stored_log(transaction, students.find(transaction, user_ids), fitted)

@@ -14,6 +14,7 @@ from goodfast.data.log import UNANSWERED
 from goodfast.fitted import Fitted
 from goodfast.serve.messages import parsing, requests, responses
 from goodfast.serve.messages.fields import IdInPath
+from goodfast.serve.routes.busy import BusyRoute
 from goodfast.serve.routes.replies import may_be_missing, next_page
 from goodfast.serve.service import LONG_JOB_ANSWERS, Service
 from goodfast.serve.store import answers as stored_answers
@@ -27,7 +28,6 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 def add_routes(app: FastAPI, service: Service) -> None:
     """Add these routes to `app`."""
 
-    @app.post("/students/{id}/answers")
     async def answers(id: IdInPath, body: Annotated[requests.Answers, Body()]) -> responses.Receipt:
         """Store one answer or a list: all of them, or none. The response is sent once they are on disk."""
         try:
@@ -36,7 +36,6 @@ def add_routes(app: FastAPI, service: Service) -> None:
             raise parsing.refusal(("body",), error) from None
         return {"stored": receipt.stored, "repeated": receipt.repeated, "conflicting": receipt.conflicting}
 
-    @app.post("/students/{id}/predictions")
     async def predictions(
         id: IdInPath, body: Annotated[requests.Questions, Body()]
     ) -> responses.Probabilities:
@@ -48,6 +47,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
         if unknown := [pair[0] for pair in pairs if fitted.catalogue.is_unknown(*pair)]:
             result["unknown"] = unknown
         return result
+
+    for endpoint in (answers, predictions):
+        path = f"/students/{{id}}/{endpoint.__name__}"
+        app.router.add_api_route(path, endpoint, methods=["POST"], route_class_override=BusyRoute)
 
     @app.patch("/answers")
     async def correct(body: Annotated[requests.Corrections, Body()]) -> responses.Corrected:
