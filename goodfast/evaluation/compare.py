@@ -78,12 +78,10 @@ def compare(
     sources, test_log = named_logs(logs), split.test if isinstance(split, Given) else None
     folder = None if out is None else results_folder(out, [*sources.values(), test_log])
 
-    divided = {}
+    divided, (options, *others) = {}, [each.reading_options() | reading for each in settings.values()]
     for log, source in sources.items():
         try:
-            divided[log] = SplitLog(
-                source, first.reading_options() | reading, split, protocol, fold, trained_on
-            )
+            divided[log] = SplitLog(source, options, split, protocol, fold, trained_on, others)
         except DataError as error:
             error.args = (f"{log}: {error}",) if len(sources) > 1 else error.args
             raise

@@ -66,7 +66,8 @@ class SplitLog:
     """One log under a protocol and a split.
 
     Models may read the log with different options, such as another concept column. The folds are made
-    from the reading with `options`, and every other reading must give the same answers.
+    from the reading with `options`, and every other reading must give the same answers. A row that any
+    of the `other_options` reads as a repeat is one for all.
 
     Attributes:
         first: that reading.
@@ -83,6 +84,7 @@ class SplitLog:
         protocol: str,
         fold: int | Sequence[int] | None = None,
         trained_on: str | None = None,
+        other_options: Sequence[dict[str, Any]] = (),
     ) -> None:
         self.split, self.protocol, self._options = split, protocol, options
         test_source, column = (split.test, split.column) if isinstance(split, Given) else (None, None)
@@ -107,7 +109,8 @@ class SplitLog:
             new = self._new_in_test_log(trained_on)
             folds = [replace(each, test=new) for each in folds]
 
-        scored, repeat = scored_by(self.first.test, protocol), self.first.test.repeat
+        repeat = np.any([self.read(each).test.repeat for each in (options, *other_options)], 0)
+        scored = scored_by(replace(self.first.test, repeat=repeat), protocol)
         if protocol != "full":  # its authors score repeats, so they are counted under any reading
             repeat = find_repeats(self._whole[-1])[self._kept[-1]] & scored
         chosen = {number: folds[number] for number in _chosen(len(folds), fold)}

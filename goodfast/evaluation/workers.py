@@ -108,6 +108,7 @@ def _serve(
     try:
         while True:
             task = work[parent.recv()]
+            reply: tuple[Any, Exception | None]
             try:
                 reply = _quietly(task), None
             except Exception as error:

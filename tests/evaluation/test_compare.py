@@ -99,6 +99,16 @@ def test_each_model_reads_the_log_with_its_own_options():
         compare({"a": "pfa", "b": KnowledgeTracer("pfa", columns={"correct": "other_marks"})}, log, **QUICK)
 
 
+def test_what_any_model_reads_as_a_repeat_is_set_apart_for_all():
+    log, coarse = (
+        LOG.assign(topic=LOG["concept_id"]),
+        KnowledgeTracer("pfa", columns={"question_id": "topic"}),
+    )
+    repeats = goodfast.read_log(log, columns=coarse.columns).repeat.sum()
+    assert repeats > goodfast.read_log(log).repeat.sum()
+    assert (compare({"fine": "pfa", "coarse": coarse}, log, **QUICK).table["repeats"] == repeats).all()
+
+
 def test_only_missing_runs_are_made(tmp_path, made):
     first = compare("pfa", LOG, out=tmp_path, **QUICK)
     again = compare({"renamed": "pfa", "irt": "irt"}, LOG, out=tmp_path, **QUICK)

@@ -137,7 +137,8 @@ class PyktModel(nn.Module):
     @contextmanager
     def _running(self, batch: Sequences) -> Iterator[dict[str, list[Tensor]]]:
         """pyKT computes in float32, on a device that it fixes at import, or when a layer is built."""
-        device, inputs = batch.mask.device, {}
+        device = batch.mask.device
+        inputs: dict[str, list[Tensor]] = {}
         for holder in (*_modules_with_a_device(), *self.theirs.modules()):
             if "device" in vars(holder):
                 holder.device = device
