@@ -4,7 +4,6 @@ from itertools import cycle, groupby
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from goodfast.evaluation.results import Group, key_text
@@ -56,6 +55,8 @@ def curves(groups: list[Group], table: pd.DataFrame, key: str, label: str, basel
                 x = np.arange(len(own)) + 0.3 * (i - (len(models) - 1) / 2) / len(models)
                 ax.plot(x, own[column].to_numpy(), color=colour, marker=marker, markersize=4, linewidth=1)
                 ax.vlines(x, own[f"{column}_low"], own[f"{column}_high"], color=colour, linewidth=1)
+                unbounded = x[np.isinf(own[f"{column}_low"])]
+                ax.vlines(unbounded, 0, 1, colour, ":", linewidth=1, transform=ax.get_xaxis_transform())
             ax.set_xticks(range(len(row)), ticks, **options)
             ax.set_xlabel(axis_label, **label_options)
         others = [key_text(name, value) for name, value in row[0].keys.items() if name != key]
@@ -63,7 +64,7 @@ def curves(groups: list[Group], table: pd.DataFrame, key: str, label: str, basel
         title(right, f"Gain over {baseline}")
         left.set_ylabel(AUC_LABEL)
         right.axhline(0, color=GREY, linewidth=0.8)
-    _legend(axes[0], models)
+    _legend(figure, models)
     return figure
 
 
@@ -78,13 +79,16 @@ def calibration(groups: list[Group], table: pd.DataFrame) -> Figure:
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle="--", zorder=0)
         ax.set(xlabel="Predicted chance", ylabel="Share answered right", xlim=(0, 1), ylim=(0, 1))
         title(ax, group.title)
-    _legend(axes[0], list(groups[0].scores))
+    _legend(figure, list(groups[0].scores))
     return figure
 
 
-def _legend(ax: Axes, models: list[str]) -> None:
-    """Name the axes' first lines."""
+def _legend(figure: Figure, models: list[str]) -> None:
+    """Name the first lines of the first axes, below the figure."""
     names, options = literal(models)
-    legend = ax.legend(ax.lines[: len(models)], [""] * len(models), frameon=False, fontsize=9)
+    lines = figure.axes[0].lines[: len(models)]
+    legend = figure.legend(
+        lines, [""] * len(names), loc="outside lower center", ncols=3, frameon=False, fontsize=9
+    )
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, **options)

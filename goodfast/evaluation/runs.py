@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
@@ -23,7 +23,7 @@ from goodfast.errors import DataError
 from goodfast.evaluation.identity import behaviour, spelled_out
 from goodfast.evaluation.kept_runs import RUNS_FOLDER, Outcome, make_runs_folder
 from goodfast.evaluation.split_log import Reading, SplitLog
-from goodfast.evaluation.workers import as_they_finish
+from goodfast.evaluation.workers import as_they_finish, in_worker
 from goodfast.fitted import Fitted
 from goodfast.inference import metrics
 from goodfast.inference.evaluate import describe, probabilities
@@ -86,10 +86,8 @@ class Run:
     def execute(self, file: Path | None) -> Outcome:
         """Train and score, and keep the outcome in `file`."""
         began, log = time.perf_counter(), self.reading.test
-        with bars_hidden(not self.settings.progress):
-            fitted, settings, search = (
-                self._search() if self.choices else (self._fit(self.settings), self.settings, {})
-            )
+        with bars_hidden(not self._shows_progress):
+            fitted, settings, search = self._train()
             students = np.isin(log.student, log.student[self.fold.test | self.repeats])
             log, scored, repeats = log.select(students), self.fold.test[students], self.repeats[students]
             require_causal_on(fitted, log)
@@ -112,11 +110,18 @@ class Run:
         outcome = Outcome(figures, arrays, packing.pack(fitted, settings) if self.keep_model else None)
         return outcome if file is None else outcome.keep(file)
 
+    @property
+    def _shows_progress(self) -> bool:
+        return self.settings.progress and not in_worker.get()  # several bars would write over one another
+
     def _fit(self, settings: Settings) -> Fitted:
+        settings = replace(settings, progress=self._shows_progress)
         return fit_fold(self.reading.train, self.fold, settings, self.protocol, with_mastery=self.keep_model)
 
-    def _search(self) -> tuple[Fitted, Settings, dict[str, Any]]:
-        """The candidate that does best on the validation answers, and a record of the choice."""
+    def _train(self) -> tuple[Fitted, Settings, dict[str, Any]]:
+        """The model and its settings. A search takes the best on validation, and adds a record of that."""
+        if not self.choices:
+            return self._fit(self.settings), self.settings, {}
         log, held = self.reading.train, self.fold.validation
         if held is None or not (judged := held & scored_by(log, self.protocol)).any():
             raise DataError(

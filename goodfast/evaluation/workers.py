@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
@@ -16,10 +17,10 @@ import torch
 from goodfast.cores import available_cores, single_threaded
 from goodfast.errors import TrainingError
 from goodfast.hardware import seeded
-from goodfast.progress import bars_hidden
 from goodfast.training import distributed
 
 Result = TypeVar("Result")
+in_worker = ContextVar("in_worker", default=False)
 
 
 def can_fork() -> bool:
@@ -41,7 +42,7 @@ def as_they_finish(work: Sequence[Callable[[], Result]], jobs: int | None) -> It
         yield from _in_forks(work, width, last_round=2 * width - 1 if jobs is None else width)
     else:
         pool = joblib.Parallel(width, max_nbytes=None, return_as="generator")
-        yield from enumerate(pool(joblib.delayed(_quietly)(task) for task in work))
+        yield from enumerate(pool(joblib.delayed(_as_worker)(task) for task in work))
 
 
 def _in_forks(
@@ -110,7 +111,7 @@ def _serve(
             task = work[parent.recv()]
             reply: tuple[Any, Exception | None]
             try:
-                reply = _quietly(task), None
+                reply = _as_worker(task), None
             except Exception as error:
                 reply = None, _sendable(error)
             sys.stdout.flush()  # what a user's backbone printed
@@ -119,8 +120,9 @@ def _serve(
         return
 
 
-def _quietly(task: Callable[[], Result]) -> Result:
-    with single_threaded(), bars_hidden():  # several bars would write over one another
+def _as_worker(task: Callable[[], Result]) -> Result:
+    in_worker.set(True)
+    with single_threaded():
         return task()
 
 
