@@ -2,22 +2,26 @@
 
 import goodfast
 from goodfast.cli.app import Given, app
-from goodfast.cli.options import READING, Json, LogPath, with_options
+from goodfast.cli.options import READING, Json, Logs, with_options
 from goodfast.cli.show import show
 from goodfast.terminal import printable
 
 
 @app.command()
 @with_options(reading=READING)
-def inspect(log: LogPath, as_json: Json = False, *, reading: Given) -> None:
+def inspect(logs: Logs, as_json: Json = False, *, reading: Given) -> None:
     """Say what a log holds, and how it is read. That includes the rows that are merged or skipped."""
-    from goodfast.io.summary import describe_reading, reading_details, reading_notes, summarise
+    from goodfast.io import summary
 
-    answers = goodfast.read_log(log, **reading)
-    notes = reading_notes(answers)
+    answers = goodfast.read_log(logs, **reading)
+    copies, note = summary.describe_copied_students(answers)
+    counts = summary.summarise(answers) | {"copied_students": len(copies)}
+    notes = summary.reading_notes(answers) + ([note] if note else [])
     if as_json:
-        show(summarise(answers) | {"reading": reading_details(answers), "notes": notes}, as_json)
+        show(
+            counts | {"reading": summary.reading_details(answers), "copies": copies, "notes": notes}, as_json
+        )
         return
-    show(summarise(answers), as_json)
-    for lines in filter(None, (describe_reading(answers), notes)):
+    show(counts, as_json)
+    for lines in filter(None, (summary.describe_reading(answers), notes)):
         print("", *map(printable, lines), sep="\n")

@@ -15,7 +15,7 @@ SETTINGS_OF_ROLE = {
     "order": ("decimal",),
 }
 # The reading options that describe the source as a whole.
-SOURCE_SETTINGS = ("format", "encoding", "sheet", "lines", "merge", "repeats")
+SOURCE_SETTINGS = ("format", "encoding", "sheet", "lines", "key_row", "merge", "repeats")
 _NOT_IN_A_KEY = re.compile(r"[^\w%]|_")
 
 
@@ -62,6 +62,8 @@ class Schema:
     encoding: str | None = None
     sheet: str | None = None
     lines: str | None = None
+    key_row: str | None = None
+    by_quiz: bool | None = None  # whether each question's id begins with the name of its quiz
     merge: bool | None = None
     repeats: str | None = None
 
@@ -81,8 +83,13 @@ class Schema:
             found = self.column(role).name  # the name in the header, where `name` may be a position
             if found is None or not (key(found) == key(name) or (found and name.isdecimal())):
                 columns[role] = ColumnSchema(name)
+        # Full marks describe the column of credit if there is one, and else the column of marks.
+        has_credit = columns.get("credit", _UNKNOWN).name not in (None, "", self.column("correct").name)
         for role, settings in SETTINGS_OF_ROLE.items():
-            if own := {name: given[name] for name in settings if name in given}:
+            own = {name: given[name] for name in settings if name in given}
+            if role == ("correct" if has_credit else "credit"):
+                own.pop("full_marks", None)
+            if own:
                 columns[role] = replace(columns.get(role, _UNKNOWN), **own)
         return replace(self, columns=columns, **{n: given[n] for n in SOURCE_SETTINGS if n in given})
 

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from goodfast.errors import DataError
 from goodfast.io.cells import is_text, numbered, text_array
-from goodfast.io.files import COMPRESSED, open_bytes
+from goodfast.io.files import COMPRESSED, in_natural_order, open_bytes
 from goodfast.io.options import flag
+from goodfast.io.plan import Plan
 from goodfast.io.tables import (
     HEADER_ROWS,
-    Hints,
     Table,
     arrow_table,
     best_header,
@@ -25,10 +24,14 @@ from goodfast.io.tables import (
     names_and_start,
 )
 
+_KAHOOT_SHEETS = ("RawReportData Data", "Raw Report Data")  # its other sheets have known names too
 
-def parquet_table(path: Path, hints: Hints) -> Table:
+
+def parquet_table(path: Path, plan: Plan) -> Table:
     """One file, or a folder of parts. A column is read when it is needed, so only one is held at a time."""
-    parts = sorted(path.glob("part*.parquet")) if path.is_dir() else [path]
+    import pyarrow.parquet as pq  # slow to load
+
+    parts = in_natural_order(path.glob("part*.parquet")) if path.is_dir() else [path]
     sources = [_unpacked(part) if part.suffix.lower() in COMPRESSED else part for part in parts]
     schema = pq.ParquetFile(sources[0]).schema_arrow
 
@@ -61,9 +64,11 @@ def _narrowed(column: pa.Table) -> pa.Table:
     return column
 
 
-def feather_table(path: Path, hints: Hints) -> Table:
-    """A file in Arrow's own format."""
-    return replace(arrow_table(pa.ipc.open_file(_unpacked(path)).read_all()), path=path)
+def feather_table(path: Path, plan: Plan) -> Table:
+    """Arrow's own format, as a file or as a stream."""
+    data = _unpacked(path)
+    opener = pa.ipc.open_file if data.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
+    return replace(arrow_table(opener(data).read_all()), path=path)
 
 
 def _unpacked(path: Path) -> pa.BufferReader:
@@ -71,14 +76,14 @@ def _unpacked(path: Path) -> pa.BufferReader:
         return pa.BufferReader(file.read())
 
 
-def workbook_table(path: Path, hints: Hints) -> Table:
-    """The sheet that `hints` names, or else the one whose header has the most known names."""
+def workbook_table(path: Path, plan: Plan) -> Table:
+    """The sheet that the plan names, or else the one whose header has the most known names."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         book = CalamineWorkbook.from_filelike(_unpacked(path))
-        usual = hints.usual_sheet if hints.usual_sheet in book.sheet_names else None
-        sheet = hints.sheet or usual or _only_log_sheet(book, hints)
+        usual = [name for name in (plan.remembered.sheet, *_KAHOOT_SHEETS) if name in book.sheet_names]
+        sheet = plan.options.sheet or (usual[0] if usual else _only_log_sheet(book, plan))
         if sheet not in book.sheet_names:
             raise DataError(f"There is no sheet {sheet!r}. The sheets are: {', '.join(book.sheet_names)}.")
         rows = _cells(book, sheet)
@@ -86,7 +91,7 @@ def workbook_table(path: Path, hints: Hints) -> Table:
         raise DataError(f"It cannot be opened as a workbook ({error}).") from None
     if not rows:
         raise DataError("The sheet is empty.")
-    names, start = names_and_start(rows, best_header(rows, hints.names), hints)
+    names, start = names_and_start(rows, best_header(rows, plan.header_names), plan)
 
     def array(i: int) -> pa.Array:
         cells = [None if row[i] == "" else row[i] for row in rows[start:]]
@@ -102,6 +107,7 @@ def workbook_table(path: Path, hints: Hints) -> Table:
         spaced=True,
         path=path,
         sheet=sheet,
+        other_sheet=lambda name: _cells(book, name, HEADER_ROWS) if name in book.sheet_names else [],
     )
 
 
@@ -111,13 +117,13 @@ def _cells(book: Any, sheet: str, rows: int | None = None) -> list[list[Any]]:
         return book.get_sheet_by_name(sheet).to_python(skip_empty_area=False, nrows=rows)
 
 
-def _only_log_sheet(book: Any, hints: Hints) -> str:
+def _only_log_sheet(book: Any, plan: Plan) -> str:
     if len(book.sheet_names) == 1:
         return book.sheet_names[0]
     scores = {}
     for name in book.sheet_names:
         rows = _cells(book, name, HEADER_ROWS)
-        scores[name] = min(3, max((header_score(row, hints.names)[0] for row in rows), default=-1))
+        scores[name] = min(3, max((header_score(row, plan.header_names)[0] for row in rows), default=-1))
     best = [name for name, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
         raise DataError(

@@ -1,11 +1,11 @@
 """Cells as text, and a column of cells that can say where each came from."""
 
+import json
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -14,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goodfast.data.blocks import blocks
+from goodfast.data.fields import MAX_ID_LENGTH
+from goodfast.data.parsed import NO_ID
 from goodfast.errors import DataError
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
@@ -26,7 +28,6 @@ NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"
 SPREADSHEET_ERRORS = frozenset(
     ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 )
-MAX_ID_LENGTH = 100_000
 SPACES = " \t\r\n\xa0\u202f\u3000\u200b\ufeff"
 _NO_BREAK_SPACES = "\xa0\u202f"
 
@@ -42,6 +43,8 @@ def id_text(value: Any) -> str:
         return str(value)
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
         return "".join(MEMBER + id_text(member) for member in value)
+    if isinstance(value, dict):
+        return json.dumps(value, default=str, skipkeys=True)
     if value is None or pd.isna(value):
         return ""
     if isinstance(value, float | np.floating | Decimal) and math.isfinite(value) and value == int(value):
@@ -88,10 +91,11 @@ class Column:
     def __init__(self, values: Values | Callable[[], Values], name: str, locate: Callable[[int], str]):
         self._stored, self.name, self.locate = values, name, locate
 
-    @cached_property
+    @property
     def values(self) -> Values:
         """The cells, which are loaded now if they have not been."""
-        return self._stored() if callable(self._stored) else self._stored
+        self._stored = _without_views(self._stored() if callable(self._stored) else self._stored)
+        return self._stored
 
     def __len__(self) -> int:
         return len(self.values)
@@ -102,10 +106,14 @@ class Column:
 
     def take(self, rows: np.ndarray) -> "Column":
         """A column of the rows at these positions."""
-        # Taking joins the chunks, and plain strings hold 2 GB at most.
-        large = is_text(self.values.type) and self.values.nbytes > 1 << 30
-        values, locate = self.values.cast(pa.large_string()) if large else self.values, self.locate
-        return Column(values.take(rows), self.name, lambda row: locate(int(rows[row])))
+        locate = self.locate
+
+        def taken() -> Values:
+            # Taking joins the chunks, and plain strings hold 2 GB at most.
+            large = is_text(self.values.type) and self.values.nbytes > 1 << 30
+            return (self.values.cast(pa.large_string()) if large else self.values).take(rows)
+
+        return Column(taken, self.name, lambda row: locate(int(rows[row])))
 
     def refuse(self, bad: np.ndarray, problem: str) -> NoReturn:
         """Raise a DataError that shows the first row where `bad` is true, and ends with `problem`."""
@@ -155,31 +163,37 @@ class Column:
         codes, texts = self.distinct()
         return is_among(texts, words)[codes]
 
-    def identities(self) -> tuple[np.ndarray, bool]:
-        """For each row, a number that is equal for equal cells, and -1 for empty ones.
+    def identities(self, text_below_zero: bool) -> np.ndarray:
+        """For each row, a number that is equal for equal cells, and NO_ID for empty ones.
 
-        Unlike `ids`, this does not sort millions of distinct ids.
-        If every id is a whole number, the numbers are the ids themselves, and the second result is true.
+        A whole number stands for itself. Unlike `ids`, this does not sort millions of distinct ids.
         """
         if pa.types.is_integer(self.values.type) and (pc.min(self.values).as_py() or 0) >= 0:
             with suppress(pa.ArrowInvalid):
                 ids = self.values.cast(
                     pa.int32() if (pc.max(self.values).as_py() or 0) < 2**31 else pa.int64()
                 )
-                return (ids.fill_null(-1) if ids.null_count else ids).to_numpy(), True
+                return (ids.fill_null(NO_ID) if ids.null_count else ids).to_numpy()
         codes, texts = self.distinct()
         absent = is_among(texts, NO_VALUE)
         # pandas writes whole numbers like 7.0 in a column that has an empty cell.
         digits = pc.if_else(pc.ends_with(texts, ".0"), pc.utf8_slice_codeunits(texts, 0, -2), texts)
         whole = mask(pc.and_(pc.ascii_is_decimal(digits), pc.less_equal(pc.binary_length(digits), 18)))
-        if (whole | absent).all():
-            return pc.if_else(whole, digits, "-1").cast(pa.int64()).to_numpy()[codes], True
-        return np.where(absent, -1, texts.dictionary_encode().indices.to_numpy())[codes], False
+        number = pc.if_else(whole, digits, str(NO_ID)).cast(pa.int64()).to_numpy()
+        if not (whole | absent).all():
+            code = texts.dictionary_encode().indices.to_numpy()
+            other = NO_ID - 1 - code if text_below_zero else number.max() + 1 + code.astype(np.int64)
+            number = np.where(whole | absent, number, other)
+        return number[codes]
 
     def without(self, placeholder: str) -> "Column":
         """A column in which the cells that hold `placeholder` are empty."""
         texts = self.text()
         return self.holding(pc.if_else(pc.equal(texts, placeholder), None, texts))
+
+    def text_array(self) -> pa.Array:
+        """`text`, in one piece."""
+        return pa.chunked_array([self.text().cast(pa.string())]).combine_chunks()
 
     def text(self) -> Values:
         """Every cell as `id_text` would give it."""
@@ -187,6 +201,16 @@ class Column:
             return _tidied(self.values)
         codes, texts = self.distinct()
         return texts.take(codes)
+
+
+def _without_views(values: Values) -> Values:
+    """Polars stores text as views, for which Arrow lacks many functions."""
+    kind = values.type
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return values.cast(pa.large_string())
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return values.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    return values
 
 
 def _nested_as_text(values: Values) -> Values:

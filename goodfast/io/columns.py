@@ -54,6 +54,7 @@ _RANKS = {
         "createdat starttime endtime startedat completedat",
         "date",
         "time",
+        "when timedone inserted answeredon submittedon completedon finishedat attemptedat dateanswered",
     ],
     "elapsed_ms": ["elapsedms", " ".join(MILLISECONDS_NAMES | SECONDS_NAMES), " ".join(_DURATIONS)],
     "record_id": ["recordid", "orderid logid interactionid eventid responseid"],

@@ -1,35 +1,30 @@
 """CSV and its relatives: any common separator, with or without a title above the header."""
 
-import codecs
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Literal
+from typing import IO, Literal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from goodfast.data.schema import key
 from goodfast.errors import DataError
-from goodfast.io.columns import key
-from goodfast.io.files import COMPRESSED, PIECE_CHARACTERS, head_of, open_text
-from goodfast.io.tables import HEADER_ROWS, Hints, Table, best_header, header_score, names_and_start
-from goodfast.progress import progress_bar
+from goodfast.io.files import head_of, is_utf8, open_text, read_with_progress
+from goodfast.io.plan import Plan
+from goodfast.io.tables import HEADER_ROWS, Table, best_header, header_score, names_and_start
 
 SEPARATORS = ",\t;| "
-MAX_ROW_CHARACTERS = 1 << 23
+MAX_ROW_BYTES = 1 << 23
 _CODED = pa.dictionary(pa.int32(), pa.string())
-# Unicode reserves this character for a program's own use. Here it stands for bytes that cannot be decoded,
-# which matter only in the columns that are read.
-_UNDECODED = "\uffff"
-codecs.register_error("goodfast.mark", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
+_LONG_RUN = re.compile(r'[^",\t;| \n]{1000,}')
 
 
 @dataclass(frozen=True)
@@ -45,34 +40,24 @@ class Delimited:
     quoted: bool = True
 
     def fetch(self, wanted: list[int], repetitive: set[int]) -> list[pa.ChunkedArray]:
-        """The columns at these positions, as text. Lines that hold nothing are not rows."""
-        types = {str(i): _CODED if i in repetitive else pa.string() for i in wanted}
-        # Arrow passes over a row with too few or too many cells, so it is evened and put back below.
-        uneven: dict[int, tuple[int, str]] = {}
-
-        def set_aside(row: arrow_csv.InvalidRow) -> str:
-            uneven[row.number - 1] = row.actual_columns, row.text
-            return "skip"
-
-        # A last, uneven row of our own arrives as it was sent unless an open quote swallows it.
-        last_row, undecoded = self.separator * self.width, list[bool]()
-        size = None if self.path.suffix.lower() in COMPRESSED else self.path.stat().st_size
-        with progress_bar("Reading the file", size) as advance:
-            table = self._parse(self._blocks(self._pieces(advance, last_row), undecoded), types, set_aside)
-        rows = len(table) + len(uneven) - 1
-        if uneven.pop(rows, None) != (self.width + 1, last_row):
-            raise DataError(f"{self.locate(rows).capitalize()} opens a quote that is never closed.")
-        if uneven:
-            evened = "\n".join(self._evened(row, *found) for row, found in uneven.items())
-            table = pa.concat_tables([table, self._parse(iter([f"{evened}\n".encode()]), types, None)])
-            is_uneven = np.zeros(rows, bool)
-            is_uneven[list(uneven)] = True
-            if is_uneven[: -len(uneven)].any():  # a footer is in its place already
-                table = table.take(np.argsort(np.argsort(is_uneven, kind="stable")))
-        for column in table.columns if undecoded else ():
-            if pc.any(pc.match_substring(column.cast(pa.string()), _UNDECODED)).as_py():
-                raise UnicodeError
-        return table.columns
+        """The columns at these positions, as text. Empty lines are not rows."""
+        last = str(self.width - 1)
+        types = {last: pa.binary()} | {str(i): _CODED if i in repetitive else pa.string() for i in wanted}
+        try:
+            table = self._read(types)
+        except pa.ArrowInvalid as error:
+            if "UTF8" in str(error):
+                raise UnicodeError from None
+            if "Could not skip" in str(error):
+                raise DataError("The log has a header but no rows.") from None
+            if "straddl" in str(error):
+                raise DataError(
+                    f"A quote is never closed, or a row is over the limit of {MAX_ROW_BYTES >> 20} MB."
+                ) from None
+            raise
+        if len(table) and "\\n" in repr(table[last][-1].as_py()):
+            self._refuse_open_quote(len(table) - 1)
+        return [table[str(i)] for i in wanted]
 
     def locate(self, row: int) -> str:
         """A row's number as a spreadsheet shows it. Only a message needs it, so it is counted afresh."""
@@ -82,90 +67,88 @@ class Delimited:
             # Long cells are shortened, since the csv module has a low limit on their length.
             lines = (_LONG_RUN.sub("x", line) for line in islice(file, self.lines_above, None))
             for cells in csv.reader(lines, delimiter=self.separator, quoting=quoting):
-                if any(cell.strip(" \t") for cell in cells):
-                    if not left:
-                        break
-                    left -= 1
-                number += 1
+                if cells and not left:
+                    break
+                left, number = left - bool(cells), number + 1
         return f"row {number + left + 1}"
 
-    def _blocks(self, pieces: Iterator[str], undecoded: list[bool]) -> Iterator[bytes]:
-        """The text as UTF-8, in blocks as long as the longest row, since Arrow lets a row span only two."""
-        block: list[bytes] = []
-        size = 0
-        for text in pieces:
-            if _UNDECODED in text:
-                undecoded.append(True)
-            block.append(text.encode())
-            if (size := size + len(text)) >= MAX_ROW_CHARACTERS:
-                yield b"".join(block)
-                block, size = [], 0
-        yield b"".join(block)
-
-    def _pieces(self, advance: Callable[[float], None], last_row: str) -> Iterator[str]:
-        """The rows, some whole lines at a time. Lines that hold nothing are left out, and take no memory."""
-        nothing = re.compile(f"\\n[\\n \\t{re.escape(self.separator)}]*\\n")
-        with open_text(self.path, self.encoding, "goodfast.mark") as file:
-            for _ in range(self.lines_above):
-                file.readline()
-            while text := file.read(PIECE_CHARACTERS):
-                rest = file.readline(MAX_ROW_CHARACTERS)
-                if len(rest) == MAX_ROW_CHARACTERS:
-                    raise DataError(f"A row is over the limit of {MAX_ROW_CHARACTERS >> 20} MB.")
-                advance(len(text) + len(rest))
-                piece = f"\n{text}{rest}"
-                yield nothing.sub("\n", piece if piece.endswith("\n") else piece + "\n")[1:]
-        yield f"{last_row}\n"
-
-    def _parse(self, blocks: Iterator[bytes], types: dict[str, pa.DataType], on_uneven: object) -> pa.Table:
-        """The columns in `types`. `on_uneven` is given each row that has too few or too many cells."""
-        file = SimpleNamespace(read=lambda _: next(blocks, b""), closed=False, close=lambda: None)
+    def _read(self, types: dict[str, pa.DataType]) -> pa.Table:
+        """Arrow can only pass over a row with too few or too many cells, so that is evened and put back."""
         try:
-            return arrow_csv.read_csv(
-                pa.PythonFile(file, "r"),
-                arrow_csv.ReadOptions(
-                    use_threads=False,  # rows are numbered only on one thread
-                    block_size=1 << 30,  # more than any of `blocks`
-                    column_names=[str(i) for i in range(self.width)],
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=self.separator,
-                    quote_char=self.quoted and '"',
-                    newlines_in_values=self.quoted,
-                    invalid_row_handler=on_uneven,
-                ),
-                arrow_csv.ConvertOptions(
-                    include_columns=list(types),
-                    column_types=types,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    check_utf8=False,
-                ),
-            )
-        except pa.ArrowInvalid:  # with well-formed text and any number of cells allowed, nothing else fails
-            raise DataError(
-                f"A quote is never closed, or a row is over the limit of {MAX_ROW_CHARACTERS >> 20} MB."
-            ) from None
+            with read_with_progress(self.path) as file:
+                return self._parse(file, types)
+        except pa.ArrowInvalid as error:
+            if "columns, got" not in str(error):
+                raise
+        if self.encoding == "utf-8" and not is_utf8(self.path):  # Arrow hands such rows over as text
+            raise UnicodeError
+        uneven: dict[int, arrow_csv.InvalidRow] = {}
 
-    def _evened(self, row: int, cells: int, text: str) -> str:
+        def set_aside(row: arrow_csv.InvalidRow) -> str:
+            uneven[row.number - self.lines_above - 1] = row
+            return "skip"
+
+        with read_with_progress(self.path) as file:
+            table = self._parse(file, types, set_aside)
+        is_uneven = np.zeros(len(table) + len(uneven), bool)
+        is_uneven[list(uneven)] = True
+        if is_uneven[-1] and '"' in uneven[len(is_uneven) - 1].text:
+            self._refuse_open_quote(len(is_uneven) - 1)
+        evened = "".join(f"{self._evened(row, found)}\n" for row, found in uneven.items())
+        alone = replace(self, encoding="utf-8", lines_above=0)
+        table = pa.concat_tables([table, alone._parse(io.BytesIO(evened.encode()), types)])
+        in_place = is_uneven[-len(uneven) :].all()  # as a footer is
+        return table if in_place else table.take(np.argsort(np.argsort(is_uneven, kind="stable")))
+
+    def _parse(
+        self, file: IO[bytes], types: dict[str, pa.DataType], on_uneven: Callable[..., str] | None = None
+    ) -> pa.Table:
+        return arrow_csv.read_csv(
+            file,
+            arrow_csv.ReadOptions(
+                use_threads=False,  # rows are numbered only on one thread
+                block_size=MAX_ROW_BYTES,
+                skip_rows=self.lines_above,
+                column_names=[str(i) for i in range(self.width)],
+                encoding=self.encoding,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator,
+                quote_char=self.quoted and '"',
+                newlines_in_values=self.quoted,
+                invalid_row_handler=on_uneven,
+            ),
+            arrow_csv.ConvertOptions(
+                include_columns=list(types), column_types=types, null_values=[""], strings_can_be_null=True
+            ),
+        )
+
+    def _evened(self, row: int, found: arrow_csv.InvalidRow) -> str:
         """A row with the header's number of cells. Only empty cells at its end may be added or dropped."""
-        extra = cells - self.width
+        extra, text = found.actual_columns - self.width, found.text
         if extra < 0:
             return text + self.separator * -extra
         if text.endswith(self.separator * extra):
             return text[:-extra]
         raise DataError(
-            f"{self.locate(row).capitalize()} has {cells} cells, but the header has {self.width}. "
-            f"Put quotes round any cell that contains {self.separator!r}."
+            f"{self.locate(row).capitalize()} has {found.actual_columns} cells, but the header has "
+            f"{self.width}. Put quotes round any cell that contains {self.separator!r}."
         )
 
+    def _refuse_open_quote(self, last_row: int) -> None:
+        """Arrow takes all that follows an open quote for one cell of the last row. pandas notices."""
+        if self.quoted:
+            with open_text(self.path, self.encoding, "replace") as file:
+                try:
+                    pd.read_csv(file, sep=self.separator, header=None, usecols=[0], dtype="category")
+                except pd.errors.ParserError:
+                    place = self.locate(last_row).capitalize()
+                    raise DataError(f"{place} opens a quote that is never closed.") from None
 
-_LONG_RUN = re.compile(r'[^",\t;| \n]{1000,}')
 
-
-def delimited_table(path: Path, hints: Hints) -> Table:
+def delimited_table(path: Path, plan: Plan) -> Table:
     """Find the separator and the header: those under which the most known column names appear."""
-    head, choices = head_of(path, hints.encoding), []
+    head, choices, known = head_of(path, plan.encoding), [], plan.header_names
     lines = io.StringIO(head)
     for separator in (mark for mark in SEPARATORS if mark in head or mark == ","):
         lines.seek(0)
@@ -175,17 +158,17 @@ def delimited_table(path: Path, hints: Hints) -> Table:
             for row in islice(reader, HEADER_ROWS):
                 rows.append(row)
                 ends.append(reader.line_num)
-        at = best_header(rows, hints.names)
-        named, cells = header_score(rows[at], hints.names)
+        at = best_header(rows, known)
+        named, cells = header_score(rows[at], known)
         # A title has words between spaces too, so spaces count only where nothing else separates.
         text = "".join(rows[at]) if named >= 3 else head
         if separator != " " or not any(mark in text for mark in SEPARATORS[:-1]):
-            score = named, cells > 1 and not hints.names.isdisjoint(map(key, rows[at])), cells
+            score = named, cells > 1 and not known.isdisjoint(map(key, rows[at])), cells
             choices.append((score, separator, rows, ends, at))
     _, separator, rows, ends, at = max(choices, key=lambda choice: choice[0])
-    names, start = names_and_start(rows, at, hints)
+    names, start = names_and_start(rows, at, plan)
     above = max(start - 1, 0)  # `rows` begins with an empty one that the file does not have
-    source = Delimited(path, hints.encoding, separator, len(names), ends[above], above)
+    source = Delimited(path, plan.encoding, separator, len(names), ends[above], above)
     return Table(
         names,
         source.fetch,

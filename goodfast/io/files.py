@@ -2,17 +2,21 @@
 
 import io
 import lzma
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
 
 from goodfast.errors import DataError
+from goodfast.progress import progress_bar
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 COMPRESSED = {*_CODECS, ".xz", ".zip"}
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
 _HEAD_CHARACTERS = 1 << 18
 PIECE_CHARACTERS = 1 << 18  # text of this size stays in the processor's cache while it is worked on
 
@@ -30,7 +34,20 @@ def kind_of(path: Path) -> str:
     if suffix == ".zip":
         with zipfile.ZipFile(path) as archive:
             return Path(_only_member(archive)).suffix.lower()
-    return Path(path.stem).suffix.lower() if suffix in COMPRESSED else suffix
+    suffix = Path(path.stem).suffix.lower() if suffix in COMPRESSED else suffix
+    if suffix.startswith(".log"):  # a server's log, which may be text or JSON lines
+        with open_bytes(path) as file:
+            return ".jsonl" if file.read(1) == b"{" else suffix
+    return suffix
+
+
+def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    """Sorted by name, with "part-2" before "part-10"."""
+
+    def parts(path: Path) -> list[str | int]:
+        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
+
+    return sorted(sorted(paths), key=parts)
 
 
 def open_bytes(path: Path) -> IO[bytes]:
@@ -42,6 +59,23 @@ def open_bytes(path: Path) -> IO[bytes]:
     if suffix == ".xz":
         return lzma.open(path)
     return pa.input_stream(path, compression=_CODECS.get(suffix))
+
+
+@contextmanager
+def read_with_progress(path: Path) -> Iterator[IO[bytes]]:
+    """`open_bytes`, with a progress bar."""
+    size = None if path.suffix.lower() in COMPRESSED else path.stat().st_size
+    with open_bytes(path) as file, progress_bar("Reading the file", size) as advance:
+
+        class Counted(io.BufferedIOBase):
+            def readable(self) -> bool:
+                return True
+
+            def read(self, size: int | None = -1) -> bytes:
+                advance(len(data := file.read(size)))  # type: ignore[arg-type]
+                return data
+
+        yield Counted()  # type: ignore[misc]
 
 
 def open_text(path: Path, encoding: str, errors: str = "strict") -> IO[str]:
@@ -80,8 +114,13 @@ def head_of(path: Path, encoding: str) -> str:
             "This is a SQLite database. Read its table of answers into a DataFrame, and give that or save "
             "it as CSV: pandas.read_sql('SELECT * FROM answers', sqlite3.connect(path))."
         )
-    if "\0" in head[:8]:  # a workbook, say, or two bytes to a letter
-        raise UnicodeError
+    if head.startswith("\ufffd\ufffd") or re.match(r"\0?(?:[ -~]\0){2}", head):
+        raise UnicodeError  # two bytes to a letter
+    if _CONTROL_CHARACTER.search(head, 0, 1000):
+        raise DataError(
+            "This is not text. If it is a workbook, Parquet, Arrow or compressed, give its name the usual "
+            "suffix, such as .xlsx or .csv.gz."
+        )
     if not head.strip():
         raise DataError("The file is empty.")
     return head

@@ -16,8 +16,10 @@ ROLES = (
     "record_id", "order", "bundle_id", "answer_key",
 )  # fmt: skip
 FORMATS = (
-    "table", "wide", "assist2009", "assist2012", "assist2017", "ednet", "riiid", "spanish", "kddcup2010",
-    "datashop", "fsrs", "3-line", "4-line", "pykt-text", "lines", "pykt-csv", "diskt", "export",
+    "table", "wide", "export",
+    "moodle", "google-forms", "microsoft-forms", "canvas", "kahoot", "gradescope", "xapi", "open-edx", "anki",
+    "assist2009", "assist2012", "assist2017", "assist2017-actions", "ednet", "riiid", "spanish", "kddcup2010",
+    "datashop", "fsrs", "3-line", "4-line", "pykt-text", "lines", "pykt-csv", "diskt",
 )  # fmt: skip
 MILLISECONDS = {"days": 86_400_000.0, "s": 1000.0, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 SKIPPED_LINE = "-"
@@ -57,6 +59,7 @@ class ReadOptions:
     pass_mark: float | None = _option("With partial credit, the lowest score that counts as correct.")
     full_marks: float | None = _option("The most that an answer can score, which makes marks into credit.")
     right_answer: str | None = _option("The one value that means correct, where every other means wrong.")
+    key_row: str | None = _option("The label of the row that holds the right answers, in a mark book.")
     encoding: str = _option("The encoding of a text file.", default="utf-8")
     sheet: str | None = _option("The sheet of a workbook that holds the log.")
 
@@ -157,5 +160,6 @@ _CHECKS: dict[str, Any] = {
     "pass_mark": _pass_mark,
     "full_marks": _full_marks,
     "right_answer": str,
+    "key_row": str,
     "encoding": _encoding,
 }

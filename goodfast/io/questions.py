@@ -1,20 +1,34 @@
-"""A table with a row for each question: its concepts, and any numbers that describe it."""
+"""A table with a row for each question: its concepts, its course, and whatever else describes it."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from goodfast.data.concepts import ConceptSets
+from goodfast.data.extras import GROUPING, group_numbers
+from goodfast.data.fields import MAX_ID_LENGTH
 from goodfast.data.schema import ColumnSchema, Schema
-from goodfast.errors import DataError
-from goodfast.io.columns import match, missing_column
+from goodfast.errors import ArgumentError, DataError
+from goodfast.io.cells import Column
+from goodfast.io.columns import find, match, missing_column
 from goodfast.io.concepts import read_concepts
 from goodfast.io.options import ReadOptions
-from goodfast.io.sources import hints_for, open_table, opened
+from goodfast.io.plan import Plan
+from goodfast.io.quizzes import QuizQuestions, question_id
+from goodfast.io.sources import as_source, explained, open_table
+from goodfast.io.tables import Table
 from goodfast.io.values import feature
+
+_QUIZ_NAMES = ("quiz", "quiz name", "file", "file name", "test", "assignment", "week")
+_NUMBER_NAMES = ("question number", "question no", "number", "no", "q")
 
 
 @dataclass(frozen=True)
@@ -24,7 +38,8 @@ class Questions:
     ids: pd.Index  # distinct text
     concepts: list[tuple[str, ...]] | None  # each question's, sorted; None if the table has no such column
     numbers: np.ndarray  # float32 [questions, len(number_names)], NaN where a cell is empty
-    number_names: tuple[str, ...]
+    number_names: tuple[str, ...]  # the groupings come last
+    courses: dict[str, str] = field(default_factory=dict)  # by question, for those that have one
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -32,66 +47,165 @@ class Questions:
     def select(self, keep: np.ndarray) -> "Questions":
         """The questions where `keep` is true."""
         concepts = None if self.concepts is None else list(compress(self.concepts, keep))
-        return Questions(self.ids[keep], concepts, self.numbers[keep], self.number_names)
+        courses = {name: self.courses[name] for name in self.ids[keep] if name in self.courses}
+        return Questions(self.ids[keep], concepts, self.numbers[keep], self.number_names, courses)
 
 
-def read_questions(source: Any, schema: Schema | None = None, **options: Any) -> Questions:
+def read_questions(
+    source: Any, schema: Schema | None = None, known: Iterable[str] = (), **options: Any
+) -> Questions:
     """Read a table of questions from a path or a DataFrame.
 
-    The table has a question's id, optionally its concepts, and any further columns. Those that hold
-    numbers are kept, and those that hold text are ignored. A question may have a row for each concept.
-    `schema` is a model's, whose names and concept separator are tried first. `options` are `read_log`'s
-    `columns`, `concept_separator`, `decimal`, `encoding` and `sheet`.
+    The table has a question's id, optionally its concepts and its course, and any further columns. A question
+    may have a row for each concept. `schema` is a model's, whose names and concept separator are tried first.
+    If its log was made of quizzes, the table may refer to the `known` questions by quiz and by number or
+    wording. `options` are `read_log`'s `columns`, `concept_separator`, `decimal`, `encoding` and `sheet`.
     """
     if isinstance(source, Questions):
         return source
     chosen, schema = ReadOptions.of(options), schema or Schema()
-    with opened(source) as place:
-        table = open_table(place, hints_for(chosen, schema))
-        roles = ("question_id", "concept_id")
-        remembered = {r: name for r in roles if (name := schema.column(r).name) and name in table.names}
-        if "question_id" not in remembered and table.has("id") and not table.has("question_id"):
-            remembered["question_id"] = "id"
-        positions = match(table.names, remembered | (chosen.columns or {}), roles)
-        if "question_id" not in positions:
-            raise missing_column(table.names, ["question_id"])
+    place = as_source(source)
+    with explained(place):
+        table = open_table(place, Plan(chosen, Schema(schema.columns), encoding=chosen.encoding))
+        if chosen.sheet is not None and table.sheet is None:
+            raise ArgumentError("sheet has no effect, since this is not a workbook.")
+        positions = _positions(table, chosen, schema)
         # A column with no name is the index that pandas writes.
-        others = [
-            i
+        others = {
+            str(i): i
             for i, name in enumerate(table.names)
             if i not in positions.values() and name and not name.startswith("Unnamed: ")
-        ]
-        columns = table.load(positions | {str(i): i for i in others})
-
-        question, ids = columns["question_id"].ids()
-        missing = question < 0
-        for column in columns.values() if table.spaced else ():
-            missing &= column.ids()[0] < 0
-        if (empty := (question < 0) & ~(missing & table.spaced)).any():
-            columns["question_id"].refuse(empty, "but every question needs an id.")
-        rows = np.flatnonzero(question >= 0)
-        if not len(rows):
+        }
+        columns = table.load(positions | others)
+        filled = np.any([~column.is_among([""]) for column in columns.values()], axis=0) | (not table.spaced)
+        columns = {label: column.take(np.flatnonzero(filled)) for label, column in columns.items()}
+        if not filled.any():
             raise DataError("The table has no questions.")
+        if schema.by_quiz and (known := list(known)):
+            columns = _by_quiz(columns, known)
+        question, names = columns["question_id"].ids()
+        if (question < 0).any():
+            columns["question_id"].refuse(question < 0, "but every question needs an id.")
+        ids = pd.Index(names.to_pandas(), dtype=str)
 
         concepts = None
         if "concept_id" in columns:
-            sets, members = ConceptSets(), [frozenset[str]()] * len(ids)
             separator = chosen.concept_separator
             if separator is None and columns["concept_id"].name == schema.column("concept_id").name:
                 separator = schema.column("concept_id").concept_separator
-            set_of_row, _ = read_concepts(columns["concept_id"], separator, sets)
-            for code, number in zip(question[rows].tolist(), set_of_row[rows].tolist(), strict=True):
-                members[code] |= sets.sets[number]
-            concepts = [tuple(sorted(names)) for names in members]
+            concepts = _concepts(columns["concept_id"], separator, question, len(ids))
+        courses = {}
+        if "course" in columns:
+            course, course_names = columns["course"].ids()
+            own = _of_each_question(
+                columns["course"], np.where(course < 0, np.nan, course), question, len(ids)
+            )
+            stated = ~np.isnan(own)
+            courses = dict(
+                zip(ids[stated], course_names.take(own[stated].astype(int)).to_pylist(), strict=True)
+            )
+        numbers = _numbers([columns[label] for label in others], chosen.decimal, question, len(ids))
+        matrix = np.array(list(numbers.values()), np.float32).reshape(len(numbers), len(ids)).T.copy()
+        return Questions(ids, concepts, matrix, tuple(numbers), courses)
 
-        numbers = {}
-        for column in (columns[str(i)] for i in others):
-            values, found = feature(column, ColumnSchema(decimal=chosen.decimal))
-            if not found.holds_text and not np.isnan(values).all():
-                numbers[column.name] = own = np.full(len(ids), np.nan, np.float32)
-                stated = rows[~np.isnan(values[rows])]
-                own[question[stated]] = values[stated]
-                if (differs := (question >= 0) & ~np.isnan(values) & (own[question] != values)).any():
-                    column.refuse(differs, "but another row gives that question a different number.")
-        matrix = np.stack(list(numbers.values()), 1) if numbers else np.empty((len(ids), 0), np.float32)
-        return Questions(pd.Index(ids.to_pandas(), dtype=str), concepts, matrix, tuple(numbers))
+
+def _positions(table: Table, options: ReadOptions, schema: Schema) -> dict[str, int]:
+    roles = ("question_id", "concept_id")
+    names = {role: name for role in roles if (name := schema.column(role).name) and name in table.names}
+    if "question_id" not in names and table.has("id") and not table.has("question_id"):
+        names["question_id"] = "id"
+    if schema.by_quiz and (number := table.first_of(*_NUMBER_NAMES)):
+        names["question_id"] = number
+    positions = match(table.names, names | (options.columns or {}), roles)
+    for label, usual in (
+        ("course", ("course_id", "course")),
+        ("quiz", _QUIZ_NAMES if schema.by_quiz else ()),
+    ):
+        if name := table.first_of(*usual):
+            positions[label] = find(table.names, name)
+    if not positions.keys() & {"question_id", "quiz"}:
+        raise missing_column(table.names, ["question_id"])
+    return positions
+
+
+def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
+    """The table with a row for each of the `known` questions that a row refers to.
+
+    A row that refers to none is kept as a question that has not been set yet.
+    """
+    first = next(iter(columns.values()))
+    quizzes, questions = (
+        columns[label].text().to_pylist() if label in columns else [""] * len(first)
+        for label in ("quiz", "question_id")
+    )
+    # People write a quiz's name beside its first question only.
+    quizzes = pd.Series(quizzes).replace("", None).ffill().fillna("").tolist()
+    finder, exact = QuizQuestions(known), set(known)
+    found = [
+        [question] if question in exact else finder.find(quiz, question) if quiz or question else []
+        for quiz, question in zip(quizzes, questions, strict=True)
+    ]
+    missed = [question_id(q, own) for q, own, ids in zip(quizzes, questions, found, strict=True) if not ids]
+    if len(missed) == len(found):
+        raise DataError(
+            f"No row names a question of the log, such as {known[0]!r}. Give each file's name in a column "
+            "called Quiz, and the question's number or wording in one called Question."
+        )
+    if missed:
+        listed = ", ".join(map(repr, missed[:5])) + ", ..." * (len(missed) > 5)
+        logging.getLogger("goodfast").warning(
+            f"{len(missed):,} of the listed questions are in no quiz: {listed}."
+        )
+    unmatched = (own and question_id(quiz, own) for quiz, own in zip(quizzes, questions, strict=True))
+    found = [ids or list(filter(None, [other])) for ids, other in zip(found, unmatched, strict=True)]
+    rows = np.repeat(np.arange(len(found)), list(map(len, found)))
+    taken = {label: column.take(rows) for label, column in columns.items()}
+    ids = pa.array([name for own in found for name in own], pa.string())
+    return taken | {"question_id": first.take(rows).holding(ids, "the question")}
+
+
+def _concepts(
+    column: Column, separator: str | None, question: np.ndarray, count: int
+) -> list[tuple[str, ...]]:
+    sets, members = ConceptSets(), [frozenset[str]()] * count
+    set_of_row, _ = read_concepts(column, separator, sets)
+    for code, number in zip(question.tolist(), set_of_row.tolist(), strict=True):
+        members[code] |= sets.sets[number]
+    return [tuple(sorted(names)) for names in members]
+
+
+def _numbers(
+    columns: list[Column], decimal: str | None, question: np.ndarray, count: int
+) -> dict[str, np.ndarray]:
+    """Each column of numbers, and then as groupings each column of text or of whole numbers."""
+    numbers, groupings = {}, {}
+    for column in columns:
+        if (pc.max(pc.utf8_length(column.distinct()[1])).as_py() or 0) > MAX_ID_LENGTH:
+            continue
+        values, found = feature(column, ColumnSchema(decimal=decimal))
+        if not found.holds_text and not np.isnan(values).all():
+            numbers[column.name] = _of_each_question(column, values, question, count)
+        if found.holds_text or (column.name in numbers and not (values % 1 > 0).any()):
+            with suppress(DataError):  # a column that cannot serve as a grouping is only left out
+                groupings[GROUPING + column.name] = _of_each_question(
+                    column, _groups(column, values), question, count
+                )
+    return numbers | groupings
+
+
+def _groups(column: Column, values: Any) -> np.ndarray:
+    """Each row's group as a number, or NaN. The cells 7 and 7.0 are one group."""
+    codes, names = column.ids()
+    texts = names.to_pylist()
+    if isinstance(values, np.ndarray):
+        texts, codes = [text.removesuffix(".0") for text in texts], np.where(np.isnan(values), -1, codes)
+    return np.append(group_numbers(texts), np.float32(np.nan))[codes]
+
+
+def _of_each_question(column: Column, values: np.ndarray, question: np.ndarray, count: int) -> np.ndarray:
+    """Each question's one value, or NaN."""
+    own, stated = np.full(count, np.nan, values.dtype), ~np.isnan(values)
+    own[question[stated]] = values[stated]
+    if (differs := stated & (own[question] != values)).any():
+        column.refuse(differs, "but another row gives that question a different number.")
+    return own

@@ -1,30 +1,32 @@
-"""`read_log`: the one way in for every log. It opens the source and picks the reader."""
+"""`read_log`: the one way in for every log."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from goodfast.data.concepts import ConceptSets
 from goodfast.data.log import Log
-from goodfast.data.schema import Schema
+from goodfast.data.schema import SETTINGS_OF_ROLE, Schema
 from goodfast.errors import ArgumentError, DataError
-from goodfast.io.build import build_log
-from goodfast.io.column_settings import refuse_unused_options
-from goodfast.io.columns import NAMES_OF_ROLE, key
+from goodfast.io import formats
+from goodfast.io.columns import MEANING
 from goodfast.io.files import is_utf8
-from goodfast.io.formats import TABLE_FORMATS, ednet, lines, spanish
-from goodfast.io.options import ReadOptions, flag
+from goodfast.io.folders import sources_in
+from goodfast.io.join import join, unite_students
+from goodfast.io.options import ReadOptions
+from goodfast.io.parse import parse, to_log
+from goodfast.io.plan import Plan
+from goodfast.io.quizzes import quiz_names
 from goodfast.io.rows import Rows
-from goodfast.io.sources import Source, has_encoding, hints_for, is_plain_text, open_table, opened, the_log_in
-from goodfast.io.tables import Table
-
-_MARKS_OF_A_WIDE_ROW = slice(1, None)  # the first cell may name the student
+from goodfast.io.sources import Source, explained, has_encoding
 
 
 def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = False, **options: Any) -> Log:
     """Read a log of answers.
 
     Args:
-        source: A file, a folder, a DataFrame, or a `Log`, which is passed through.
+        source: A file, a folder, a list of them, a DataFrame, or a `Log`, which is passed through.
         schema: How an earlier log was read (`Log.schema`). Its columns are used where this source has them,
             and each column's settings apply to that column only.
         keep_ids: Whether to keep the record ids and bundle ids as text.
@@ -34,38 +36,49 @@ def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = Fals
         The answers, grouped by student and in order, with a record of how they were read.
     """
     given, schema = ReadOptions.of(options), schema or Schema()
+    stated = [name for name, value in options.items() if value is not None]
     if isinstance(source, Log):
-        return _already_read(source, given, [name for name, value in options.items() if value is not None])
-    with opened(source) as place:
-        if isinstance(place, Path) and (
-            given.format == "ednet" or (not given.format and ednet.recognises(place))
-        ):
-            _refuse_options(
-                "ednet", given, "columns", "features", "lines", "sheet", "pass_mark", "right_answer"
-            )
-            rows, format, chosen = ednet.read(place, given), "ednet", given
-        else:
-            place = the_log_in(place) if isinstance(place, Path) and place.is_dir() else place
-            chosen = _with_encoding_and_features(place, given, schema, "encoding" in options)
-            rows, format, chosen = _rows_of(place, chosen, schema)
-        refuse_unused_options(rows, given, format in TABLE_FORMATS)
-        if schema.merge is False and options.get("merge") is None and not given.repeats:
-            chosen = replace(chosen, merge=False)
-        # An export is in goodfast's own names and units, whatever the training log was like.
-        return build_log(
-            rows, format, chosen, Schema(features=schema.features) if format == "export" else schema, keep_ids
-        )
+        return _already_read(source, given, stated)
+    if schema.merge is False and "merge" not in stated and not given.repeats:
+        given = replace(given, merge=False)
+    sources, notes = sources_in(source, given.format)
+    whole = Plan(given, schema, formats.PUBLISHED_NAMES, among_several=len(sources) > 1)
+
+    files: list[tuple[Source, Plan, Rows]] = []
+    for place, quiz in zip(sources, quiz_names(sources), strict=True):
+        with explained(place):
+            plan = replace(whole, quiz=quiz, encoding=_encoding(place, whole, "encoding" in stated))
+            try:
+                files.append((place, *formats.read_rows(place, plan)))
+            except formats.ListsQuestionsError:
+                if len(sources) == 1:
+                    raise
+                notes.append(f"Left out {place}, which lists questions and holds no answers.")
+    if not files:
+        raise DataError("None of the files holds answers.")
+    _refuse_unused_options(given, [rows for _, _, rows in files], sources)
+    unite_students([rows for _, _, rows in files])
+
+    sets, parts = ConceptSets(), {}
+    for place, plan, rows in files:
+        with explained(place):
+            parts[plan.quiz] = parse(rows, plan, sets)
+    del files, rows
+    with explained(source):
+        parsed = join(parts, schema.with_options(options))
+        parsed.notes += notes
+        return to_log(parsed, whole, sets, keep_ids)
 
 
-def _already_read(log: Log, options: ReadOptions, named: list[str]) -> Log:
-    """Apply `timestamps`, and refuse any other of the `named` options that the log was not read with.
+def _already_read(log: Log, options: ReadOptions, stated: list[str]) -> Log:
+    """Apply `timestamps`, and refuse any other of the `stated` options that the log was not read with.
 
     A Log's cells are gone, so they cannot be read again in another way.
     """
     if options.timestamps and log.timestamp is not None:
         schema = log.schema.with_options({"timestamps": options.timestamps})
         log = replace(log, schema=schema, timestamps_mark_start=options.timestamps == "start")
-    for name in named:
+    for name in stated:
         value = getattr(options, name)
         if name == "features":
             holds = set(value) <= log.extra.keys()
@@ -84,137 +97,35 @@ def _already_read(log: Log, options: ReadOptions, named: list[str]) -> Log:
     return log
 
 
-def _with_encoding_and_features(
-    source: Source, options: ReadOptions, schema: Schema, stated: bool
-) -> ReadOptions:
-    """`options`, with the model's encoding if the file needs it, and the features that the model reads."""
-    if options.encoding != "utf-8" and not has_encoding(source):
-        raise ArgumentError("encoding has no effect, since this is not a file of text.")
-    # UTF-8 fails on other text, where another encoding would misread UTF-8 without an error.
-    if not stated and schema.encoding not in (None, "utf-8") and has_encoding(source) and not is_utf8(source):
-        options = replace(options, encoding=str(schema.encoding))
-    if schema.features and options.features != ():
-        options = replace(options, features=(*schema.features, *(options.features or ())))
-    return options
+def _encoding(source: Source, plan: Plan, stated: bool) -> str:
+    """An encoding that was not named for this very file holds only if the file is not UTF-8.
+
+    UTF-8 fails on other text, where another encoding would misread UTF-8 without an error.
+    """
+    encoding = plan.options.encoding if stated else plan.remembered.encoding or "utf-8"
+    if encoding == "utf-8" or not (isinstance(source, Path) and has_encoding(source)):
+        return "utf-8"
+    return encoding if (stated and not plan.among_several) or not is_utf8(source) else "utf-8"
 
 
-def _rows_of(source: Source, options: ReadOptions, schema: Schema) -> tuple[Rows, str, ReadOptions]:
-    """The source's rows, the name of its format, and `options` with the columns that `schema` adds."""
-    format = options.format or ("lines" if options.lines else None)
-    if format and format not in TABLE_FORMATS:
-        if not (isinstance(source, Path) and is_plain_text(source)):
-            raise DataError(f"The format {format} is read from its own text files, but this is a table.")
-        return *_rows_of_lines(source, format, options, schema), options
-
-    hints = hints_for(options, schema)
-    marks = (
-        _MARKS_OF_A_WIDE_ROW
-        if format == "wide"
-        else _position_of_marks((options.columns or {}).get("correct"))
-    )
-    table = open_table(source, replace(hints, mark_columns=marks))
-    # If the header does not name the roles, the file may be laid out as the model's log was, or in lines.
-    if format is None and marks is None and not _has_a_row_for_each_answer(table, options, schema):
-        if schema.format == "wide":
-            format, marks = "wide", _MARKS_OF_A_WIDE_ROW
-        else:
-            marks = _position_of_marks(schema.column("correct").name)
-        if marks is not None:
-            table = open_table(source, replace(hints, mark_columns=marks))
-        elif isinstance(source, Path) and is_plain_text(source) and len(hints.names & {*table.keys}) < 2:
-            first = lines.first_lines(source, options.encoding)
-            if spanish.recognises(first) or lines.block_lines(first):
-                name = "spanish" if spanish.recognises(first) else "lines"
-                return *_rows_of_lines(source, name, options, schema), options
-
-    _refuse_options(format or "table", options, "lines")
-    format = format or _format_of(table, schema)
-    if format != "export":
-        options = replace(
-            options, columns=_remembered_columns(table, format, schema, options) | (options.columns or {})
-        )
-    rows = TABLE_FORMATS[format].read(table, options)
-    rows.facts["sheet"] = table.sheet
-    return rows, format, options
-
-
-def _position_of_marks(name: str | None) -> slice | None:
-    """The column of marks as a slice of a row, if `name` is a position. The file may then have no header."""
-    return slice(int(name) - 1, int(name)) if name and name.isdecimal() and int(name[:9]) > 0 else None
-
-
-def _has_a_row_for_each_answer(table: Table, options: ReadOptions, schema: Schema) -> bool:
-    """Whether the header is a published one, or names correctness and a question or concept."""
-
-    def has(role: str) -> bool:
-        own = ((options.columns or {}).get(role), schema.column(role).name)
-        named = {key(name) for name in own if name and not name.isdecimal()}
-        return not (NAMES_OF_ROLE[role] | named).isdisjoint(table.keys)
-
-    published = any(reader.recognises(table) for name, reader in TABLE_FORMATS.items() if name != "table")
-    return published or (has("correct") and (has("question_id") or has("concept_id")))
-
-
-def _format_of(table: Table, schema: Schema) -> str:
-    """A model's own format if the table has all its columns, or else the first that recognises the table."""
-    recognised = next(name for name, reader in TABLE_FORMATS.items() if reader.recognises(table))
-    names = [column.name for column in schema.columns.values() if column.name]
-    if recognised != "export" and schema.format in TABLE_FORMATS and schema.format not in ("wide", "export"):
-        usual = [name for name in TABLE_FORMATS[schema.format].NAMES if table.has(name)]
-        if table.has(*names) and (names or len(usual) >= 4 or schema.format == "table"):
-            return schema.format
-    return recognised
-
-
-def _remembered_columns(table: Table, format: str, schema: Schema, options: ReadOptions) -> dict[str, str]:
-    """The columns of `schema` that this table has, and the roles that it leaves empty."""
-    reassigned = {key(name) for name in (options.columns or {}).values() if name}
-    columns = {
-        role: name
-        for role, column in schema.columns.items()
-        if (name := column.name) == "" or (name and table.has(name) and key(name) not in reassigned)
+def _refuse_unused_options(options: ReadOptions, files: Sequence[Rows], sources: Iterable[Source]) -> None:
+    """An option that describes something which was not read shows that the user expects another reading."""
+    roles = {role for rows in files for role in rows.columns}
+    # These are also parameters of a tracer, which reads logs with and without their columns.
+    always_allowed = {"decimal", "timestamps", "concept_separator", *SETTINGS_OF_ROLE["correct"]}
+    unused = {
+        name: f"no column was read as {MEANING[role]}"
+        for role, names in SETTINGS_OF_ROLE.items()
+        for name in names
+        if role not in roles and name not in always_allowed
     }
-    if columns.get("user_id") == "" and not NAMES_OF_ROLE["user_id"].isdisjoint(table.keys):
-        del columns["user_id"]  # a model of one learner can be asked about many
-    if "correct" not in columns or "correct" in (options.columns or {}):
-        columns.pop("answer_key", None)
-    if format == "wide":
-        columns = {role: name for role, name in columns.items() if role in ("user_id", "timestamp", "order")}
-        if schema.format == "wide" and (pattern := schema.column("question_id").name) not in (
-            None,
-            "the header",
-        ):
-            columns["question_id"] = str(pattern)
-    return columns
-
-
-def _rows_of_lines(path: Path, format: str, options: ReadOptions, schema: Schema) -> tuple[Rows, str]:
-    """The rows of a text file that is not a table, and the name of its format."""
-    _refuse_options(format, options, "columns", "features", "sheet")
-    if format == "spanish":
-        _refuse_options(format, options, "lines")
-        return spanish.read(path, options), format
-    stated = options.lines.count(",") + 2 if options.lines else None
-    size = (
-        lines.BLOCK_LINES.get(format)
-        or stated
-        or lines.block_lines(lines.first_lines(path, options.encoding))
-    )
-    if size is None:
-        raise DataError(
-            f"Its lines do not form a block for each student. Name them with {flag('lines', 'ROLE,...')}."
-        )
-    if stated not in (None, size):
-        raise ArgumentError(
-            f"The format {format} has {size - 1} lines under each heading, not {options.lines}."
-        )
-    if not stated and schema.lines and schema.lines.count(",") + 2 == size:
-        options = replace(options, lines=schema.lines)
-    name = next((name for name, count in lines.BLOCK_LINES.items() if count == size), "lines")
-    return lines.read(path, options, size), name
-
-
-def _refuse_options(format: str, options: ReadOptions, *names: str) -> None:
-    for name in names:
-        if getattr(options, name) not in (None, (), {}):
-            raise ArgumentError(f"{name} has no effect on the format {format}.")
+    for name, kind in (("sheet", "a workbook"), ("lines", "in blocks of lines"), ("key_row", "a mark book")):
+        if not any(rows.source.get(name) for rows in files):
+            unused[name] = f"this is not {kind}"
+    if all(rows.maxima is not None for rows in files):
+        unused["right_answer"] = "each question has its own full marks"
+    if options.encoding != "utf-8" and not any(map(has_encoding, sources)):
+        unused["encoding"] = "this is not a file of text"
+    for name, reason in unused.items():
+        if getattr(options, name) is not None:
+            raise ArgumentError(f"{name} has no effect, since {reason}.")

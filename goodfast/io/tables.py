@@ -15,6 +15,7 @@ import pyarrow as pa
 from goodfast.io.cells import NO_VALUE, Column, Values, id_text, numbered, text_array
 from goodfast.io.columns import NAMES_OF_ROLE, find, key
 from goodfast.io.marks import RIGHT, WRONG
+from goodfast.io.plan import Plan
 
 HEADER_ROWS = 50  # how far down a header is looked for, and how many rows show what a column holds
 _MOSTLY_DISTINCT = ("timestamp", "elapsed_ms", "record_id", "order")
@@ -23,19 +24,6 @@ _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+%?")
 # Takes the positions of the columns to load, and those among them that repeat a few values. Gives for
 # each an array, or a function that loads it.
 Fetch = Callable[[list[int], set[int]], Sequence[Values | Callable[[], Values]]]
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What helps to find the table in a file."""
-
-    names: Set[str]  # the `key` of every name that a header might have
-    correct_names: Set[str]  # those among them that name correctness
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    usual_sheet: str | None = None  # taken if the workbook has it
-    # The columns whose cells are marks in a row of answers, if the table is allowed to have no header.
-    mark_columns: slice | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +37,7 @@ class Table:
     spaced: bool = False  # typed or exported by people, so that an empty row is only spacing
     path: Path | None = None
     sheet: str | None = None
+    other_sheet: Callable[[str], list[list[Any]]] | None = None  # the first rows of a sheet, by its name
     fetch_unquoted: Fetch | None = None  # for delimited text whose quotes may be ordinary characters
 
     @cached_property
@@ -59,6 +48,10 @@ class Table:
     def has(self, *names: str) -> bool:
         """Whether there is a column for each of `names`."""
         return all(key(name) in self.keys for name in names)
+
+    def first_of(self, *names: str) -> str | None:
+        """The first of `names` that there is a column for."""
+        return next(filter(self.has, names), None)
 
     def sample(self, position: int) -> list[str]:
         """The first few values of a column that are not empty, as text."""
@@ -91,7 +84,7 @@ def best_header(rows: Sequence[Sequence[Any]], known: Set[str]) -> int:
     return max(range(len(scores)), key=lambda i: (scores[i][0], min(scores[i][1], 3)))
 
 
-def names_and_start(rows: Sequence[Sequence[Any]], at: int, hints: Hints) -> tuple[list[str], int]:
+def names_and_start(rows: Sequence[Sequence[Any]], at: int, plan: Plan) -> tuple[list[str], int]:
     """The columns' names and the first row of values, if the table's first row is `rows[at]`.
 
     Where that row holds answers rather than names, the columns are named by their positions from 1.
@@ -99,10 +92,14 @@ def names_and_start(rows: Sequence[Sequence[Any]], at: int, hints: Hints) -> tup
     cells = [id_text(cell) for cell in rows[at]]
     # Questions may be named by numbers that look like marks, as in the header "student,101,205".
     names_the_rows = bool(cells) and key(cells[0]) in NAMES_OF_ROLE["user_id"] | {"name", "id"}
-    if hints.mark_columns is not None and not names_the_rows and not _counts_up(cells):
-        marks = [cell.lower() for cell in cells[hints.mark_columns]]
+    if plan.mark_columns is not None and not names_the_rows and not _counts_up(cells):
+        marks = [cell.lower() for cell in cells[plan.mark_columns]]
         # "correct" is a mark in a row of answers, but a name beside other names.
-        if header_score(cells, hints.names)[0] == 0 and marks != ["correct"] and all(map(is_mark, marks)):
+        if (
+            header_score(cells, plan.header_names)[0] == 0
+            and marks != ["correct"]
+            and all(map(is_mark, marks))
+        ):
             return [str(i + 1) for i in range(len(cells))], at
     return cells, at + 1
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,27 +10,31 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
 
 from goodfast.data.blocks import blocks
 from goodfast.data.schema import ColumnSchema
 from goodfast.errors import DataError
-from goodfast.io.cells import Column, Values, as_floats, is_text
+from goodfast.io.cells import Column, Values, as_floats, is_text, mask
 from goodfast.io.options import MILLISECONDS, flag
 from goodfast.io.values import milliseconds_of_durations, numbers
 
-MINUTE, DAY = 60_000.0, MILLISECONDS["days"]
+DAY = MILLISECONDS["days"]
 _SPREADSHEET_1970, _SPREADSHEET_2000, SPREADSHEET_2100 = 25_569, 36_526, 73_051
 # A number is in the first unit that puts it before the year 5138. Each value decides alone, so that
 # adding rows to a log changes no earlier time.
 _UNIT_BELOW = ((1e11, "s"), (1e14, "ms"), (1e17, "us"), (math.inf, "ns"))
-_LOCAL_DATE = re.compile(r"(\d\d?)([./-]) ?(\d\d?)[./-] ?(\d{4}|\d\d)")
-# The parser would take a missing part of a date from today's, so a date has to show all three parts.
-_WHOLE_DATE = re.compile(r"^\d{4}[./-]\d\d?[./-]\d|^\d{8}|[A-Za-z]{3}.*\d\D+\d\d|\d\D+[A-Za-z]{3}\D*\d\d")
-_CLOCK = (
-    r"^(?P<before>.*?)[ T,]*(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
-    r" *(?:(?P<half>[AaPp])\.?[Mm]\.?)? *(?:Z|GMT|UTC)?"
-    r"(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
-    r"(?P<after>[^(]*)(?:\(.*\))?$"
+_LOCAL_DATE = (
+    r"^(?P<first>\d\d?)(?P<mark>[./-]) ?(?P<second>\d\d?)[./-] ?(?P<year>\d{4}|\d\d)(?P<rest>$|[ T,].*)"
+)
+# pandas would take a missing part of a date from today's, so a date has to show all three parts.
+_WHOLE_DATE = r"^\d{4}[./-]\d\d?[./-]\d|^\d{8}|[A-Za-z]{3}.*\d\D+\d\d|\d\D+[A-Za-z]{3}\D*\d\d"
+# Each pair is a pattern and what replaces it. pandas reads GMT+1 as an hour behind UTC, as POSIX does.
+_RESPELLINGS = (
+    (r"\s*\(.*\)$", ""),
+    (r"(?:GMT|UTC)([+-])(\d)\b", r"\10\2"),
+    (r"(?:GMT|UTC)([+-])", r"\1"),
+    (r"(:\d\d.*[+-]\d\d)$", r"\1:00"),
 )
 
 
@@ -52,11 +57,6 @@ def timestamps(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnS
     if is_date.any():
         times[is_date], known = _from_text(column.take(np.flatnonzero(is_date)), known)
     return times, known
-
-
-def has_seconds(times: np.ndarray) -> np.ndarray:
-    """Which times, in milliseconds, are not a whole minute."""
-    return times > np.floor(times / MINUTE) * MINUTE  # several times as fast as %
 
 
 def unit_of_size(size: float) -> str:
@@ -126,30 +126,25 @@ def _since_epoch(stamps: Values) -> np.ndarray:
 
 
 def _from_text(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSchema]:
-    """Split each text into a date and a time of day. There are few dates, so a slow parser will do."""
-    codes, texts = column.distinct()
-    parts = pc.extract_regex(texts, _CLOCK)
-    before, hour, minute, second, half, sign, zone_hours, zone_minutes, after = parts.flatten()
-    written = pc.coalesce(pc.utf8_trim_whitespace(pc.binary_join_element_wise(before, after, " ")), texts)
-    dates = written.dictionary_encode()
-    date_of_row = dates.indices.to_numpy()[codes]
-    days, known = _year_first(dates.dictionary.to_pylist(), date_of_row, column, known)
-    whole = np.array([len(day) < 60 and bool(_WHOLE_DATE.search(day)) for day in days])
-    _refuse_times(column, ~whole[date_of_row])
-    midnight = pd.to_datetime(pd.Series(days).where(whole), format="mixed", utc=True, errors="coerce")
-
-    def number(digits: pa.Array) -> np.ndarray:
-        return pc.utf8_lpad(digits.fill_null(""), 1, "0").cast(pa.float64()).to_numpy()
-
-    def equals(letters: pa.Array, letter: str) -> np.ndarray:
-        return pc.equal(pc.ascii_lower(letters.fill_null("")), letter).to_numpy(zero_copy_only=False)
-
-    hours, minutes, seconds = number(hour), number(minute), number(second)
-    possible = (hours <= 24) & (minutes < 60) & (seconds < 61)
-    hours = np.where(equals(half, ""), hours, hours % 12 + 12 * equals(half, "p"))
-    ahead = (number(zone_hours) * 60 + number(zone_minutes)) * np.where(equals(sign, "-"), -1, 1)
-    clock = np.where(possible, (hours * 60 + minutes - ahead) * MINUTE + np.round(seconds * 1000, 3), np.nan)
-    times = _since_epoch(pa.array(midnight))[date_of_row] + clock[codes]
+    """pandas' parsers take turns, from the fastest to the one that reads any form but is slow."""
+    texts, known = _year_first(column, known)
+    whole = mask(pc.match_substring_regex(texts, r"^\d{4}[./-]\d\d?[./-]\d"))
+    if not whole.all():
+        dates = pc.replace_substring_regex(texts, r"\d+:[\d:.]+|[+-]\d\d:?\d\d\b", "")
+        whole = mask(pc.match_substring_regex(dates, _WHOLE_DATE))
+    _refuse_times(column, ~whole | (pc.binary_length(texts).to_numpy() > 100))
+    if pc.any(pc.match_substring_regex(texts, r"(GMT|UTC)[+-]|\)$")).as_py():
+        for pattern, replacement in _RESPELLINGS:
+            texts = pc.replace_substring_regex(texts, pattern, replacement)
+    times, left = np.full(len(texts), np.nan), texts.to_pandas()
+    with warnings.catch_warnings(action="ignore"):
+        # pandas finds the layout of a twelve-hour clock only from a time in the morning.
+        layout = guess_datetime_format(re.sub(r"\d\d?(:\d\d[:.\d]* ?)[AP]M", r"09\1AM", left[0]))
+        is_iso = re.fullmatch(r"[\d./: TZ+-]+", left[0])
+        for format in filter(None, ("ISO8601" if is_iso else layout, "mixed")):
+            parsed = pd.to_datetime(left, format=format, utc=True, errors="coerce")
+            times[left.index] = _since_epoch(pa.array(parsed))
+            left = left[parsed.isna()]
     _refuse_times(column, np.isnan(times))
     return times, known
 
@@ -163,36 +158,28 @@ def _refuse_times(column: Column, bad: np.ndarray) -> None:
         )
 
 
-def _year_first(
-    dates: list[str], date_of_row: np.ndarray, column: Column, known: ColumnSchema
-) -> tuple[list[str], ColumnSchema]:
-    """`dates`, with those like 31/01/2024 rewritten as 2024-01-31."""
-    local = [_LOCAL_DATE.fullmatch(date) for date in dates]
-    if not any(local):
-        return dates, known
-    first, second = (np.array([int(found[n]) if found else 0 for found in local]) for n in (1, 3))
-    order = known.date_order
-    if order is None:
-        day_first, month_first = (first > 12).any(), (second > 12).any()
-        dotted = all(found[2] == "." for found in local if found)  # no country writes the month first so
+def _year_first(column: Column, known: ColumnSchema) -> tuple[pa.Array, ColumnSchema]:
+    """The column's text, with dates like 31/01/2024 rewritten as 2024-01-31."""
+    texts = column.text_array()
+    parts = pc.extract_regex(texts, _LOCAL_DATE)
+    if parts.null_count == len(parts):
+        return texts, known
+    first, mark, second, year, rest = parts.flatten()
+    above_12 = [mask(pc.greater(part.cast(pa.int8()), 12)) for part in (first, second)]
+    if (order := known.date_order) is None:
+        day_first, month_first = (part.any() for part in above_12)
         if day_first and month_first:
             raise DataError(f"{column.name!r} has dates with the day first and dates with the month first.")
-        if day_first or month_first or dotted:
+        if day_first or month_first or pc.all(pc.equal(mark, ".")).as_py():  # no country writes 01.31.2024
             order = "mdy" if month_first else "dmy"
-        elif (unclear := (first != second)[date_of_row]).any():
-            column.refuse(
-                unclear,
-                "where the day or the month could come first. "
-                f"Say which with {flag('date_order', 'dmy or mdy')}.",
-            )
+        elif (unclear := mask(pc.not_equal(first.cast(pa.int8()), second.cast(pa.int8())))).any():
+            advice = f"Say which with {flag('date_order', 'dmy or mdy')}."
+            column.refuse(unclear, f"where the day or the month could come first. {advice}")
     day, month = (second, first) if order == "mdy" else (first, second)
-    if (impossible := (month > 12)[date_of_row]).any():
-        column.refuse(
-            impossible,
-            f"which is not a date in the order {order}. Give another with {flag('date_order', 'ORDER')}.",
-        )
-    rewritten = [
-        f"{found[4].rjust(3, '0').rjust(4, '2')}-{month[i]:02}-{day[i]:02}" if found else dates[i]
-        for i, found in enumerate(local)
-    ]
-    return rewritten, replace(known, date_order=order)
+    if (impossible := above_12[order != "mdy"]).any():
+        advice = f"Give another with {flag('date_order', 'ORDER')}."
+        column.refuse(impossible, f"which is not a date in the order {order}. {advice}")
+    # As in POSIX, 69 to 99 are years of the last century.
+    century = pc.if_else(pc.equal(pc.binary_length(year), 4), "", pc.if_else(pc.less(year, "69"), "20", "19"))
+    rewritten = pc.binary_join_element_wise(century, year, "-", month, "-", day, rest, "")
+    return pc.coalesce(rewritten, texts), replace(known, date_order=order)

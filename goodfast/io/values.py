@@ -1,4 +1,4 @@
-"""Numbers, correctness and durations, from the ways that people write them.
+"""Numbers, durations and extra features, from the ways that people write them.
 
 Each parser takes a column and what is known of it, and gives the values and what is known afterwards.
 """
@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goodfast.data.fields import not_a_duration
 from goodfast.data.schema import ColumnSchema
 from goodfast.io.cells import NO_VALUE, Column, Values, as_floats, is_among, is_text, mask
 from goodfast.io.options import MILLISECONDS, flag
@@ -71,8 +72,9 @@ def required_numbers(
     return values, replace(known, decimal=decimal)
 
 
-def durations(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSchema]:
-    """float32 milliseconds, NaN where absent. A negative duration is a logger's way to say "unknown"."""
+def durations(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSchema, int]:
+    """float32 milliseconds, NaN where absent. Also gives how many cells were unreadable, and so absent."""
+    unreadable = 0
     if pa.types.is_duration(column.values.type):
         values = as_floats(column.values, milliseconds_of_durations)
     else:
@@ -83,11 +85,10 @@ def durations(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSc
         if other_text.any():
             texts = column.take(np.flatnonzero(other_text)).text().to_pandas()
             values[other_text] = pd.to_timedelta(texts, errors="coerce") / pd.Timedelta(milliseconds=1)
-            if (bad := other_text & ~np.isfinite(values)).any():
-                column.refuse(bad, "which is neither a number nor a duration like 0:01:30.")
+            unreadable = np.count_nonzero(other_text & np.isnan(values))
         known = replace(known, elapsed_unit=known.elapsed_unit or "ms", decimal=decimal)
-    values[(values < 0) | (values >= 1e30)] = np.nan
-    return values.astype(np.float32), known
+    values[not_a_duration(values)] = np.nan
+    return values.astype(np.float32), known, int(unreadable)
 
 
 def milliseconds_of_durations(values: Values) -> np.ndarray:

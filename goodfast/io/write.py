@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from goodfast.data.blocks import blocks
 from goodfast.data.log import UNANSWERED, Log
@@ -101,6 +100,8 @@ def write_blocks(
         temporary = stack.enter_context(atomic_output(path, inputs=inputs))
         advance = stack.enter_context(progress_bar("Writing", rows))
         if suffixes[-1] in (".parquet", ".pq"):
+            import pyarrow.parquet as pq  # slow to load
+
             write = stack.enter_context(pq.ParquetWriter(temporary, first.schema)).write_table
         else:
             # Higher levels of compression take several times as long to save a few per cent.

@@ -42,11 +42,17 @@ SAMPLES = [
     ("assist2017", ASSIST2017, [("8", "30", "area", 0), ("8", "31", "", 1)]),
     ("kddcup2010", KDD, [("s", "P2::x, y", "", 0), ("s", "P1::x, y", "Find X, slope+[Rule: a; b]", 1)]),
     ("diskt", DISKT, [("0", "3", "2", 1)] * 2),
-    ("spanish", "0 1 0\n0 0 1\n", [("0", "1", "", 0), ("0", "0", "", 1)]),
+    ("spanish", "2 1 0\n2 0 1\n", [("2", "1", "", 0), ("2", "0", "", 1)]),
     ("3-line", "2\n5,6,\n0,1,\n1\n5,\n1,\n", [("0", "5", "5", 0), ("0", "6", "6", 1), ("1", "5", "5", 1)]),
     ("3-line", "1\n5\n1\n", [("0", "5", "5", 1)]),
-    ("4-line", "0,2\n1,1\n5,6\n1,1\n1,9\n3\n5\n0\n", [("2", "1", "5+6", 1), ("9", "3", "5", 0)]),
+    (
+        "4-line",
+        "0,7\n1,2\n5,6\n1,1\n1,9\n3\n5\n0\n",
+        [("7", "1", "5", 1), ("7", "2", "6", 1), ("9", "3", "5", 0)],
+    ),
     ("pykt-text", "14,2\n1,2\n5_6,7\n0,1\nNA\nNA\n", [("14", "1", "5+6", 0), ("14", "2", "7", 1)]),
+    ("pykt-text", "(7,),2\n1,2\na; b,c_d\n0,1\nNA\nNA\n", [("7", "1", "a; b", 0), ("7", "2", "c+d", 1)]),
+    ("pykt-text", "('s',),1\n1\n5\n0\nNA\nNA\n", [("s", "1", "5", 0)]),
     ("pykt-text", PYKT_TIMED, [("s", "5", "5", 0), ("t", "5", "5", 1)]),
     (
         "pykt-csv",
@@ -89,6 +95,11 @@ def test_assist2017_reports_retries_and_reads_seconds(tmp_path):
     assert log.elapsed_ms.tolist() == [1500, 4000]
 
 
+def test_assist2017_can_be_read_as_pykt_reads_it(tmp_path):
+    log = read_log(save(tmp_path, ASSIST2017), format="assist2017-actions")
+    assert answers(log) == [("8", "30", "area", 0), ("8", "30", "area", 1), ("8", "31", "noskill", 1)]
+
+
 def test_kdd_asks_which_of_several_concept_models(tmp_path):
     header, *rows = KDD.replace("KC(Default)", "KC(SubSkills)").splitlines()
     path = save(tmp_path, "\n".join([header + "\tKC(Rules)", *(row + "\tr" for row in rows)]))
@@ -98,10 +109,10 @@ def test_kdd_asks_which_of_several_concept_models(tmp_path):
 
 
 def test_spanish_takes_concepts_from_the_file_beside_it(tmp_path):
-    path = save(tmp_path, "0 1 0\n0 0 1\n", "spanish_dataset.txt")
+    path = save(tmp_path, "2 1 0\n2 0 1\n", "spanish_dataset.txt")
     assert "spanish_expert_labels.txt" in reading_notes(read_log(path))[0]
     save(tmp_path, "4\n9\n", "spanish_expert_labels.txt")
-    assert answers(read_log(path)) == answers(read_log(tmp_path)) == [("0", "1", "9", 0), ("0", "0", "4", 1)]
+    assert answers(read_log(path)) == answers(read_log(tmp_path)) == [("2", "1", "9", 0), ("2", "0", "4", 1)]
     save(tmp_path, "4\n", "spanish_expert_labels.txt")
     with pytest.raises(DataError, match="'1' in line 1, which has no line"):
         read_log(path)
@@ -151,7 +162,7 @@ def test_ednet_marks_answers_against_the_key(tmp_path):
         ("kddcup2010/algebra_2005_2006_test.txt", "kddcup2010", 11, 100, 0),
         ("dkt_3line/builder_test.csv", "3-line", 100, 5782, 5782),
         ("dkt_3line/assist2009_updated_test.csv", "3-line", 100, 32_362, 32_362),
-        ("akt_4line", "4-line", 100, 8206, 6876),
+        ("akt_4line", "4-line", 100, 8206, 8206),
         ("pykt/assist2015/train_valid.csv", "pykt-csv", 200, 6523, 6523),
     ],
 )

@@ -35,11 +35,6 @@ RIIID = """row_id,timestamp,user_id,content_id,content_type_id,task_container_id
 2,62500,7,49,0,2,1
 3,62500,7,50,0,2,0
 """
-MOODLE = """Surname,Email address,State,Time taken,Grade/3.00,Q. 1 /1.00,Q. 2 /2.00
-Quill,ada@example.org,Finished,14 mins 2 secs,2.00,0.00,2.00
-Fenn,bo@example.org,Finished,9 mins,1.00,1.00,-
-Overall average,,,,1.50,0.50,2.00
-"""
 TWO_STUDENTS = [("a", "1", "", 1), ("a", "2", "", 0), ("b", "1", "", 0)]
 NUMBERED = [("0", "1", "", 1), ("0", "2", "", 0), ("1", "1", "", 0)]
 
@@ -86,16 +81,8 @@ def test_a_mark_that_means_no_answer_is_not_advised_a_pass_mark(tmp_path):
         ("Name,1,2,Total\na,1,0,1\nb,0,,0\n", TWO_STUDENTS),
         ("student;1;2\na;yes;no\nb;no;\nAverage;0,5;0\n", TWO_STUDENTS),
         ("1\t0\n0\t\n", NUMBERED),
-        (
-            MOODLE,
-            [
-                ("ada@example.org", "Q. 1", "", 0),
-                ("ada@example.org", "Q. 2", "", 1),
-                ("bo@example.org", "Q. 1", "", 1),
-            ],
-        ),
     ],
-    ids=["mark book", "class average", "no header", "Moodle"],
+    ids=["mark book", "class average", "no header"],
 )
 def test_a_column_for_each_question_is_advised_the_wide_format(tmp_path, text, expected):
     path = save(tmp_path, text)
@@ -170,8 +157,11 @@ def test_parallel_lists_of_different_lengths_are_refused(tmp_path):
     ("text", "options"),
     [
         ("2\n31,32\n5,5\n1,0\n2\n33,31\n6,5\n0,0\n", {}),  # the heading is a length, and two are equal
-        ("2,0\n5,5\n31,32\n1,0\n2,1\n6,5\n33,31\n0,0\n", {}),  # the concepts come first
-        ("2\n5,5\n1,0\n31,32\n8,3\n4,4\n2\n6,5\n0,0\n33,31\n8,3\n4,4\n", {}),
+        ("2,0\n5,5\n31,32\n1,0\n2,1\n6,5\n33,31\n0,0\n", {"lines": "concept_id,question_id,correct"}),
+        (
+            "2\n5,5\n1,0\n31,32\n8,3\n4,4\n2\n6,5\n0,0\n33,31\n8,3\n4,4\n",
+            {"lines": "concept_id,correct,question_id,-,-"},
+        ),
         ("2\n31 32\n5 5\n1.0 0.0\n2\n33 31\n6 5\n0.0 0.0\n", {}),
         ("2\n1,0\n9,9\n31,32\n5,5\n2\n0,0\n9,9\n33,31\n6,5\n", {"lines": "correct,-,question_id,concept_id"}),
     ],
@@ -255,19 +245,24 @@ def test_an_option_that_a_format_would_ignore_is_an_error(tmp_path, text, option
 
 # For the samples that are refused at first: the options that their messages lead to.
 ADVISED = {
-    **{
-        name: {"format": "wide"}
-        for name in ("wide_matrix.csv", "wide_matrix_no_header.txt", "moodle_grades.csv")
-    },
+    "wide_matrix.csv": {"format": "wide"},
+    "wide_matrix_no_header.txt": {"format": "wide"},
+    "four_line_concepts_first.csv": {"lines": "concept_id,question_id,correct"},
+    "six_line_lpkt_style.txt": {"lines": "concept_id,correct,question_id,-,-"},
     "headerless_triples.csv": {"columns": "user_id=1,question_id=2,correct=3"},
     "hmm_scalable.txt": {"columns": "correct=1,user_id=2,question_id=3", "right_answer": "1"},
     "slepemapy.csv": {"columns": "question_id=place_asked,correct=place_answered,answer_key=place_asked"},
+    # Their repeated rows are scored apart, or merged on request.
+    "per_concept_rows_with_row_id.csv": {"repeats": "concepts"},
+    "duplicate_rows_minute_times.csv": {"repeats": "copies"},
+    "day_numbers.csv": {"columns": "user_id=id_student,question_id=id_assessment,order=date_submitted"},
 }
 
 
-def test_the_collected_samples_read_as_their_owners_expect(real_data):
-    for name, expected in json.loads((real_data / "cases" / "expected.json").read_text()).items():
-        log = read_log(real_data / "cases" / name, **expected["options"] | ADVISED.get(name, {}))
+@pytest.mark.parametrize("folder", ["cases", "exports"])
+def test_the_collected_samples_read_as_their_owners_expect(real_data, folder):
+    for name, expected in json.loads((real_data / folder / "expected.json").read_text()).items():
+        log = read_log(real_data / folder / name, **expected["options"] | ADVISED.get(name, {}))
         found = summarise(log) | {"correct": np.count_nonzero(log.correct == 1)}
         counts = [
             key for key in ("students", "questions", "concepts", "answers", "correct") if key in expected
@@ -275,3 +270,5 @@ def test_the_collected_samples_read_as_their_owners_expect(real_data):
         assert [found[key] for key in counts] == [expected[key] for key in counts], name
         if first := expected.get("first_question_of_each_student"):
             assert set(log.questions[log.question[log.offsets[:-1]]]) == {first}, name
+        if gap := expected.get("gap_ms_between_first_two_answers"):
+            assert log.timestamp[1] - log.timestamp[0] == gap, name

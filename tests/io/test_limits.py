@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from goodfast import KnowledgeTracer, simulate
-from goodfast.data import blocks
+from goodfast.data import blocks, parsed
 from goodfast.errors import DataError
 from goodfast.io.read import read_log
 from goodfast.io.write import prediction_table
@@ -84,7 +84,8 @@ def test_reading_in_blocks_changes_nothing(monkeypatch, seed):
     whole = read_log(table, repeats="together")
     expected = prediction_table(whole, np.arange(len(whole)))
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 50)
+    monkeypatch.setattr(parsed, "_ROWS_AT_ONCE", 50)
     log = read_log(table, repeats="together")
-    assert (answers(log), log.repeated) == (answers(whole), whole.repeated)
+    assert (answers(log), log.repeat.tolist()) == (answers(whole), whole.repeat.tolist())
     assert np.array_equal(log.bundle, whole.bundle)
     assert prediction_table(log, np.arange(len(log))).equals(expected)

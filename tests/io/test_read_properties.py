@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from goodfast.io.read import read_log
 from goodfast.io.write import prediction_table
 from tests.io.logs import answers, save
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=12)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=12, phases=[Phase.generate])
 
 ids = st.sampled_from(
     ["007", "7", "1e5", "NA", "a_b", "12345678901234567891", "-1", "x, y", '5"', "学生"]
@@ -93,6 +93,6 @@ def test_rows_per_concept_and_duplicates_merge_back(table, data):
     frame = as_frame(table).assign(concept_id=[concepts for _, _, concepts, _ in table]).explode("concept_id")
     extra = data.draw(st.lists(st.integers(0, len(frame) - 1), max_size=4))
     rows = frame.iloc[data.draw(st.permutations([*range(len(frame)), *extra]))]
-    log = read_log(rows)
+    log = read_log(rows, repeats="concepts")
     assert answers(log) == expected(table)
     assert sum(log.merged.values()) == len(rows) - len(table)

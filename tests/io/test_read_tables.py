@@ -9,7 +9,7 @@ import pytest
 
 from goodfast.errors import ArgumentError, DataError
 from goodfast.io import files
-from goodfast.io.formats import TABLE_FORMATS, lines
+from goodfast.io.formats import EVENT_FORMATS, TABLE_FORMATS, lines
 from goodfast.io.options import FORMATS, ReadOptions
 from goodfast.io.read import read_log
 from goodfast.io.summary import reading_notes, summarise
@@ -99,7 +99,7 @@ def test_a_download_that_was_cut_short_is_refused(tmp_path):
         read_log(tmp_path / "log.csv.gz")
 
 
-def test_folders_and_archives_must_hold_one_log(tmp_path):
+def test_a_folder_is_one_log_and_an_archive_holds_one_file(tmp_path):
     with pytest.raises(DataError, match="no such file"):
         read_log(tmp_path / "absent.csv")
     with pytest.raises(DataError, match="holds no log"):
@@ -107,8 +107,7 @@ def test_folders_and_archives_must_hold_one_log(tmp_path):
     save(tmp_path, CLEAN)
     assert answers(read_log(tmp_path)) == EXPECTED
     save(tmp_path, CLEAN, "other.csv")
-    with pytest.raises(DataError, match="several logs"):
-        read_log(tmp_path)
+    assert len(read_log(tmp_path)) == 2 * len(EXPECTED)
     with zipfile.ZipFile(tmp_path / "both.zip", "w") as archive:
         archive.writestr("a.csv", CLEAN)
         archive.writestr("b.csv", CLEAN)
@@ -189,7 +188,7 @@ def test_options_survive_json_and_list_every_reader():
     options = ReadOptions(columns="user_id=pupil", pass_mark=0.5, encoding="latin1")
     assert ReadOptions.of(json.loads(json.dumps(asdict(options)))) == options
     assert all(option.metadata["help"] for option in fields(options))
-    assert set(FORMATS) == {*TABLE_FORMATS, *lines.FORMATS, "ednet", "spanish"}
+    assert set(FORMATS) == {*TABLE_FORMATS, *EVENT_FORMATS, *lines.ORDERS, "lines", "ednet", "spanish"}
 
 
 def test_frames_are_left_alone_and_a_log_passes_through():
@@ -207,7 +206,7 @@ def test_frames_are_left_alone_and_a_log_passes_through():
 
 def test_every_row_is_accounted_for(tmp_path):
     text = CLEAN + "b,q2,0,mul\n,q1,1,add\nTotal,,12,\n\n" + HEADER + "a,q3,,add\n"
-    log = read_log(save(tmp_path, text))
+    log = read_log(save(tmp_path, text), repeats="concepts")
     summary = json.loads(json.dumps(summarise(log)))
     assert summary["skipped"] == {"had no student": 1, "had no question": 1, "repeated the header": 1}
     assert (summary["rows"], summary["answers"], summary["unanswered"]) == (8, 3, 1)

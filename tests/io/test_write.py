@@ -14,7 +14,7 @@ FRAME = pd.DataFrame({"id": ["007", 'a,"b"\nc', "学生"], "probability": [0.25,
 
 def test_predictions_have_a_row_for_each_row_of_the_log(tmp_path):
     rows = ["b,q,x,1", "007,,x,0", "b,q,y,1", ",r,x,oops", "a,r,x,"]
-    log = read_rows("user_id,question_id,concept_id,correct", *rows)
+    log = read_rows("user_id,question_id,concept_id,correct", *rows, repeats="concepts")
     write_table(prediction_table(log, np.array([0.25, 0.75], np.float32)), tmp_path / "out.csv")
     expected = [
         "user_id,question_id,correct,probability",

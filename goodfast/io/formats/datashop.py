@@ -11,26 +11,20 @@ import pyarrow.compute as pc
 from goodfast.data.schema import ColumnSchema
 from goodfast.io.cells import Column, is_among
 from goodfast.io.columns import find, key, only_one
-from goodfast.io.options import ReadOptions
-from goodfast.io.rows import Rows, published_rows
+from goodfast.io.plan import Plan
+from goodfast.io.rows import Reader, Rows, named, names_in, published_rows
 from goodfast.io.tables import Table
 from goodfast.io.values import required_numbers
 
-_SHARED = {"user_id": "Anon Student Id", "question_id": "Problem Name"}
-_STEPS = _SHARED | {
-    "timestamp": "First Transaction Time",  # the step's start time is often empty
-    "elapsed_ms": "Step Duration (sec)",
-    "record_id": "Row",
-}
-_TRANSACTIONS = _SHARED | {
-    "timestamp": "Time",
-    "elapsed_ms": "Duration (sec)",
-    "record_id": "Transaction Id",
-    "order": "Row",
-}
+_SHARED = named(user_id="Anon Student Id", question_id="Problem Name")
+# A step's start time is often empty, so its first transaction gives the time.
+_STEPS = _SHARED | named(timestamp="First Transaction Time", record_id="Row")
+_STEPS["elapsed_ms"] = ColumnSchema("Step Duration (sec)", elapsed_unit="s")
+_TRANSACTIONS = _SHARED | named(timestamp="Time", record_id="Transaction Id", order="Row")
+_TRANSACTIONS["elapsed_ms"] = ColumnSchema("Duration (sec)", elapsed_unit="s")
 _OUTCOMES = ("Correct First Attempt", "First Attempt", "Outcome")
 _CONTEXT = {"step": "Step Name", "attempt": "Attempt At Step", "view": "Problem View"}
-NAMES = (*_STEPS.values(), *_TRANSACTIONS.values(), *_OUTCOMES, *_CONTEXT.values())
+NAMES = (*names_in(_STEPS), *names_in(_TRANSACTIONS), *_OUTCOMES, *_CONTEXT.values())
 
 # As DataShop writes it, as R renames it, and as either of R and pandas numbers a repeated name.
 _CONCEPT_MODEL = re.compile(r"KC(?: ?\((.*)\)|\.\.(.*?)\.)(?:\.\d+)?")
@@ -51,26 +45,23 @@ _NO_ATTEMPT = ("study", "unknown", "ungraded")
 
 def recognises(table: Table) -> bool:
     """Whether the table has DataShop's columns for the student, the problem and an outcome."""
-    return table.has(*_SHARED.values()) and any(map(table.has, _OUTCOMES))
+    return table.has(*names_in(_SHARED)) and any(map(table.has, _OUTCOMES))
 
 
-def read(table: Table, options: ReadOptions) -> Rows:
+def read(table: Table, plan: Plan) -> Rows:
     """Every row, with study trials and later attempts marked to be skipped."""
     # DataShop quotes nothing, so a student's stray quote must not swallow the rows after it.
     table = replace(table, fetch=table.fetch_unquoted or table.fetch)
-    given = options.columns or {}
+    given = plan.names(table.keys)
     outcome = next(filter(table.has, _OUTCOMES), "Outcome")
     by_transaction = outcome == "Outcome"
     concepts = _concept_positions(table, given.get("concept_id"))
+    if concepts:  # several columns may have the name of one model
+        plan = replace(plan, options=replace(plan.options, columns=plan.given | {"concept_id": ""}))
     also = {label: find(table.names, name) for label, name in _CONTEXT.items() if table.has(name)}
-    rows = published_rows(
-        table,
-        replace(options, columns=given | {"concept_id": ""}) if concepts else options,
-        (_TRANSACTIONS if by_transaction else _STEPS) | {"correct": outcome},
-        also | {f"concept {i}": i for i in concepts},
-        concept_separator="~~",
-        elapsed_unit="s",
-    )
+    own = (_TRANSACTIONS if by_transaction else _STEPS) | named(correct=outcome)
+    own["concept_id"] = ColumnSchema(concept_separator="~~")
+    rows = published_rows(table, plan, own, also | {f"concept {i}": i for i in concepts})
     step, attempt, view = (rows.columns.pop(label, None) for label in _CONTEXT)
     if concepts:
         parts = [rows.columns.pop(f"concept {i}") for i in concepts]
@@ -123,3 +114,8 @@ def _joined(parts: list[Column], separator: str, name: str) -> Column:
     return parts[0].holding(
         pc.binary_join_element_wise(*texts, pa.scalar(separator, pa.large_string())), name
     )
+
+
+# KDD Cup 2010 is a student-step export, with the first attempt marked 1 or 0.
+_KDD_CUP_NAMES = ("Anon Student Id", "Problem Name", "Step Name", "Correct First Attempt")
+KDD_CUP = Reader(lambda table: table.has(*_KDD_CUP_NAMES), read, NAMES)

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from goodfast.data.schema import ColumnSchema
 from goodfast.errors import DataError
-from goodfast.io.cells import Column, mask, numbered, text_array
-from goodfast.io.columns import find, key
+from goodfast.io.cells import Column, mask, numbered
+from goodfast.io.columns import find
 from goodfast.io.delimited import delimited_table
 from goodfast.io.files import open_text
-from goodfast.io.options import ReadOptions
+from goodfast.io.plan import Plan
 from goodfast.io.rows import Rows
-from goodfast.io.tables import Hints
 from goodfast.progress import tracked
 
 COLUMNS = {
@@ -26,6 +26,11 @@ COLUMNS = {
     "timestamp": "timestamp",
     "elapsed_ms": "elapsed_time",
     "bundle_id": "solving_id",  # the questions of a bundle are submitted together
+}
+_SETTINGS = {
+    "concept_id": ColumnSchema(concept_separator=";"),
+    "timestamp": ColumnSchema(time_unit="ms"),
+    "elapsed_ms": ColumnSchema(elapsed_unit="ms"),
 }
 _KEY_COLUMNS = ("question_id", "correct_answer", "tags")
 _STUDENT_FILE = re.compile(r"u\d+\.csv")
@@ -49,15 +54,15 @@ def recognises(path: Path) -> bool:
         return "user_answer" in file.read(1000)
 
 
-def read(path: Path, options: ReadOptions) -> Rows:
+def read(path: Path, plan: Plan) -> Rows:
     """The rows of every student's file, marked against questions.csv."""
     files = list(_student_files(path))
     if not files:
         raise DataError("No student files, named like u1.csv, were found.")
-    questions, right, tags = _answer_key(files[0].resolve().parent, options)
+    questions, right, tags = _answer_key(files[0].resolve().parent, plan)
     starts = range(0, len(files), _FILES_AT_ONCE)
     batches = (files[start : start + _FILES_AT_ONCE] for start in tracked(starts, "Reading", len(starts)))
-    table = pa.concat_tables(part for batch in batches for part in _parse(batch, options.encoding))
+    table = pa.concat_tables(part for batch in batches for part in _parse(batch, plan.encoding))
     locate = numbered("the students' combined row")
     columns = {
         role: Column(table[role], COLUMNS.get(role, "file name"), locate) for role in table.column_names
@@ -70,10 +75,10 @@ def read(path: Path, options: ReadOptions) -> Rows:
     tags = tags.dictionary_encode().take(entry)
     columns["concept_id"] = Column(tags, "tags in questions.csv", locate)
     skip = {"had a question that questions.csv does not list": mask(entry.is_null())}
-    return Rows(columns, {"concept_separator": ";", "time_unit": "ms", "elapsed_unit": "ms"}, skip=skip)
+    return Rows(columns, _SETTINGS, skip=skip)
 
 
-def _answer_key(folder: Path, options: ReadOptions) -> list[pa.Array]:
+def _answer_key(folder: Path, plan: Plan) -> list[pa.Array]:
     """Each question's id, right answer and tags."""
     places = (
         base / sub / "questions.csv" for base in (folder, *folder.parents[:2]) for sub in ("contents", "")
@@ -81,9 +86,9 @@ def _answer_key(folder: Path, options: ReadOptions) -> list[pa.Array]:
     found = next((place for place in places if place.is_file()), None)
     if found is None:
         raise DataError("EdNet's right answers are in contents/questions.csv. Put that folder beside KT1.")
-    table = delimited_table(found, Hints(set(map(key, _KEY_COLUMNS)), set(), options.encoding))
+    table = delimited_table(found, Plan(encoding=plan.encoding))
     question, right, tags = table.load_named(*_KEY_COLUMNS)
-    return [text_array(column.text().to_pylist()) for column in (question, right, tags.without("-1"))]
+    return [column.text_array() for column in (question, right, tags.without("-1"))]
 
 
 def _parse(files: list[Path], encoding: str) -> Iterator[pa.Table]:

@@ -7,45 +7,40 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goodfast.data.schema import ColumnSchema, Schema
 from goodfast.errors import DataError
 from goodfast.io.cells import Column, is_text, text_array
-from goodfast.io.options import ReadOptions
-from goodfast.io.rows import Rows, published_rows
+from goodfast.io.plan import Plan
+from goodfast.io.rows import Rows, named, names_in, published_rows
 from goodfast.io.tables import Table
 
-_ROLES = (
-    "user_id",
-    "question_id",
-    "concept_id",
-    "correct",
-    "credit",
-    "timestamp",
-    "elapsed_ms",
-    "record_id",
-    "bundle_id",
-)
 ORDER = "goodfast_order"
 # Two columns hold a JSON object for each answer. A column for each feature would grow with rows times names.
 FEATURES = "goodfast_features"
 STORE = "goodfast_store"  # what only another store needs to know
-COLUMNS = {role: role for role in _ROLES} | {"order": ORDER}
-NAMES = tuple(COLUMNS.values())
+_PLAIN = ("user_id", "question_id", "correct", "credit", "timestamp", "record_id", "bundle_id")
+COLUMNS = named(**{role: role for role in _PLAIN}, order=ORDER) | {
+    "concept_id": ColumnSchema("concept_id", concept_separator=";"),
+    "elapsed_ms": ColumnSchema("elapsed_ms", elapsed_unit="ms"),
+}
+NAMES = names_in(COLUMNS)
 
 
 def recognises(table: Table) -> bool:
     """Whether the table has the column that only an export has."""
-    return table.has(COLUMNS["order"])
+    return table.has(ORDER)
 
 
-def read(table: Table, options: ReadOptions) -> Rows:
+def read(table: Table, plan: Plan) -> Rows:
     """Every row, with its text as it was before it was made safe for spreadsheets."""
-    wanted = options.features or ()
+    wanted = plan.features
     if table.has(FEATURES):
         loaded = [name for name in (FEATURES, STORE) if name in wanted or (wanted and name == FEATURES)]
     else:  # an earlier export has a column for each feature that any answer came with
         loaded = list(filter(table.has, wanted))
-    present = replace(options, features=tuple(loaded))
-    rows = published_rows(table, present, COLUMNS, concept_separator=";", elapsed_unit="ms", merge=False)
+    present = replace(plan, options=replace(plan.options, features=tuple(loaded)), remembered=Schema())
+    rows = published_rows(table, present, COLUMNS)
+    rows.source["merge"] = False
     for columns in (rows.columns, rows.features) if table.spaced else ():
         for label, column in columns.items():
             if is_text(column.values.type) or pa.types.is_dictionary(column.values.type):
@@ -55,14 +50,17 @@ def read(table: Table, options: ReadOptions) -> Rows:
                 )
     marks = rows.columns["correct"]
     objects = rows.features.get(FEATURES) or marks.holding(pa.nulls(len(marks)))
-    rows.features = {name: rows.features.get(name) or _feature_in(objects, name) for name in wanted}
+    rows.features = {name: rows.features.get(name) or _feature_in(objects, name, plan) for name in wanted}
     return rows
 
 
-def _feature_in(objects: Column, name: str) -> Column:
+def _feature_in(objects: Column, name: str, plan: Plan) -> Column:
+    """Where the model reads numbers, text counts as absent, as it does in a live answer."""
     codes, cells = objects.distinct()
-    values = text_array([parsed_object(cell).get(name) for cell in cells.to_pylist()])
-    return objects.holding(values.take(codes), name)
+    values = [parsed_object(cell).get(name) for cell in cells.to_pylist()]
+    if name in plan.remembered.features and plan.remembered.features[name].holds_text is False:
+        values = [None if isinstance(value, str) else value for value in values]
+    return objects.holding(text_array(values).take(codes), name)
 
 
 def parsed_object(cell: Any) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from goodfast.io.cells import Column
 from goodfast.io.columns import find
-from goodfast.io.formats.lists import spread, unroll
-from goodfast.io.options import ReadOptions
+from goodfast.io.formats.lines import spread, unroll
+from goodfast.io.plan import Plan
 from goodfast.io.rows import Rows, load_rows
 from goodfast.io.tables import Table
 
@@ -31,12 +31,12 @@ def recognises(table: Table) -> bool:
     return table.has("uid", "responses") and (table.has("concepts") or table.has("questions"))
 
 
-def read(table: Table, options: ReadOptions) -> Rows:
+def read(table: Table, plan: Plan) -> Rows:
     """A row for each place in the lists, except padding and history that an earlier row holds."""
     needed = ("user_id", "correct")
     names = {role: name for role, name in COLUMNS.items() if role in needed or table.has(name)}
-    names |= options.columns or {}
-    rows = load_rows(table, options, {role: find(table.names, name) for role, name in names.items() if name})
+    names |= plan.names(table.keys)
+    rows = load_rows(table, plan, {role: find(table.names, name) for role, name in names.items() if name})
     if "fold" in rows.columns:
         rows.features["fold"] = rows.columns.pop("fold")
     lists = rows.columns | {f"feature {name}": column for name, column in rows.features.items()}

@@ -1,0 +1,55 @@
+"""The workbook of a quiz in Microsoft Forms, with a column `Points - <question>` for each question."""
+
+import numpy as np
+
+from goodfast.errors import DataError
+from goodfast.io.formats import sheets
+from goodfast.io.formats.sheets import Question
+from goodfast.io.marks import scores
+from goodfast.io.options import flag
+from goodfast.io.plan import Plan
+from goodfast.io.quizzes import numbered_question
+from goodfast.io.rows import Rows
+from goodfast.io.tables import Table
+
+NAMES = ("Start time", "Completion time", "Email", "Name", "Total points", "Quiz feedback")
+_POINTS = "Points - "
+
+
+def recognises(table: Table) -> bool:
+    """Whether the table has a total of points, and points for some question."""
+    return table.has("Total points") and any(name.startswith(_POINTS) for name in table.names)
+
+
+def read(table: Table, plan: Plan) -> Rows:
+    """A row for each graded answer.
+
+    The workbook does not say what a question is worth. Forms marks by itself all or nothing, so a question's
+    one score above 0 is full marks. Where a teacher gave partial marks, they have to say.
+    """
+    student = sheets.position_of(table, "Email")
+    is_anonymous = student is not None and set(table.sample(student)) <= {"anonymous"}
+    points = [i for i, name in enumerate(table.names) if name.startswith(_POINTS)]
+    time = sheets.position_of(table, "Completion time")
+    rows, cells = sheets.load_sheet(table, plan, [0, *points], None if is_anonymous else student, time)
+    if "user_id" in rows.columns and rows.columns["user_id"].is_among(["", "anonymous"]).all():
+        del rows.columns["user_id"]
+    rows.skip["gave the full marks"] = is_maxima = cells[0].is_among(["full marks"])
+    usual = plan.options.full_marks or plan.remembered.column("correct").full_marks
+    questions: list[Question] = []
+    for i in points:
+        codes, texts = cells[i].distinct()
+        score = scores(texts)[codes]
+        if np.isnan(score).all():  # it asks for a name or an opinion
+            continue
+        earned, stated = np.unique(score[score > 0]), score[is_maxima & (score > 0)]
+        full = stated[0] if len(stated) else usual if len(earned) > 1 else earned.max(initial=0) or 1
+        if full is None:
+            raise DataError(
+                f"{cells[i].name!r} has partial marks, and the file does not say out of how many. Give that "
+                f"with {flag('full_marks', 'X')}. If it differs between questions, add a row with "
+                "'Full marks' in its first cell and each such question's under its points."
+            )
+        name = numbered_question(plan.quiz, len(questions) + 1, cells[i].name.removeprefix(_POINTS))
+        questions.append(Question(name, sheets.numbers_only(cells[i]), float(full)))
+    return sheets.quiz_rows(table, plan, rows, questions)
