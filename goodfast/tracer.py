@@ -317,7 +317,9 @@ class Tracer:
         Returns:
             This tracer. Its live students know the questions too.
         """
-        questions = read_questions(table, self.fitted.schema, **reading)
+        questions = read_questions(
+            table, self.fitted.schema, self.fitted.vocabulary.questions.names, **reading
+        )
         return self._adopt_catalogue(self.fitted.catalogue.with_questions(questions))
 
     def retire_questions(self, ids: Any) -> Self:

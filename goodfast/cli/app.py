@@ -43,7 +43,7 @@ def noted(log: "Log") -> "Log":
     return log_reading_notes(log, describe=False)
 
 
-def opened(model: Path, log: Path, running: Given, reading: Given) -> tuple["Tracer", "Log"]:
+def opened(model: Path, log: Path | list[Path], running: Given, reading: Given) -> tuple["Tracer", "Log"]:
     """Load a model with the `running` options, and read a log as that model reads it."""
     from goodfast.tracer import Tracer
 

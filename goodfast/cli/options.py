@@ -17,7 +17,9 @@ LogPath = Annotated[Path, typer.Argument(metavar="LOG", help="A file or folder o
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A folder written by `train`.", readable=False)
 ]
-Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Files or folders of answers.")]
+Logs = Annotated[
+    list[Path], typer.Argument(metavar="LOG...", help="Files or folders of answers.", readable=False)
+]
 StepsAhead = Annotated[
     int, typer.Option(help="Predict this many answers ahead, with the answers in between hidden.")
 ]

@@ -11,7 +11,7 @@ from goodfast.cli.options import (
     READING,
     TRAINING,
     Json,
-    LogPath,
+    Logs,
     ModelPath,
     Overwrite,
     TrainedOn,
@@ -27,9 +27,9 @@ from goodfast.errors import ArgumentError
 def train(
     out: Annotated[Path, typer.Option(help="The folder for the model, saved after every epoch.")],
     log: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Argument(
-            metavar="[LOG]", help="A file or folder of answers.", readable=False, show_default=False
+            metavar="[LOG]...", help="Files or folders of answers.", readable=False, show_default=False
         ),
     ] = None,
     resume: Annotated[
@@ -47,7 +47,7 @@ def train(
 
     With --questions and no log, it saves the default model as it ships, ready to serve those questions.
     """
-    if log is None:
+    if not log:
         if "questions" not in training or resume or validation or trained_on:
             raise ArgumentError("train needs a LOG of answers or, if there are none yet, just --questions.")
         show(_save_untrained(out, overwrite, training, reading), as_json)
@@ -95,7 +95,7 @@ def _save_untrained(out: Path, overwrite: bool, training: Given, reading: Given)
 @with_options(running=LOADING, reading=READING)
 def predict(
     model: ModelPath,
-    log: LogPath,
+    log: Logs,
     out: Annotated[Path, typer.Option(help="A .csv, .csv.gz, .tsv or .parquet file.")],
     *,
     running: Given,
