@@ -154,19 +154,12 @@ def validation_on(start: Fitted, log: Log, history: np.ndarray, scored: np.ndarr
 
 
 def make_loop(
-    model: Model,
-    data: TrainingData,
-    validation: Validation | None,
-    settings: Settings,
-    further: bool = False,
-    pace: float = 1,
+    model: Model, data: TrainingData, validation: Validation | None, settings: Settings, further: bool = False
 ) -> Loop:
-    """The loop that trains this model. `further` says that it is trained already. `pace` scales the rate."""
+    """The loop that trains this model. `further` says that it has been trained on another log already."""
     recipe = settings.recipe()
-    recipe = replace(recipe, learning_rate=pace * recipe.learning_rate)
-    rate = settings.learning_rate and recipe.learning_rate
     schedule: Schedule = (
-        one_cycle(recipe, data, model.plan.sizes, settings.batch_size, rate, False)
+        one_cycle(recipe, data, model.plan.sizes, settings.batch_size, settings.learning_rate, further)
         if recipe.one_cycle
         else until_no_gain(recipe, data, settings.batch_size, further)
     )
@@ -188,19 +181,15 @@ def train(
     epochs: int,
     saved: SavedRun | None = None,
     callbacks: Sequence[Callback] = (),
-    pace: float = 1,
 ) -> Fitted:
-    """Train `start` for at most `epochs`, or solve it if it is not neural, and return the model to keep.
-
-    A model that has been trained before takes a `pace` below 1, which scales the learning rate.
-    """
+    """Train `start` for at most `epochs`, or solve it if it is not neural, and return the model to keep."""
     model = start.module
     if not model.plan.backbone.neural:
         shards = map(data.__getitem__, range(len(data)))
         model.solve(batch for shard in shards for batch, _ in batches(shard, TOKENS_AT_ONCE["cuda"]))
         return replace(start, model=model.eval().requires_grad_(False))
 
-    loop = make_loop(model, data, validation, settings, pace < 1, pace)
+    loop = make_loop(model, data, validation, settings, further=bool(start.curve))
     epochs = loop.schedule.epochs(epochs)
     if saved:
         saved.restore(loop)

@@ -7,6 +7,7 @@ import numpy as np
 from goodfast.data.log import Log
 from goodfast.fitted import Fitted
 from goodfast.hardware import seeded
+from goodfast.models.model import Model
 from goodfast.training.id_tables import KINDS, copy_rows
 
 
@@ -34,3 +35,11 @@ def grown(fitted: Fitted, log: Log, taught: np.ndarray, seed: int) -> Fitted:
         stand_in[:before], stand_in[codes] = np.arange(before), codes
     copy_rows(model, dict(zip(KINDS, stand_ins, strict=True)))
     return replace(fitted, model=model, vocabulary=vocabulary)
+
+
+def pull_back(trained: Model, before: Model, share_kept: float) -> None:
+    """Undo all but a share of what training has changed since `before`. Rows for new ids keep all of it."""
+    weights = trained.state_dict()
+    for name, old in before.state_dict().items():
+        if old.is_floating_point():
+            weights[name][tuple(np.s_[:size] for size in old.shape)].lerp_(old, 1 - share_kept)

@@ -14,13 +14,14 @@ from goodfast.errors import DataError
 from goodfast.fitted import Fitted
 from goodfast.inference.evaluate import probabilities
 from goodfast.inference.intervals import auc_gain, clearly_worse, log_loss_gain
+from goodfast.inference.probed_model import require_causal_on
 from goodfast.inference.unseen import untrained, with_tables_from
 from goodfast.record.overlap import overlap_of
 from goodfast.settings import Settings
 from goodfast.teaching.fit import fit_mastery
 from goodfast.training.data import TrainingData
 from goodfast.training.fit import train, validation_on
-from goodfast.training.growing import grown
+from goodfast.training.growing import grown, pull_back
 from goodfast.training.id_tables import with_lone_ids
 
 logger = logging.getLogger("goodfast")
@@ -30,7 +31,6 @@ WANTED_TO_JUDGE = 30
 UNJUDGED_EPOCHS = 3  # with nobody held out to stop on, few passes are safest
 # A log that repeats this share of the trained answers stands for them all. Some may have been erased since.
 NEARLY_ALL = 0.95
-SHORT_CYCLE_PACE = 0.3  # a short cycle's rate is high enough to learn one night's answers by heart
 UNKNOWN_ANSWERS = 1_000_000  # a model that was saved without its record is taken to be this large
 
 
@@ -102,6 +102,7 @@ def update(
         taught, outcome = _after_a_trial(fitted, lesson, held, settings, epochs)
 
     if outcome.accepted:
+        require_causal_on(taught, log)
         result = _with_questions(_with_mastery_and_record(taught, fitted, lesson), log)
     else:
         result = _with_questions(fitted, log, ~log.answered)
@@ -175,19 +176,21 @@ def _taught(
     shards = Shards(log, start.vocabulary, start.timestamps_mark_start, known, lesson.new)
     data = TrainingData(start.module, shards, settings.recipe().overlap)
     validation = None if test is None else validation_on(start, test[0], test[0].answered, test[1])
-    trained = train(start, data, validation, settings, epochs, pace=_pace(fitted, lesson, settings))
+    trained = train(start, data, validation, settings, epochs)
+    if trained.plan.backbone.neural:
+        pull_back(trained.module, fitted.module, _share_kept(fitted, lesson, settings))
     # Tables that are added to night by night are rougher than those that see all the answers at once.
     relearn = lesson.has_all_trained and fitted.record.answers > 0 and trained.features.learns_from_everyone
     return with_tables_from(trained, log, known) if relearn else trained
 
 
-def _pace(fitted: Fitted, lesson: _Lesson, settings: Settings) -> float:
-    """The share of the usual learning rate. A few answers must not undo what many have taught."""
+def _share_kept(fitted: Fitted, lesson: _Lesson, settings: Settings) -> float:
+    """How much of its change the network keeps. A few answers must not undo what many have taught."""
     new, earlier = np.count_nonzero(lesson.new), fitted.record.answers
     earlier += UNKNOWN_ANSWERS * (not fitted.record.complete)
-    return math.sqrt(new / (new + earlier)) * (
-        SHORT_CYCLE_PACE if earlier and settings.recipe().one_cycle else 1
-    )
+    share = new / (new + earlier)
+    # A short cycle goes only part of the way to what the new answers alone would teach, so it keeps more.
+    return math.sqrt(share) if settings.recipe().one_cycle else share
 
 
 def _with_mastery_and_record(taught: Fitted, before: Fitted, lesson: _Lesson) -> Fitted:
