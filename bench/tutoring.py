@@ -100,14 +100,14 @@ def _default(student, time_ms, rng):
 
 
 def _nearest_target(student, time_ms, rng):
-    """Release 0.1.0's rule: the question whose chance of success is nearest 0.7."""
+    """The question whose chance of success is nearest 0.7."""
     return int(np.abs(student.predict(QUESTION_IDS, timestamp=time_ms) - 0.7).argmin())
 
 
 POLICIES: dict[str, Policy] = {
     "default": _default,
     "random": lambda student, time_ms, rng: int(rng.integers(QUESTIONS)),
-    "0.1.0": _nearest_target,
+    "nearest target": _nearest_target,
 }
 
 

@@ -9,10 +9,10 @@ from goodfast.teaching.tracks import credit_of
 
 # A student is behind if, on the same questions, they earn this much less than the class's middle student, and
 # under the second share of the marks, over enough answers.
-BEHIND_BY, BEHIND_UNDER, FEWEST_ANSWERS = 0.15, 0.65, 5
+BEHIND_BY, BEHIND_UNDER, FEWEST_ANSWERS = 0.17, 0.65, 5
 # A concept is a gap if they earn this much less on it than their other work suggests, by this many standard
 # errors.
-GAP, GAP_ERRORS = 0.25, 2.0
+GAP, GAP_ERRORS = 0.25, 2.25
 
 
 def own_needs(answers: Answers, students: pd.Index) -> tuple[pd.Index, pd.MultiIndex]:

@@ -68,7 +68,8 @@ def make_plan(
             Lesson(concept, students, mean, missed[missed.isin(on_concept)][:QUESTIONS_EACH].tolist())
         )
 
-    groups, waiting = [], struggling[~struggling["concept_id"].isin(problems)]
+    groups: list[Lesson] = []
+    waiting = struggling[~struggling["concept_id"].isin(problems)]
     while len(groups) < MOST_GROUPS and len(waiting):
         # The next group is the one whose members have the most to gain between them.
         candidates = waiting.groupby("concept_id").head(LARGEST_GROUP)

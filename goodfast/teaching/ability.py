@@ -32,7 +32,7 @@ class Ability(NamedTuple):
 def ability(catalogue: Catalogue, profile: Profile) -> Ability:
     """`Student.ability`, from a student's profile."""
     belief = _belief(profile)
-    low, high = interval(belief[None], ABILITIES)
+    low, high = interval(belief[:, None], ABILITIES)
     return Ability(float(belief @ ABILITIES), low.item(), high.item(), profile.answers)
 
 
@@ -65,5 +65,5 @@ def _belief(profile: Profile) -> np.ndarray:
     topic, topics = pd.factorize(cards.topic)
     of_topics = np.zeros((len(topics), len(ABILITIES)))
     np.add.at(of_topics, topic, of_cards)
-    total = np.log(np.exp(of_topics - of_topics.max(1, keepdims=True)) @ _SKILLS.T).sum(0)
+    total = np.log(np.exp(of_topics - of_topics.max(1, keepdims=True)) @ _SKILLS).sum(0)
     return normalised(_PRIOR * np.exp(total - total.max()))

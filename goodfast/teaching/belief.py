@@ -1,7 +1,7 @@
 """A belief about one skill: the chance that it stands at each of a grid of levels.
 
 A *level* is the log-odds of answering a typical question correctly, and a belief's mean chance of a right
-answer is the mastery. The grid is an array's last axis, so the same code follows one skill or a whole log's.
+answer is the mastery. The grid is an array's first axis, and any second axis holds many skills side by side.
 """
 
 from functools import lru_cache
@@ -23,18 +23,19 @@ def mastery_at(level: Any) -> Any:
     return chance_of(FLATTENING * level)
 
 
-_MASTERIES = mastery_at(LEVELS)
+_MASTERIES, _ODDS = mastery_at(LEVELS), np.exp(LEVELS)
 
 
 def mean_mastery(belief: np.ndarray) -> Any:
     """The mastery that a belief stands for."""
-    return belief @ _MASTERIES
+    return _MASTERIES @ belief
 
 
 def bell(centre: Any, spread: float, levels: np.ndarray = LEVELS) -> np.ndarray:
     """A normal belief round each centre, in which no level is quite ruled out."""
-    centre = np.clip(centre, levels[0], levels[-1])[..., None]
-    return normalised(np.exp(-0.5 * ((levels.astype(centre.dtype) - centre) / spread) ** 2) + 1e-8)
+    centre = np.clip(centre, float(levels[0]), float(levels[-1]))
+    distance = np.subtract.outer(levels.astype(centre.dtype), centre)
+    return normalised(np.exp(distance * distance * (-0.5 / spread**2)) + 1e-8)
 
 
 @lru_cache(maxsize=16)
@@ -44,24 +45,39 @@ def _moves(growth: float, dtype: Any) -> np.ndarray:
 
 def drifted(belief: np.ndarray, chance: Any, growth: float) -> np.ndarray:
     """The belief, given that with this `chance` the skill has moved, on average up by `growth`."""
-    return belief + chance * (belief @ _moves(growth, belief.dtype))
+    moved = _moves(growth, belief.dtype) @ belief
+    moved *= chance
+    moved += belief
+    return moved
 
 
-def likelihood(log_odds: np.ndarray, credit: Any, weight: Any) -> np.ndarray:
-    """How likely this share of full marks is at these log-odds, if it counts as `weight` answers."""
-    return np.exp(weight * (credit * log_odds - np.log(1 + np.exp(log_odds))))
+def odds_at_levels(offset: Any) -> np.ndarray:
+    """The odds of a right answer at each level, if the question is `offset` easier than a typical one."""
+    easier = np.exp(offset)
+    return np.multiply.outer(_ODDS.astype(easier.dtype, copy=False), easier)
+
+
+def likelihood(odds: np.ndarray, credit: Any, weight: Any) -> np.ndarray:
+    """How likely a share of full marks is at these odds, if it counts as `weight` answers."""
+    if odds.ndim == 1:
+        return (odds**credit / (1 + odds)) ** weight
+    # Nearly all answers are whole, and right or wrong. Those need no powers, which are slow.
+    result = (credit * odds + (1 - credit)) / (1 + odds)
+    if len(rest := np.flatnonzero((weight != 1) | (credit * (1 - credit) != 0))):
+        result[:, rest] = (odds[:, rest] ** credit[rest] / (1 + odds[:, rest])) ** weight[rest]
+    return result
 
 
 def normalised(weights: np.ndarray) -> np.ndarray:
     """The belief that is proportional to `weights`."""
-    return weights / np.einsum("...l->...", weights)[..., None]
+    return weights * (1 / weights.sum(0))
 
 
 def interval(belief: np.ndarray, levels: np.ndarray = LEVELS) -> tuple[np.ndarray, np.ndarray]:
     """The levels between which each of some beliefs has its middle 90%."""
-    up_to, rows, step = belief.cumsum(1), np.arange(len(belief)), levels[1] - levels[0]
+    up_to, each, step = belief.cumsum(0), np.arange(belief.shape[1]), levels[1] - levels[0]
     ends = []
     for share in INTERVAL:
-        cell = (up_to >= share).argmax(1)
-        ends.append(levels[cell] + step * (0.5 - (up_to[rows, cell] - share) / belief[rows, cell]))
+        cell = (up_to < share).sum(0)
+        ends.append(levels[cell] + step * (0.5 - (up_to[cell, each] - share) / belief[cell, each]))
     return ends[0], ends[1]

@@ -103,14 +103,9 @@ class Catalogue:
         return np.where(np.isnan(self.easiness), typical, self.easiness)
 
     @cached_property
-    def concept_parameters(self) -> list[list[float]]:
+    def concept_parameters(self) -> np.ndarray:
         """For each concept's code, its column of `MasteryModel.of_concepts`."""
-        return self.mastery.of_concepts(np.arange(len(self.concept_names))).T.tolist()
-
-    @cached_property
-    def usual_starts(self) -> np.ndarray:
-        """For each concept's code, the level from which an average student starts."""
-        return np.array(self.concept_parameters)[:, 1]
+        return self.mastery.of_concepts(np.arange(len(self.concept_names))).T
 
     def question_codes(self, ids: Any) -> np.ndarray:
         """The codes of one question or several, all of which must be known."""

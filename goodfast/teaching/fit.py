@@ -47,7 +47,7 @@ def fit_mastery(
     rows = _sample_of_students(log.student, MOST_ANSWERS)
     rows = rows[log.correct[rows] >= 0]
     model = previous or MasteryModel()
-    answers = Answers.of_rows(log, rows, vocabulary.codes_for(log), False)
+    answers = Answers.of(log if len(rows) == len(log) else log.select(rows), vocabulary, False)
     counted = (answer_weights(answers) == 1) & ~log.repeat[rows] & (True if new is None else new[rows])
     # A table's row that rests on one student would give away their marks.
     teaches_question = _is_shared(answers.student, answers.question, counted)
@@ -160,7 +160,7 @@ def _fit_pace(tracks: Tracks, counted: np.ndarray, model: MasteryModel) -> Maste
         chances = tracks.chances(usual_start + values[-1], change, pace)[counted]
         return log_odds_of(chances) - lost_log_odds(unrecalled, pace)
 
-    expected = np.append(model.log_pace, 0.0)
+    expected = np.append(model.log_pace if model.log_pace_weight.any() else np.log(Pace()), 0.0)
     precision = np.append(PACE_PRIOR + model.log_pace_weight, START_PRIOR + model.learning_weight[:, 0].sum())
     least, most = np.append(np.log(LEAST_PACE), -np.inf), np.append(np.log(MOST_PACE), np.inf)
     values = expected

@@ -85,7 +85,7 @@ def learn(request: Request) -> Choice:
 
     if len(questions) > (shortlist := max(SHORTLIST, 4 * request.count)):
         catalogue = outlook.catalogue
-        offset = np.nan_to_num(catalogue.easiness - np.array(catalogue.concept_parameters)[focus, 0])
+        offset = np.nan_to_num(catalogue.easiness - catalogue.concept_parameters[focus, 0])
         # The network will judge the student better than this guess, so it gets a spread of difficulties.
         spread = request.random.uniform(-1, 1, len(questions))
         guess = chance_of((log_odds_of(outlook.mastery)[focus] + offset)[questions] + spread)

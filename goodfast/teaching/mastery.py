@@ -11,7 +11,6 @@ Mastery is a Bayesian filter, with one belief (see belief.py) for each student a
 The rules use only arithmetic, so the same code serves Python floats and arrays.
 """
 
-import math
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -41,7 +40,7 @@ class Pace(NamedTuple):
 
     carry: float = 0.85  # how much of a student's ability so far carries over to a new concept
     spread: float = 0.85  # how far skills lie from where they are expected, in log-odds
-    change: float = 0.1  # how often a step of practice moves a skill
+    change: float = 0.1  # the odds that a step of practice moves a skill
     growth: float = 0.4  # how far up it then moves, on average
     fade: float = 0.1  # the exponent of the power law by which the odds of a right answer fade
 
@@ -72,8 +71,8 @@ class MasteryModel:
     # often than usual its skill moves.
     learning: np.ndarray = field(default_factory=lambda: _table([-0.1, 0]))
     learning_weight: np.ndarray = field(default_factory=lambda: _table([0, 0]))
-    # The logarithms of the fields of `Pace`.
-    log_pace: np.ndarray = field(default_factory=lambda: np.log(_table(*Pace())))
+    # The logarithms of the fields of `Pace`. With no log, the concepts' own levels are unknown too.
+    log_pace: np.ndarray = field(default_factory=lambda: np.log(_table(*Pace(spread=1.3))))
     log_pace_weight: np.ndarray = field(default_factory=lambda: np.zeros(len(Pace()), np.float32))
 
     @cached_property
@@ -124,7 +123,8 @@ def starting_mastery(belief: np.ndarray) -> Any:
 
 def chance_of_moving(change: Any, evidence: Any) -> Any:
     """The chance that a step moved a skill. A step of repeats is less than one answer's `evidence`."""
-    return 1 - math.e ** -(change * (evidence + (evidence > 1) * (1 - evidence)))
+    rate = change * (evidence + (evidence > 1) * (1 - evidence))
+    return rate / (1 + rate)
 
 
 def bounded(mastery: Any, before: Any, earned: Any, missed: Any) -> Any:
@@ -146,7 +146,7 @@ def lost_log_odds(unrecalled_ms: Any, pace: Pace) -> Any:
 class Standings(NamedTuple):
     """Where some students stand on some concepts, just after their latest answers on them."""
 
-    belief: np.ndarray  # [pairs, levels]
+    belief: np.ndarray  # [levels, pairs]
     peak: np.ndarray  # mastery without fading
     answers: np.ndarray
     evidence: np.ndarray  # the answers, with repeats discounted

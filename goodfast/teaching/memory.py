@@ -16,8 +16,8 @@ DECAY = 0.3
 _SPEED = 0.9 ** (-1 / DECAY) - 1
 # A recall adds GROWTH times the chance of having forgotten, as a share. Strong memories grow more slowly, and
 # so do those that have often been lost.
-GROWTH, SLOWING, LAPSE_COST = 35.0, 0.15, 0.15
-KEPT_AFTER_LAPSE = 0.4  # a power of the stability
+GROWTH, SLOWING, LAPSE_COST = 28.0, 0.15, 0.1
+KEPT_AFTER_LAPSE = 0.5  # a power of the stability
 LONGEST_DAYS = 36_500.0
 
 # A student's true stability is scale × stability ** power. These are the candidates, and their log-prior.

@@ -12,7 +12,7 @@ from goodfast.data.events import Event
 from goodfast.errors import DataError, unknown
 from goodfast.features.rasch import chance_of
 from goodfast.teaching import mastery, memory
-from goodfast.teaching.belief import LEVELS, drifted, likelihood, mean_mastery, normalised
+from goodfast.teaching.belief import LEVELS, drifted, likelihood, mean_mastery, normalised, odds_at_levels
 from goodfast.teaching.catalogue import Catalogue, id_list
 from goodfast.teaching.mastery import DAY_MS, Standings
 
@@ -95,9 +95,9 @@ class Profile:
             self.timestamp, self.bundle_id = answer.timestamp, answer.bundle_id
 
             question, code, concepts = catalogue.identify(answer.question, answer.concepts)
-            own = [parameters[concept_code.get(name, 0)] for name in concepts]
+            own = [parameters[concept_code.get(name, 0)].tolist() for name in concepts]
             easiness = catalogue.easiness.item(code)
-            typical = [each[0] for each in own or parameters[:1]]
+            typical = [each[0] for each in own or parameters[:1].tolist()]
             expected = sum(typical) / len(typical) if math.isnan(easiness) else easiness
             credit = answer.correct if math.isnan(answer.credit) else answer.credit
             weight = 1.0
@@ -164,7 +164,7 @@ class Profile:
         if old.last_answer <= self.before_step:
             belief = drifted(belief, mastery.chance_of_moving(pace.change * change, practised), pace.growth)
             before, earned, missed, practised = old.peak, 0.0, 0.0, 0.0
-        belief = normalised(belief * likelihood(LEVELS + offset, credit, weight))
+        belief = normalised(belief * likelihood(odds_at_levels(offset), credit, weight))
         step = before, earned + credit, missed + (1 - credit)
         # A comparison with NaN is false, so a missing time makes no gap and moves no clock.
         time, later = self.timestamp, self.timestamp > old.last_seen
@@ -209,7 +209,7 @@ class Profile:
             return np.frombuffer(b64decode(saved[name]), "<f8").reshape(-1, width)
 
         answers, before_step, *numbers = table("numbers", len(_NUMBERS))[0].tolist()
-        named = dict(zip(_NUMBERS, [int(answers), int(before_step), *numbers], strict=True))
+        named: Any = dict(zip(_NUMBERS, [int(answers), int(before_step), *numbers], strict=True))
         profile = Profile(reviews=table("reviews", 1)[:, 0], bundle_id=saved["bundle_id"], **named)
         rows = table("standings", len(Standing._fields) - 1).tolist()
         for name, belief, row in zip(saved["concepts"], table("beliefs", len(LEVELS)), rows, strict=True):
@@ -230,7 +230,7 @@ class Profile:
 
     def standing_on(self, catalogue: Catalogue, concepts: Sequence[str]) -> Standings:
         """The standings on these concepts. One that is not attempted stands where it would now start."""
-        usual_start = catalogue.usual_starts[catalogue.vocabulary.concepts.codes(concepts)]
+        usual_start = catalogue.concept_parameters[catalogue.vocabulary.concepts.codes(concepts), 1]
         belief = mastery.first_belief(usual_start, self.quick_ability, catalogue.mastery.pace)
         answers, evidence, unrecalled_ms = np.zeros((3, len(concepts)))
         peak, last_seen = mastery.starting_mastery(belief), np.full(len(concepts), np.nan)
@@ -239,7 +239,7 @@ class Profile:
         for column, own in zip(
             standings, stacked([self.standings[concepts[i]] for i in attempted]), strict=True
         ):
-            column[attempted] = own
+            column[..., attempted] = own
         return standings
 
     def card_columns(self) -> Any:
@@ -253,6 +253,6 @@ _NUMBERS = ("answers", "before_step", "surprise", "information", "timestamp", "a
 
 def stacked(standings: Sequence[Standing]) -> Standings:
     """Single standings as columns."""
-    beliefs = np.array([each.belief for each in standings]).reshape(-1, len(LEVELS))
+    beliefs = np.array([each.belief for each in standings]).reshape(-1, len(LEVELS)).T
     width = len(Standings._fields)
     return Standings(beliefs, *np.array([each[1:width] for each in standings]).reshape(-1, width - 1).T)

@@ -11,7 +11,7 @@ import pandas as pd
 from goodfast.data.events import Event
 from goodfast.errors import ArgumentError
 from goodfast.teaching.catalogue import Catalogue
-from goodfast.teaching.profile import Profile, stacked
+from goodfast.teaching.profile import Profile, Standing, stacked
 
 
 def mastery_table(
@@ -36,7 +36,8 @@ def group_mastery(
             standings={n: s for profile in profiles.values() for n, s in profile.standings.items()}
         )
         wanted = set(anyone.concepts(catalogue, concepts))
-    students, names, standings = [], [], []
+    students, names = [], []
+    standings: list[Standing] = []
     for student, profile in profiles.items():
         attempted = sorted(profile.standings if wanted is None else wanted.intersection(profile.standings))
         students += [student] * len(attempted)

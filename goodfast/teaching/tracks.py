@@ -8,7 +8,7 @@ import pandas as pd
 
 from goodfast.data.answers import Answers, first_of_run, opens_run, ranges
 from goodfast.features.rasch import chance_of
-from goodfast.teaching.belief import LEVELS, drifted, likelihood, mean_mastery, normalised
+from goodfast.teaching.belief import drifted, likelihood, mean_mastery, normalised, odds_at_levels
 from goodfast.teaching.mastery import (
     MasteryModel,
     Pace,
@@ -123,7 +123,7 @@ class Tracks:
         _, usual_start, change = model.of_concepts(self.concept)
         beliefs = first_belief(usual_start, self.ability, model.pace)
         peak, unbounded = starting_mastery(beliefs), np.empty(len(self.row))
-        for entries, belief, _ in self._follow(beliefs, change, model.pace):
+        for entries, belief, *_ in self._follow(beliefs, change, model.pace):
             unbounded[entries] = mean_mastery(belief)
 
         start, earned, missed = peak.copy(), np.zeros(len(peak)), np.zeros(len(peak))
@@ -149,26 +149,25 @@ class Tracks:
     def chances(self, usual_start: np.ndarray, change: np.ndarray, pace: Pace) -> np.ndarray:
         """The filter's chance of each entry's answer being right, without fading, in float32 for speed."""
         beliefs = first_belief(usual_start.astype(np.float32), self.ability.astype(np.float32), pace)
-        chances, levels = np.empty(len(self.row), np.float32), LEVELS.astype(np.float32)
-        offset = self.offset.astype(np.float32)[:, None]
-        for entries, _, prior in self._follow(beliefs, change, pace):
-            chances[entries] = np.einsum("tl,tl->t", prior, chance_of(levels + offset[entries]))
+        chances = np.empty(len(self.row), np.float32)
+        for entries, _, prior, odds in self._follow(beliefs, change, pace):
+            chances[entries] = 1 - (prior / (1 + odds)).sum(0)
         return chances.clip(1e-4, 1 - 1e-4)
 
     def _follow(
         self, beliefs: np.ndarray, change: np.ndarray, pace: Pace
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Advance `beliefs` in place. Yields runs of entries, with the beliefs after and before them."""
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
+        """Advance `beliefs` in place. Yields runs of entries, with beliefs after and before, and odds."""
         moving = chance_of_moving(pace.change * change[self.track], self.practised)
         columns = self.offset, self.credit, self.weight, moving
-        offset, credit, weight, moving = (column.astype(beliefs.dtype)[:, None] for column in columns)
-        levels = LEVELS.astype(beliefs.dtype)
-        for first in range(0, len(beliefs), TRACKS_AT_ONCE):
+        offset, credit, weight, moving = (column.astype(beliefs.dtype, copy=False) for column in columns)
+        for first in range(0, len(self.length), TRACKS_AT_ONCE):
             for entries, tracks in self._turns(first, TRACKS_AT_ONCE):
-                prior = drifted(beliefs[tracks], moving[entries], pace.growth)
-                evidence = likelihood(levels + offset[entries], credit[entries], weight[entries])
-                beliefs[tracks] = normalised(prior * evidence)
-                yield entries, beliefs[tracks], prior
+                prior = drifted(beliefs[:, tracks], moving[entries], pace.growth)
+                odds = odds_at_levels(offset[entries])
+                after = normalised(prior * likelihood(odds, credit[entries], weight[entries]))
+                beliefs[:, tracks] = after
+                yield entries, after, prior, odds
 
     def _turns(self, first: int = 0, most: int | None = None) -> Iterator[tuple[slice, slice]]:
         """Each turn's entries and their tracks, for at most `most` tracks from `first` on."""

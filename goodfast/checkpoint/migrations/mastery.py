@@ -6,8 +6,8 @@ import numpy as np
 
 from goodfast.checkpoint.folder import Checkpoint
 
-# The filter's pace as format 3 first had it: carry, spread, change and growth. The rate of fading follows.
-FIRST_PACE = (0.85, 0.85, 0.1, 0.4)
+# The filter's pace as format 3 first had it: carry, spread, change and growth; and its rate of fading.
+FIRST_PACE, FIRST_FADE = (0.85, 0.85, 0.1, 0.4), 0.1
 # Format 2 faded a level's height above -5, and format 3 fades the level itself. This is a usual height.
 USUAL_HEIGHT = 6.0
 ANSWERS_PER_WEIGHT = 5.0  # an answer carries about a fifth of a unit of Fisher information
@@ -25,14 +25,14 @@ def _from_ratings_to_a_filter(checkpoint: Checkpoint) -> None:
         for name in vocabulary["sets"][concept_set - 1] if concept_set else ():
             answers[code[name]] += ANSWERS_PER_WEIGHT * weight
 
-    fade = max(USUAL_HEIGHT * weights.pop("mastery.fade")[0], 1e-3)
+    fade, fade_weight = weights.pop("mastery.fade")
     tables = {
         "typical_weight": answers[:concepts],
         # The steps of the ratings say nothing of how often a skill moves, so that column starts afresh.
         "learning": weights["mastery.learning"][:, :2] * [1, 0],
         "learning_weight": weights["mastery.learning_weight"][:, :2] * [1, 0],
-        "log_pace": np.log([*FIRST_PACE, fade]),
-        "log_pace_weight": np.zeros(len(FIRST_PACE) + 1),
+        "log_pace": np.log([*FIRST_PACE, USUAL_HEIGHT * fade if fade_weight else FIRST_FADE]),
+        "log_pace_weight": np.append(np.zeros(len(FIRST_PACE)), fade_weight * fade**2),
     }
     weights.update({f"mastery.{name}": table.astype(np.float32) for name, table in tables.items()})
 
