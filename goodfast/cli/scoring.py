@@ -12,7 +12,7 @@ from goodfast.cli.options import (
     READING,
     All,
     Json,
-    LogPath,
+    Logs,
     ModelPath,
     StepsAhead,
     TrainedOn,
@@ -38,7 +38,7 @@ FAILING_VERDICTS = {FailIf.WORSE: ["worse"], FailIf.NOT_BETTER: ["worse", "undec
 @with_options(running=LOADING, reading=READING)
 def evaluate(
     model: ModelPath,
-    log: LogPath,
+    logs: Logs,
     against: Annotated[
         Path | None,
         typer.Option(metavar="MODEL", help="Score this model too, on the answers that neither trained on."),
@@ -73,8 +73,8 @@ def evaluate(
     tracer, other = Tracer.load(model, **running), None
     if against is not None:
         old = Tracer.load(against, **running | {"backbone": against_backbone})
-        other = old.fitted, old.read(log, **reading)
-    answers = noted(tracer.read(log, **reading))
+        other = old.fitted, old.read(logs, **reading)
+    answers = noted(tracer.read(logs, **reading))
     result = evaluate(tracer.fitted, answers, every, other, steps_ahead, trained_on, since, by)
     if result["repeats"]:
         logger.info(repeats_note(result["repeats"]))

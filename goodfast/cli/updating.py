@@ -10,7 +10,7 @@ from goodfast.cli.options import (
     READING,
     UPDATING,
     Json,
-    LogPath,
+    Logs,
     ModelPath,
     Overwrite,
     TrainedOn,
@@ -24,7 +24,7 @@ from goodfast.cli.show import show
 @with_options(running=UPDATING, reading=READING)
 def update(
     model: ModelPath,
-    log: LogPath,
+    logs: Logs,
     out: Annotated[Path, typer.Option(help="The folder for the result. With --overwrite it may be MODEL.")],
     overwrite: Overwrite = False,
     epochs: Annotated[int | None, typer.Option(help="The most epochs.", show_default=False)] = None,
@@ -36,16 +36,16 @@ def update(
     running: Given,
     reading: Given,
 ) -> None:
-    """Train a model further on new answers. If that does not make it better, --out gets it as it was."""
+    """Train a model further on new answers. If they make it clearly worse, --out gets it as it was."""
     from goodfast.checkpoint.folder import check_free
     from goodfast.io.write import check_output
     from goodfast.tracer import Tracer
 
-    check_output(out, [log, validation])
+    check_output(out, [logs, validation])
     check_free(out, overwrite)
     tracer = Tracer.load(model, **running)
     tracer.partial_fit(
-        log, epochs=epochs, validation=validation, trained_on=trained_on, force=force, **reading
+        logs, epochs=epochs, validation=validation, trained_on=trained_on, force=force, **reading
     )
     tracer.save(out, overwrite=overwrite)
     show({"model": str(out), **tracer.update_}, as_json)

@@ -108,6 +108,10 @@ def evaluate(
     wanted, unsure = asked, np.zeros(len(log), bool)
     for i, (model, reading) in enumerate(models):
         model.warn_of_unknown_questions(reading)
+        if model.plan.own_backbone:  # one that was saved in mid-run has not been probed yet
+            from goodfast.inference.probed_model import require_causal_on  # it needs torch
+
+            require_causal_on(model, reading)
         if not include_trained:
             overlap = overlap_of(model.record, reading, trained_on)
             model, unseen = unseen_by(model, reading, overlap)

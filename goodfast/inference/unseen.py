@@ -19,11 +19,6 @@ def untrained(fitted: Fitted, log: Log, trained_on: str | None = None) -> np.nda
     return overlap_of(fitted.record, log, trained_on).new
 
 
-def honest_test(fitted: Fitted, log: Log, trained_on: str | None = None) -> tuple[Fitted, np.ndarray]:
-    """`unseen_by`, after comparing the log with the model's record."""
-    return unseen_by(fitted, log, overlap_of(fitted.record, log, trained_on))
-
-
 def unseen_by(fitted: Fitted, log: Log, overlap: Overlap) -> tuple[Fitted, np.ndarray]:
     """A model, and the rows of the log that it has learned nothing from. There may be none.
 

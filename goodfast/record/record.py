@@ -43,7 +43,7 @@ class TrainingRecord:
         entries: the entries, in the order of their salted ids.
         salt: random, and different for each model.
         complete: false if the model was once saved without its record.
-        forgotten: how many answers the students had whose entries were removed.
+        forgotten, forgotten_answers: how many students' entries were removed, and how many answers they had.
         lone: for each field of `Sizes` that counts ids, the codes that one student at most has answered.
     """
 
@@ -51,6 +51,7 @@ class TrainingRecord:
     salt: bytes = field(default_factory=lambda: secrets.token_bytes(16))
     complete: bool = True
     forgotten: int = 0
+    forgotten_answers: int = 0
     lone: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -59,7 +60,7 @@ class TrainingRecord:
     @property
     def answers(self) -> int:
         """How many answers the model has learned from, if the record is complete."""
-        return int(self.entries["count"].sum()) + self.forgotten
+        return int(self.entries["count"].sum()) + self.forgotten_answers
 
     def find(self, students: pd.Index) -> np.ndarray:
         """For each of these distinct ids, the number of its entry, or -1.
@@ -107,13 +108,16 @@ class TrainingRecord:
         """The record with no entry for these ids. Ids that it lacks are passed over."""
         found = self.find(pd.Index(sorted(set(students)), dtype=object))
         entries = np.delete(self.entries, found[found >= 0])
-        return replace(self, entries=entries, forgotten=self.answers - int(entries["count"].sum()))
+        students_gone, answers_gone = len(self) - len(entries), self.answers - int(entries["count"].sum())
+        return replace(
+            self, entries=entries, forgotten=self.forgotten + students_gone, forgotten_answers=answers_gone
+        )
 
     def to_tensors(self) -> dict[str, np.ndarray]:
         """The record as a tensor for each field, which `from_tensors` takes."""
         fields = {name: self.entries[name].copy() for name in ENTRY.names or ()}
         fields |= {"salt": np.array(list(self.salt), np.uint8), "complete": np.array([self.complete])}
-        fields["forgotten"] = np.array([self.forgotten])
+        fields["forgotten"] = np.array([self.forgotten, self.forgotten_answers])
         return fields | {_LONE + kind: codes for kind, codes in self.lone.items()}
 
     @staticmethod
@@ -125,8 +129,8 @@ class TrainingRecord:
         for name in ENTRY.names or ():
             entries[name] = tensors[name]
         lone = {name.removeprefix(_LONE): codes for name, codes in tensors.items() if name.startswith(_LONE)}
-        complete, forgotten = tensors["complete"].item(), tensors["forgotten"].item()
-        return TrainingRecord(entries, tensors["salt"].tobytes(), complete, forgotten, lone)
+        complete, (students, answers) = tensors["complete"].item(), tensors["forgotten"].tolist()
+        return TrainingRecord(entries, tensors["salt"].tobytes(), complete, students, answers, lone)
 
     def _hash_ids(self, students: pd.Index) -> tuple[np.ndarray, np.ndarray]:
         spelled, plain = students.to_numpy(object), plainly_spelled(students)

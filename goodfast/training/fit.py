@@ -16,6 +16,7 @@ from goodfast.errors import DataError
 from goodfast.fitted import Fitted
 from goodfast.hardware import choose_device, seeded
 from goodfast.inference.bulk.predict import TOKENS_AT_ONCE, batches
+from goodfast.inference.probed_model import require_causal_on
 from goodfast.inference.unseen import untrained, with_tables_from
 from goodfast.models.model import Member, Model
 from goodfast.models.tally.definition import shipped_weights
@@ -31,7 +32,7 @@ from goodfast.training.causality import require_causal
 from goodfast.training.data import TrainingData
 from goodfast.training.epoch_bar import with_progress
 from goodfast.training.id_tables import with_lone_ids
-from goodfast.training.inputs import choose_inputs
+from goodfast.training.inputs import choose_inputs, question_table
 from goodfast.training.loop import Loop, Validation
 from goodfast.training.resume import SavedRun
 from goodfast.training.sampling_steps import choose_sampling_steps
@@ -55,6 +56,7 @@ def fit(
         return finished
     start, data, judged = prepare(log, settings, validation, trained_on, with_mastery)
     fitted = train(start, data, judged, settings, settings.epochs, saved, callbacks)
+    require_causal_on(fitted, log)
     if fitted.features.learns_from_everyone and validation is None and judged is not None:
         del start, data, judged
         record = fitted.record.plus(log, _held_out(log, settings), tables_only=True)
@@ -72,7 +74,8 @@ def fit_fold(
     It stops on those of the fold's validation answers that the protocol scores.
     """
     fold = fold.validated(log, settings.validation_share)
-    start, data = _untrained(log.select(fold.train), None, settings, with_mastery)
+    training = log.select(fold.train)
+    start, data = _untrained(training, None, settings, with_mastery)
     judged = None
     if fold.validation is not None:
         scored = fold.validation & scored_by(log, protocol)
@@ -80,6 +83,7 @@ def fit_fold(
     elif start.plan.backbone.neural and not settings.recipe().one_cycle:
         raise DataError(f"{start.plan.label} needs a student to stop on, and this fold has only one.")
     fitted = train(start, data, judged, settings, settings.epochs)
+    require_causal_on(fitted, training)
     return fitted
 
 
@@ -139,7 +143,8 @@ def _untrained(
     vocabulary, sizes, schema = choose_inputs(log, train, settings)
     model, marks_start = new_model(settings, sizes), log.timestamps_mark_start
     start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, schema, [], 0)
-    start = with_lone_ids(start, log, train)
+    table = question_table(log, settings)
+    start = with_lone_ids(replace(start, courses=table.courses if table else {}), log, train)
     if with_mastery:
         start = replace(start, mastery=fit_mastery(log, vocabulary))
     return start, TrainingData(model, Shards(log, vocabulary, marks_start, train), settings.recipe().overlap)

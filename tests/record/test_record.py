@@ -231,13 +231,14 @@ def test_a_student_can_be_forgotten_and_the_record_left_out(tmp_path, caplog):
     log = simulate(30, 10)
     tracer = KnowledgeTracer("irt").fit(log)
     tracer.save(tmp_path / "model")
-    students = read_log(log).students
+    students, answers = read_log(log).students, tracer.fitted.record.answers
     gone = students[tracer.fitted.record.find(students) >= 0][0]
     left_out = tracer.evaluate(log)["left_out"] - (log.user_id == gone).sum()
     assert students_held(tmp_path / "model", [gone, "nobody"]) == [gone]
     assert forget_students(tmp_path / "model", [gone, "nobody"]) == tracer.forget(gone) == 1
     for model in (tracer, KnowledgeTracer.load(tmp_path / "model")):
         assert model.evaluate(log)["left_out"] == left_out
+        assert (model.fitted.record.forgotten, model.fitted.record.answers) == (1, answers)
     assert len(list((tmp_path / "model").glob("record*"))) == 1
 
     tracer.save(tmp_path / "public", record=False)

@@ -36,7 +36,8 @@ def with_hard_question(log):
 @pytest.mark.parametrize("backbone", ["tally", "best_lr", "qdkt"])
 def test_a_rejected_update_changes_no_weight_table_or_record(backbone, caplog):
     tracer = trained(backbone)
-    before, said = tracer.set_params(learning_rate=0.1).fitted, tracer.predict_proba(TEST)
+    tracer.set_params(learning_rate=0.1 if tracer.fitted.plan.backbone.neural else None)
+    before, said = tracer.fitted, tracer.predict_proba(TEST)
     tracer.partial_fit(LATER.assign(correct=1 - LATER.correct), validation=TEST, epochs=2)
     assert not tracer.update_["accepted"] and "rejected" in caplog.text
     assert tracer.fitted is before and (tracer.predict_proba(TEST) == said).all()
@@ -89,6 +90,13 @@ def test_forgetting_the_students_does_not_let_a_class_replace_the_tables():
     before = tracer.predict_proba(TEST)
     after = tracer.partial_fit(SCHOOL[NUMBER.between(61, 62)], force=True).predict_proba(TEST)
     assert 0 < np.abs(after - before).mean() < 0.02
+
+
+def test_a_small_class_with_every_mark_the_wrong_way_round_does_no_harm():
+    tracer = KnowledgeTracer("qdkt", d_model=16, epochs=12, learning_rate=0.01, progress=False)
+    before, odd = tracer.fit(SCHOOL[NUMBER <= 190]).evaluate(TEST), SCHOOL[NUMBER.between(191, 200)]
+    after = tracer.partial_fit(odd.assign(correct=1 - odd.correct), epochs=30, force=True).evaluate(TEST)
+    assert before["auc"] > 0.65 and after["auc"] > before["auc"] - 0.01 and after["kl"] < before["kl"] + 0.01
 
 
 def test_an_update_names_no_student(caplog):

@@ -38,7 +38,7 @@ def _add_pauses(checkpoint: Checkpoint) -> None:
         record["questions"] = record["questions"] * record.pop("has_hash")
         record["first_time"] = record["first_time"].clip(min=np.finfo(np.float32).min)  # it could be infinite
         record["pause_from"], record["pause_until"] = record["last_time"].copy(), record["last_time"].copy()
-        record["forgotten"] = np.array([0])
+        record["forgotten"] = np.array([0, 0])
 
 
 STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {1: [_drop_hashes_of_marks], 2: [_add_pauses]}
