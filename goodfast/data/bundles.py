@@ -40,6 +40,8 @@ def bundle_numbers(events: Sequence[Event]) -> np.ndarray:
     """Numbers the bundles in one live student's answers, which are in order, from 0."""
     codes: dict[str | None, int] = {None: NO_ID}
     bundle = np.array([codes.setdefault(event.bundle_id, len(codes)) for event in events], np.int32)
+    if len(codes) == 2 and NO_ID not in bundle:  # the usual case, which is worth the saving
+        return np.zeros(len(events), np.int32)
     times, nothing = np.array([event.timestamp for event in events], float), np.zeros(len(events), np.int32)
     return run_numbers(continue_a_bundle(ParsedRows(nothing, None, nothing, nothing, times, bundle=bundle)))
 

@@ -93,7 +93,7 @@ def hidden_copies(rows: ParsedRows, found: Repeats) -> str | None:
     """The evidence, as a sentence, if the returns that are not repeats nearly always keep their mark."""
     later, first = found.returns
     marks = rows.correct[first]
-    changed = np.count_nonzero(rows.correct[later] != marks)
+    changed = int(np.count_nonzero(rows.correct[later] != marks))
     needed = max(FAR_BEYOND_CHANCE * changed, LEAST_EVIDENCE)
     if len(later) < needed or rows.question is None:
         return None

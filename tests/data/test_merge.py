@@ -1,8 +1,12 @@
 """Rows are merged only where the log shows them to be one answer, or where the user says so."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from goodfast.checkpoint.migrations.schema import STEPS
 from goodfast.data.build import CONFLICTING, DUPLICATE, PER_CONCEPT
+from goodfast.data.schema import Schema
 from goodfast.errors import DataError
 from goodfast.io.read import read_log
 from goodfast.io.summary import reading_notes
@@ -102,3 +106,19 @@ def test_a_real_log_with_a_row_for_each_concept_is_scored_once_for_each_answer(r
     log, merged = read_log(path), read_log(path, repeats="concepts")
     assert (len(log), log.merged, len(merged)) == (325_637, {}, 274_590)
     assert log.scored.sum() == merged.scored.sum()
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "merged"),
+    [
+        ({"same record": "copies", "equal": "answers"}, ["x", "y", "x", "y"]),
+        ({"another concept": "copies", "consecutive": "answers"}, ["x+y", "x+y"]),
+        ({"another concept": "copies", "consecutive": "copies"}, ["x+y"]),
+    ],
+)
+def test_a_model_of_format_2_goes_on_merging_the_rows_that_it_took_for_copies(verdicts, merged):
+    checkpoint = SimpleNamespace(description={"schema": {"format": "table", "verdicts": verdicts}})
+    for step in STEPS[2]:
+        step(checkpoint)
+    schema = Schema.from_json(checkpoint.description["schema"])
+    assert concepts(read_rows(PLAIN, *["a,q,x,1", "a,q,y,1"] * 2, schema=schema)) == merged
