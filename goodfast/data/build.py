@@ -16,7 +16,7 @@ from goodfast.data.events import merges_copies
 from goodfast.data.groups import Pairs, run_numbers
 from goodfast.data.log import Log
 from goodfast.data.order import grouped_by_student, runs_newest_first, sorted_rows
-from goodfast.data.parsed import ParsedRows
+from goodfast.data.parsed import NO_ID, ParsedRows
 from goodfast.data.repeats import dates_the_export, hidden_copies, repeats_in
 from goodfast.data.schema import Schema
 from goodfast.errors import DataError
@@ -93,6 +93,11 @@ def _check(rows: ParsedRows, students: pa.Array) -> None:
             raise DataError(f"A {role} {problem}, but one of {_student(rows, students, bad)} does not.")
     if rows.elapsed_ms is not None and (unknown := fields.not_a_duration(rows.elapsed_ms)).any():
         rows.elapsed_ms = np.where(unknown, np.float32(np.nan), rows.elapsed_ms)
+    # A cell like "NA" is no id.
+    if rows.record_id is not None:
+        rows.record_id = np.where(rows.record == NO_ID, "", rows.record_id)
+    if rows.bundle_id is not None:
+        rows.bundle_id = np.where(rows.bundle == NO_ID, "", rows.bundle_id)
 
 
 def _student(rows: ParsedRows, students: pa.Array, where: np.ndarray) -> str:
@@ -121,7 +126,7 @@ class _Builder:
         newest_first = False
         if rows.order is not None:
             keys.append("order")
-        elif rows.record is not None and rows.record.max() >= 0 and rows.record.min() >= -1:
+        elif rows.record is not None and rows.record.max() >= 0 and rows.record.min() >= NO_ID:
             keys.append("record_id")
         elif keys:
             shown = runs_newest_first(rows)

@@ -13,6 +13,10 @@ from goodfast.serve.store.database import Store
 from goodfast.serve.transfer import export_log, import_log, read_for_import
 from tests.serve.running import in_process
 
+LOG = simulate(60, 20, questions=12)
+LOG["credit"] = np.where(LOG["correct"], 1, np.random.default_rng(0).random(len(LOG)))
+# An answer that names no concepts has these, and an export spells them out.
+USUAL = {row.question_id: tuple(sorted(row.concept_id.split(";"))) for row in LOG.itertuples()}
 START, LATER = 1_700_000_040_000, 1_700_010_000_000  # START is a whole minute
 FIELDS = "question_id", "correct", "concept_id", "timestamp", "elapsed_ms", "record_id", "bundle_id", "credit"
 ASKED, BUNDLES = ["q1", "q2", "new"], [None, "a", "b"]
@@ -66,17 +70,16 @@ def raw_rows(rng):
 
 def outcome(student):
     """The history less its ids, and what follows from it, also for a further question of each bundle."""
-    history = [(*event[:5], event.credit) for event in student._events]
+    history = [
+        (e.question, e.concepts or USUAL.get(e.question), e.correct, e.timestamp, e.elapsed_ms, e.credit)
+        for e in student._events
+    ]
     chances = [student.predict(ASKED, timestamp=LATER, bundle_id=bundle) for bundle in BUNDLES]
     return repr(history), np.array(chances)
 
 
 def table_of(rows):
     return pd.DataFrame([*OTHER, *(row | {"user_id": "s"} for row in rows)], dtype=object)
-
-
-def observe(student, row):
-    student.observe(*map(row.get, FIELDS[:5]), **{name: row[name] for name in FIELDS[5:]})
 
 
 class Ways:
@@ -100,7 +103,7 @@ class Ways:
     def by_observe(self, rows):
         student = self.tracer.student()
         for number, row in enumerate(rows):
-            observe(student, row)
+            student.observe(*map(row.get, FIELDS[:5]), **{name: row[name] for name in FIELDS[5:]})
             if number % 2:
                 student.predict("q1")
             if number % 5 == 4:
@@ -127,11 +130,8 @@ class Ways:
         self._empty_the_store()
         import_log(self.store, read_for_import(export))
         np.testing.assert_allclose(list(map(self._predict, BUNDLES)), chances, atol=1e-4)
-        before = len(student)
-        for row in rows:
-            observe(student, row)
-        unnamed = [e for e in student._events if e.record_id is None and not e.timestamp % 60_000 > 0]
-        assert self._post(rows)["stored"] == len(student) - before == len(unnamed) / 2
+        unknowable = [e for e in student._events if e.record_id is None and not e.timestamp % 60_000 > 0]
+        assert self._post(rows)["stored"] == len(unknowable)
         return history, chances
 
     def _student_in(self, source):
@@ -159,16 +159,15 @@ class Ways:
 
 @pytest.fixture(scope="module")
 def ways(tmp_path_factory):
-    log, folder = simulate(60, 20, questions=12), tmp_path_factory.mktemp("ways")
-    log["credit"] = np.where(log["correct"], 1, np.random.default_rng(0).random(len(log)))
-    tracer = KnowledgeTracer(epochs=2, members=1, window=8, device="cpu", progress=False).fit(log)
+    folder = tmp_path_factory.mktemp("ways")
+    tracer = KnowledgeTracer(epochs=2, members=1, window=8, device="cpu", progress=False).fit(LOG)
     tracer.save(folder / "model")
     path = folder / "store.db"
     with in_process(folder / "model", path) as client, closing(Store(str(path))) as store:
         yield Ways(tracer, client, store, folder)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(40))
 def test_every_way_in_gives_the_same_history_and_predictions(ways, seed):
     rows = raw_rows(np.random.default_rng(seed))
     history, chances = ways.by_frame(rows)

@@ -10,6 +10,7 @@ from torch import Tensor
 from goodfast.batching.history import Activations
 from goodfast.batching.live_tokens import LiveTokens, join_tokens
 from goodfast.batching.windows import window_start
+from goodfast.cores import single_threaded
 from goodfast.data.answers import Answers
 from goodfast.fitted import Fitted
 from goodfast.inference.live.state import EncodedWindow, StudentState
@@ -43,6 +44,7 @@ def predict_from_windows(
     return states, _predict(model, tokens, states, queries, cache)
 
 
+@single_threaded()
 @torch.no_grad()
 def _predict(
     model: Model,
