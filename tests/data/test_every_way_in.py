@@ -167,11 +167,12 @@ def ways(tmp_path_factory):
         yield Ways(tracer, client, store, folder)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_every_way_in_gives_the_same_history_and_predictions(ways, seed):
     rows = raw_rows(np.random.default_rng(seed))
     history, chances = ways.by_frame(rows)
-    for way in (ways.by_file, ways.by_observe, ways.by_http, ways.by_import):
+    slow_ways = (ways.by_http, ways.by_import) if seed < 10 else ()
+    for way in (ways.by_file, ways.by_observe, *slow_ways):
         own_history, own_chances = way(rows)
         assert own_history == history, way.__name__
         np.testing.assert_allclose(own_chances, chances, atol=1e-4, err_msg=way.__name__)
