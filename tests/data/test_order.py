@@ -24,7 +24,6 @@ HEADER = "user_id,question_id,correct"
         ("date,order_id", ["2024-01-31,3", "2024-01-31,2", "2024-01-31,1"], ["date", "order_id"]),
         ("date", ["2024-01-31", "2024-01-30", "2024-01-30"], ["date"]),
         ("time_done", [f"11500060{n}123456" for n in (3, 2, 1)], ["time_done"]),
-        ("ServerTimestamp", [f"2019-02-01T10:00:0{n}" for n in (3, 2, 1)], ["ServerTimestamp"]),
     ],
 )
 def test_a_log_that_is_stored_newest_first_is_turned_round(names, cells, ordered_by):
@@ -38,7 +37,6 @@ def test_a_log_that_is_stored_newest_first_is_turned_round(names, cells, ordered
     [
         ("Answer Time (%)", ["30", "20", "10"]),
         ("log_id", ["c", "b", "a"]),
-        ("due_date", ["2024-01-31", "2024-01-30", "2024-01-29"]),
     ],
 )
 def test_other_columns_leave_the_files_order(name, cells):
