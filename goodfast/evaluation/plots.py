@@ -4,6 +4,7 @@ from itertools import cycle, groupby
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from goodfast.evaluation.results import Group, key_text
@@ -57,6 +58,7 @@ def curves(groups: list[Group], table: pd.DataFrame, key: str, label: str, basel
                 ax.vlines(x, own[f"{column}_low"], own[f"{column}_high"], color=colour, linewidth=1)
                 unbounded = x[np.isinf(own[f"{column}_low"])]
                 ax.vlines(unbounded, 0, 1, colour, ":", linewidth=1, transform=ax.get_xaxis_transform())
+            _fit_to_points(ax, figures[column], figures[f"{column}_high"] - figures[f"{column}_low"])
             ax.set_xticks(range(len(row)), ticks, **options)
             ax.set_xlabel(axis_label, **label_options)
         others = [key_text(name, value) for name, value in row[0].keys.items() if name != key]
@@ -64,8 +66,16 @@ def curves(groups: list[Group], table: pd.DataFrame, key: str, label: str, basel
         title(right, f"Gain over {baseline}")
         left.set_ylabel(AUC_LABEL)
         right.axhline(0, color=GREY, linewidth=0.8)
+        right.set_ylim(min(right.get_ylim()[0], 0), max(right.get_ylim()[1], 0))
     _legend(figure, models)
     return figure
+
+
+def _fit_to_points(ax: Axes, values: pd.Series, widths: pd.Series) -> None:
+    """Let the interval of a tiny slice run off the axes, or it would flatten all the others."""
+    if (usual := widths[np.isfinite(widths)].median()) > 0:
+        low, high = ax.get_ylim()
+        ax.set_ylim(max(low, values.min() - 2 * usual), min(high, values.max() + 2 * usual))
 
 
 def calibration(groups: list[Group], table: pd.DataFrame) -> Figure:
