@@ -118,14 +118,9 @@ class SplitLog:
         self.repeats = {number: each.test & repeat for number, each in chosen.items()}
         for number, each in self.folds.items():
             if not each.train.any() or not each.test.any():
-                why = (
-                    f" {self.trained + self.unsure:,} are in the training log too."
-                    if self.trained + self.unsure
-                    else ""
-                )
                 raise DataError(
                     f"Fold {number} has no answers to {'test' if each.train.any() else 'train'} on, under "
-                    f"the protocol {protocol}.{why}"
+                    f"the protocol {protocol}."
                 )
 
     def _new_in_test_log(self, trained_on: str | None) -> np.ndarray:
@@ -135,6 +130,12 @@ class SplitLog:
             self._kept[1],
         )
         self.trained, self.unsure = int(overlap.trained[kept].sum()), int(overlap.unsure[kept].sum())
+        if kept.any() and not overlap.new[kept].any():
+            raise DataError(
+                f"All {kept.sum():,} answers of the test log are in the training log too, or may be. If "
+                "these are other students under the same ids, pass --trained-on none "
+                '(trained_on="none" in Python).'
+            )
         return overlap.new[kept]
 
     def for_training(self, validation_share: float, train_share: float = 1) -> dict[int, Fold]:

@@ -186,6 +186,8 @@ def test_a_test_log_of_whole_histories_is_scored_on_its_new_answers():
     assert "left out as they are in the training log" in result.method
     with pytest.raises(DataError, match="are in the training log too"):
         compare("pfa", log, split=Given(None, log), seeds=1)
+    others = compare("pfa", early, split=Given(None, log), seeds=1, trained_on="none")
+    assert len(others.predictions) == goodfast.read_log(log).scored.sum()
 
 
 def test_the_caption_says_when_a_split_divides_copied_students():
