@@ -12,7 +12,7 @@ from goodfast.cli.options import (
     TRAINING,
     All,
     Json,
-    LogPath,
+    Logs,
     ModelPath,
     TrainedOn,
     with_options,
@@ -49,7 +49,7 @@ QUESTIONS_PRINTED = 40
 @with_options(running=LOADING, reading=READING)
 def recommend(
     model: ModelPath,
-    log: LogPath,
+    logs: Logs,
     student: Annotated[str, typer.Option(help="The student's id in the log.")],
     count: Annotated[int, typer.Option("--count", "-n", help="How many questions.")] = 10,
     goal: Annotated[str, typer.Option(help="learn, review what may be forgotten, or assess.")] = "learn",
@@ -66,7 +66,7 @@ def recommend(
     reading: Given,
 ) -> None:
     """List what a student should practise next, and why."""
-    tracer, answers = opened(model, log, running, reading)
+    tracer, answers = opened(model, logs, running, reading)
     live = tracer.student(answers.of_student(student))
     filters: Given = {"concept": concept, "among": among, "course": course, "exclude_seen": exclude_seen}
     table = live.recommend(count, goal=goal, target=target, timestamp=at, seed=seed or student, **filters)
@@ -159,18 +159,21 @@ def report(
 def _tracer_and_log(sources: list[Path], running: Given, reading: Given) -> tuple["Tracer", "Log"]:
     """The model that `sources` start with, or else a default one that is not fitted yet; and their log."""
     from goodfast.checkpoint.folder import MANIFEST
+    from goodfast.io.questions import read_questions
     from goodfast.io.read import read_log
     from goodfast.tracer import Tracer
 
     first, *others = sources
     if not (first.expanduser() / MANIFEST).exists():
-        return Tracer(**running), noted(read_log(sources if others else first, **reading))
+        return Tracer(**running), noted(read_log(sources, **reading))
     if not others:
         raise ArgumentError(f"{first} is a model. Name the log of answers after it.")
     table = running.pop("questions", None)
     tracer = Tracer.load(first, **running)
-    answers = noted(tracer.read(others if others[1:] else others[0], **reading))
-    return tracer if table is None else tracer.add_questions(table), answers
+    answers = noted(tracer.read(others, **reading))
+    if table is not None:
+        tracer.add_questions(read_questions(table, answers.schema, answers.questions))
+    return tracer, answers
 
 
 def _catalogue_and_log(

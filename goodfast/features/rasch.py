@@ -8,6 +8,8 @@ import numpy as np
 # The precisions of the normal priors on the effects, in log-odds.
 STUDENT_PRIOR, CONCEPT_PRIOR, QUESTION_PRIOR = 1.0, 2.0, 2.0
 LARGEST_STEP = 1.5
+# In `observed_prior`, the prior counts as this many effects that are known exactly.
+PRIOR_EFFECTS, VARIANCE_RANGE = 10, (0.25, 2.5)
 
 
 def chance_of(log_odds: Any) -> Any:
@@ -46,3 +48,13 @@ def fit_effects(
             effect += step
             log_odds += step.astype(np.float32)[codes]
     return effects, log_odds
+
+
+def observed_prior(effect: np.ndarray, information: np.ndarray, prior: float) -> float:
+    """The precision that effects really have, given their fit under `prior` and their Fisher information.
+
+    It is the method of moments, with noise taken out and the better known effects counting for more.
+    """
+    reliability = information / (information + prior)
+    signal = (effect**2 - reliability / (information + prior)).sum() + PRIOR_EFFECTS / prior
+    return 1 / float(np.clip(signal / ((reliability**2).sum() + PRIOR_EFFECTS), *VARIANCE_RANGE))

@@ -187,9 +187,10 @@ class Catalogue:
         return Catalogue(vocabulary, self.mastery, retired, {n: c for n, c in courses.items() if c})
 
     def with_questions(self, table: Questions) -> "Catalogue":
-        """The catalogue with these questions on offer. Concepts in the table replace older ones."""
+        """The catalogue with these questions on offer. Its concepts and courses replace older ones."""
         vocabulary = with_listed_questions(self.vocabulary, table)
-        return replace(self, vocabulary=vocabulary, retired=self.retired.difference(table.ids))
+        retired = self.retired.difference(table.ids)
+        return Catalogue(vocabulary, self.mastery, retired, {**self.courses, **table.courses})
 
     def without_questions(self, ids: Any) -> "Catalogue":
         """The catalogue with these questions retired."""

@@ -14,6 +14,7 @@ from goodfast.features.rasch import (
     chance_of,
     fit_effects,
     log_odds_of,
+    observed_prior,
 )
 from goodfast.teaching.mastery import LEAST_PACE, MOST_PACE, MasteryModel, Pace, lookup, lost_log_odds
 from goodfast.teaching.tracks import Tracks, answer_weights, concepts_of_sets, credit_of, typical_of_sets
@@ -114,12 +115,22 @@ def _fit_easiness(
 
     is_new, question = np.isnan(easiness)[answers.question], answers.question * teaches_question
     base = np.where(is_new, of_set[answers.concept_set], easiness[answers.question])
-    groups = [
-        (answers.concept_set * is_new, np.append(HELD_AT_ZERO, np.full(len(of_set) - 1, CONCEPT_PRIOR))),
-        (answers.student, np.full(answers.student[-1] + 1, STUDENT_PRIOR)),
-        (question, np.append(HELD_AT_ZERO, QUESTION_PRIOR + weight[1:])),
-    ]
-    (_, ability, _), log_odds = fit_effects(credit, base, groups, rounds=3)
+    concept_set = answers.concept_set * (is_new & vocabulary.has_concepts)
+    sets = concept_set, np.append(HELD_AT_ZERO, np.full(len(of_set) - 1, CONCEPT_PRIOR))
+
+    def fitted(student_prior: float, question_prior: float) -> tuple[list[np.ndarray], np.ndarray]:
+        students = answers.student, np.full(answers.student[-1] + 1, student_prior)
+        questions = question, np.append(HELD_AT_ZERO, question_prior + weight[1:])
+        return fit_effects(credit, base, [sets, students, questions], rounds=3)
+
+    # A first fit shows how much students and new questions differ, and so how far to trust their answers.
+    (_, ability, effect), log_odds = fitted(STUDENT_PRIOR, QUESTION_PRIOR)
+    variance, unknown = chance_of(log_odds) * chance_of(-log_odds), np.isnan(easiness) & (codes > 0)
+    of_questions = np.bincount(question, variance, len(codes))
+    prior = observed_prior(effect[unknown], of_questions[unknown], QUESTION_PRIOR)
+    student_prior = observed_prior(ability, np.bincount(answers.student, variance), STUDENT_PRIOR)
+    (_, ability, _), log_odds = fitted(student_prior, prior)
+
     chance, of_answer = chance_of(log_odds), log_odds - ability[answers.student]
     count = np.bincount(question, None, len(codes))
     easiness = np.where(count > 0, np.bincount(question, of_answer, len(codes)) / count.clip(1), easiness)
@@ -127,7 +138,7 @@ def _fit_easiness(
     easiness[0], weight[0] = np.nan, 0
 
     model = _with(model, easiness=easiness, easiness_weight=weight)
-    own_pull = teaches_question * (credit - chance) / (QUESTION_PRIOR + weight[question])
+    own_pull = teaches_question * (credit - chance) / (prior + weight[question])
     model = _with_typical(model, vocabulary, answers.concept_set, of_answer, overall)
     return model, easiness[answers.question] - own_pull
 

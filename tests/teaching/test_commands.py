@@ -43,6 +43,14 @@ def test_with_no_model_named_the_default_one_is_fitted(run, folder):
     assert "<h4><bdi>Surds" in (folder / "report.html").read_text("utf-8")
 
 
+def test_several_files_are_one_log(run):
+    LOG[LOG.timestamp < "2026-10"].to_csv("september.csv", index=False)
+    LOG[LOG.timestamp >= "2026-10"].to_csv("later.csv", index=False)
+    run("mastery september.csv later.csv --out parts.csv")
+    run("mastery model marks.csv --questions topics.csv --out whole.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("parts.csv"), pd.read_csv("whole.csv"))
+
+
 def test_mistakes_get_clear_errors(run):
     with pytest.raises(ArgumentError, match="Name the log of answers after it"):
         run("report model --out report.html")

@@ -318,3 +318,14 @@ def test_an_update_learns_a_new_question_and_all_is_saved(tmp_path):
     loaded = Tracer.load(tmp_path / "model")
     later = {"timestamp": START + 9 * DAY}
     pd.testing.assert_frame_equal(loaded.class_mastery(LOG, **later), tracer.class_mastery(LOG, **later))
+
+
+def test_questions_that_differ_widely_are_not_pulled_together():
+    rng = np.random.default_rng(0)
+    truth, (student, question) = rng.normal(0, 1.5, 60), np.divmod(np.arange(40 * 60), 60)
+    correct = rng.random(len(student)) < expit(rng.normal(0, 1, 40)[student] + truth[question])
+    names = [f"q{number:02}" for number in question]
+    model = fitted_to(
+        goodfast.read_log(pd.DataFrame({"user_id": student, "question_id": names, "correct": correct}))
+    )
+    assert np.polyfit(truth, model.easiness[1:], 1)[0] > 0.85

@@ -133,6 +133,8 @@ def test_listings_add_change_and_retire_questions_and_name_their_course(tracer):
     student = tracer._adopt_catalogue(catalogue).student()
     assert offered(student, course="maths") == {"q1"}
     assert offered(student, course=["maths", "circus"]) == {"q1", "n1"}
+    tracer.add_questions(NEW.assign(course=["maths", None]))
+    assert offered(student, course="maths") == {"q1", "n1"}
     with pytest.raises(ArgumentError, match="Did you mean 'maths'"):
         student.recommend(course="math")
 
