@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
-from goodfast.data.laws import HOUR, Laws
+from goodfast.data.laws import DAY, HOUR, Laws
 
 MOST_CONCEPTS = 4  # on one question
 INSIGHT_GAIN = 1.5
 SWITCHING_ON = 0.25  # the chance that a student who is guessing attends again
+MONTH = 30 * DAY
 
 
 class Turn(NamedTuple):
@@ -19,6 +20,7 @@ class Turn(NamedTuple):
     correct: np.ndarray
     submitted: np.ndarray  # seconds on the student's clock
     elapsed: np.ndarray  # seconds
+    credit: np.ndarray
 
 
 class Bank:
@@ -39,6 +41,12 @@ class Bank:
         self.retry_gain = rng.normal(laws.retry_gain, laws.retry_spread, questions)
         self.practice_gain = laws.practice_gain * rng.lognormal(0, laws.gain_spread, concepts)
         self.length = rng.lognormal(0, laws.answer_spread / 2, questions)
+        self.template = first + concepts * (np.arange(questions) // concepts // laws.template_size)
+        self.templates = int(self.template.max()) + 1
+        if laws.template_spread:
+            self.relative_easiness += rng.normal(0, laws.template_spread, self.templates)[self.template]
+        by_template = np.argsort(first, kind="stable").argsort()
+        self.number = by_template if laws.ids_by_template else np.arange(questions)
 
 
 class School:
@@ -49,17 +57,21 @@ class School:
         self.ability = rng.normal(0, laws.ability_spread, students)
         self.pace = rng.lognormal(0, laws.answer_spread / 2, students)
         self.mood, self.run_luck = rng.normal(size=(2, students))
-        self.clock, self.streak = np.zeros((2, students))
+        self.clock, self.streak, self.sitting = np.zeros((3, students))
         self.guessing, self.was_right = np.zeros(students, bool), np.ones(students, bool)
         self.concept = rng.integers(min(concepts, 3) if laws.order == "course" else concepts, size=students)
         self.question, self.progress = np.zeros((2, students), int)
 
         by_concept = (students, concepts)
         self.talent = rng.standard_normal(by_concept, np.float32) * np.float32(laws.talent_spread)
-        self.practice, self.warmth, self.insight, self.practised_at = np.zeros((4, *by_concept), np.float32)
-        self.place = np.zeros(by_concept, np.int32)
+        self.practice, self.warmth, self.insight = np.zeros((3, *by_concept), np.float32)
+        self.practised_at = np.zeros(by_concept)
+        self.place, self.durability = np.zeros(by_concept, np.int32), np.ones(by_concept, np.float32)
         # Only a school whose laws need them keeps these large tables.
         self.knack = rng.normal(0, laws.knack_spread, (students, questions if laws.knack_spread else 0))
+        by_template = students, self.bank.templates if laws.template_knack_spread or laws.template_gain else 0
+        self.template_knack = rng.normal(0, laws.template_knack_spread, by_template)
+        self.met_template = np.zeros(by_template, bool)
         # A stability of 0 marks a question that the student has not met.
         self.stability, self.seen_at = np.zeros((2, students, questions if laws.recall else 0))
 
@@ -68,31 +80,48 @@ class School:
         who = np.arange(active)
         self._pass_time(who)
         retries = ~self.was_right[who] & (self.rng.random(active) < self.laws.retry)
-        question = self.question[who] = self._choose(who, retries)
-        logit = self._logit(who, question) + retries * self.bank.retry_gain[question]
+        drilled = self.rng.random(active) < self.laws.drill if self.laws.drill else False
+        question = self.question[who] = self._choose(who, retries | drilled & (self.progress[who] > 0))
+        skill = self._logit(who, question) + retries * self.bank.retry_gain[question]
         retention = self._retention(who, question) if self.laws.recall else np.zeros(active)
         # Where a question is retried, its answer has not been shown yet.
-        knows = 1 - expit(-logit) * (1 - self.laws.recall * retention * ~retries)
+        knows = 1 - expit(-skill) * (1 - self.laws.recall * retention * ~retries)
         guess = self.bank.guess[question]
         chance = np.where(self.guessing[who], guess + 0.05, guess + (1 - guess - self.laws.slip) * knows)
-        correct = self.rng.random(active) < chance
+        luck = self.rng.random(active)
+        correct, margin = luck < chance, logit(chance) - logit(luck)
+        credit = expit(self.laws.credit_slope * margin + logit(self.laws.pass_mark))
         elapsed = self._answer_time(who, question, knows, correct)
         self.clock[who] += elapsed
         self._learn_concepts(who, question, correct)
         if self.laws.recall:
             self._remember(who, question, correct, retention)
         self.was_right[who], self.streak[who] = correct, (self.streak[who] + 1) * correct
-        return Turn(question, correct, self.clock[who], elapsed)
+        return Turn(question, correct, self.clock[who], elapsed, credit)
 
     def _pass_time(self, who: np.ndarray) -> None:
         laws, rng, count = self.laws, self.rng, len(who)
         rested = rng.random(count) < 1 / laws.sitting_length
         away = rng.lognormal(np.log(laws.break_seconds), laws.break_spread, count)
+        if laws.absence:
+            away = np.where(
+                rng.random(count) < laws.absence, rng.lognormal(np.log(2 * MONTH), 1.7, count), away
+            )
+        if laws.drift_half_life and rested.any():
+            self._drift(who[rested], away[rested])
         self.clock[who] += np.where(rested, away, 1 + rng.exponential(laws.answer_seconds / 4, count))
+        self.sitting[who] = (self.sitting[who] + 1) * ~rested
         kept = laws.mood_persistence * np.where(rested, 0.5, 1)
         self.mood[who] = kept * self.mood[who] + np.sqrt(1 - kept**2) * rng.normal(size=count)
         flips = rng.random(count) < np.where(self.guessing[who], SWITCHING_ON, laws.switching_off)
         self.guessing[who] = (self.guessing[who] ^ flips) & ~rested
+
+    def _drift(self, who: np.ndarray, away: np.ndarray) -> None:
+        """After a long enough break, what a student once showed of a concept says little."""
+        kept = 0.5 ** (away[:, None] / self.laws.drift_half_life)
+        fresh = self.rng.normal(0, self.laws.talent_spread, self.talent[who].shape)
+        self.talent[who] = kept * self.talent[who] + np.sqrt(1 - kept**2) * fresh
+        self.insight[who] *= kept
 
     def _choose(self, who: np.ndarray, again: np.ndarray) -> np.ndarray:
         self.progress[who] += ~again
@@ -113,7 +142,9 @@ class School:
         self.run_luck[who] = np.where(moves, rng.normal(size=count), self.run_luck[who])
         self.streak[who] *= ~moves
         size = self.bank.per_concept[concept]
-        drawn = (rng.random(count) ** (1 + laws.popularity_skew) * size).astype(int)
+        offered = (rng.random((laws.choices, count)) ** (1 + laws.popularity_skew) * size).astype(int)
+        mismatch = np.abs(self.bank.relative_easiness[concept + concepts * offered] + self.ability[who])
+        drawn = offered[mismatch.argmin(0), who]
         place = self.place[who, concept] % size if in_turn else drawn
         self.place[who, concept] += ~again
         return concept + concepts * place
@@ -132,7 +163,7 @@ class School:
         at = who[:, None], concepts
         age = self.clock[who, None] - self.practised_at[at]
         return (
-            self.practice[at] * 0.5 ** (age / self.laws.practice_half_life),
+            self.practice[at] * 0.5 ** (age / (self.laws.practice_half_life * self.durability[at])),
             self.warmth[at] * 0.5 ** (age / self.laws.warm_up_half_life),
         )
 
@@ -147,6 +178,14 @@ class School:
         )
         today = laws.mood_spread * self.mood[who] + laws.run_spread * self.run_luck[who]
         ability = self.ability[who] + skill.mean(1) + today
+        ability -= laws.fatigue * (np.log1p(self.sitting[who]) - 2)
+        if laws.rust:
+            at = who[:, None], concepts
+            months = (self.clock[who, None] - self.practised_at[at]) / (MONTH * self.durability[at])
+            ability -= laws.rust * (np.log1p(months.clip(0)) * (self.practised_at[at] > 0)).mean(1)
+        if self.met_template.size:
+            at = who, self.bank.template[question]
+            ability += self.template_knack[at] + laws.template_gain * self.met_template[at]
         if laws.knack_spread:
             ability += self.knack[who, question]
         easiness = laws.easiness + self.bank.relative_easiness[question]
@@ -180,7 +219,11 @@ class School:
         concepts = self.bank.concepts[question]
         at, taught = (who[:, None], concepts), np.where(correct, 1, self.laws.practice_from_wrong)[:, None]
         self.practice[at], self.warmth[at] = (left + taught for left in self._faded(who, concepts))
+        age = (self.clock[who, None] - self.practised_at[at]) * (self.practised_at[at] > 0)
+        self.durability[at] += self.laws.consolidation * taught * age / (age + DAY / 2)
         self.practised_at[at] = self.clock[who, None]
+        if self.met_template.size:
+            self.met_template[who, self.bank.template[question]] = True
         clicks = self.rng.random(concepts.shape) < self.laws.insight
         self.insight[at] = np.maximum(self.insight[at], INSIGHT_GAIN * clicks)
 

@@ -32,6 +32,8 @@ class Sizes:
         has_questions, has_timestamps, has_elapsed: what the log has.
         features: the extra features, by name, in the order of `Steps.extra`.
         question_features: the names of the numeric columns in the table of questions.
+        has_credit: whether the log has partial credit.
+        columns: for the default model, the names of the running features that its weights read.
     """
 
     questions: int
@@ -43,10 +45,12 @@ class Sizes:
     has_elapsed: bool = False
     features: dict[str, ExtraFeature] = field(default_factory=dict)
     question_features: tuple[str, ...] = ()
+    has_credit: bool = False
+    columns: tuple[str, ...] = ()
 
     @staticmethod
     def from_json(saved: Mapping[str, Any]) -> "Sizes":
         """The sizes that `dataclasses.asdict` described."""
         features = {name: ExtraFeature(**each) for name, each in saved.get("features", {}).items()}
-        names = tuple(saved.get("question_features", ()))
-        return Sizes(**{**saved, "features": dict(sorted(features.items())), "question_features": names})
+        names = {field: tuple(saved.get(field, ())) for field in ("question_features", "columns")}
+        return Sizes(**{**saved, "features": dict(sorted(features.items())), **names})

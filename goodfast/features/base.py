@@ -18,6 +18,13 @@ class Features:
 
     # Whether `learn` keeps tables that the held-out students should join, once training has ended.
     learns_from_everyone: ClassVar[bool] = False
+    # For each of `tables` whose row could give one student away, the field of `Sizes` that counts its rows.
+    id_tables: ClassVar[dict[str, str]] = {}
+
+    @classmethod
+    def settle(cls, sizes: Sizes) -> Sizes:
+        """The sizes of a new model, with the names of the features that it reads if those may change."""
+        return sizes
 
     def __init__(self, sizes: Sizes) -> None:
         self.sizes = sizes

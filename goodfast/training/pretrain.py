@@ -4,6 +4,7 @@ python -m goodfast.training.pretrain
 """
 
 import argparse
+import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -17,23 +18,26 @@ from torch import Tensor
 from goodfast.batching.dataset import Columns, Dataset
 from goodfast.batching.windows import Windows
 from goodfast.data.answers import Answers
+from goodfast.data.extras import GROUPING, Extras
 from goodfast.data.laws import Laws
-from goodfast.data.simulate import simulate
+from goodfast.data.simulate import simulate_school
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.hardware import seeded
 from goodfast.io.read import read_log
 from goodfast.models.model import Model
-from goodfast.models.tally.definition import EVERY_INPUT, PRETRAINED
+from goodfast.models.tally.definition import EVERY_INPUT, PRETRAINED, input_names
 from goodfast.models.tally.features import Tallies
 from goodfast.progress import tracked
 from goodfast.settings import Settings
 from goodfast.training.loop import Loop
 from goodfast.training.schedule import OneCycle
 
-SCHOOLS, EPOCHS = 3000, 12
+SCHOOLS, EPOCHS = 4000, 10
 ANSWERS_A_SCHOOL = 2500  # about this many are trained on; the others only inform the questions' easiness
-UNTRAINED_SHARE = 0.08  # of the schools are met with no knowledge of their questions, as on day one
+UNTRAINED_SHARE = 0.15  # of the schools are met with no knowledge of their questions, as on day one
 DISPLAY_TIME_SHARE = 0.1  # of the schools stamp the time at which a question is shown
+LISTED_SHARE = 0.25  # of the schools list their templates in a table of questions
+LONG_SHARE = 0.03  # of the schools have a few students with very long histories
 CPU = torch.device("cpu")
 
 
@@ -53,20 +57,25 @@ def draw_school(rng: np.random.Generator) -> Sample:
     laws = Laws.draw(rng)
     students = scale(1, 8) if rng.random() < 0.1 else scale(8, 150)
     length = scale(20, 400) if students < 40 else scale(15, 120)
-    concepts = scale(2, 100)
-    questions = concepts * scale(1, 100)
+    if rng.random() < LONG_SHARE:
+        students, length = scale(1, 8), scale(400, 1200)
+    concepts = scale(1, 100)
+    questions = concepts * scale(1, 150)
     if laws.order == "review":
-        questions = scale(15, 200)
+        questions = scale(15, max(200, length // 2))
         concepts = questions if rng.random() < 0.6 else questions // scale(2, 8)
     elif laws.order == "test":
         questions = int(length * rng.uniform(0.7, 2))
-    table = simulate(students, length, questions, concepts, int(rng.integers(2**32)), laws)
+    table, templates = simulate_school(students, length, questions, concepts, laws, rng)
     marks_start = rng.random() < DISPLAY_TIME_SHARE and {"timestamp", "elapsed_ms"} <= set(table)
     if marks_start:
         table["timestamp"] -= table["elapsed_ms"]
 
     log, untrained = read_log(table, merge=False), rng.random() < UNTRAINED_SHARE
     vocabulary = Vocabulary() if untrained else Vocabulary.of(log).learn(log).all_modelled()
+    if log.has_questions and rng.random() < LISTED_SHARE:
+        groups = templates.reindex(["", *vocabulary.questions.names]).to_numpy(np.float32)
+        vocabulary = replace(vocabulary, extras=Extras({}, (GROUPING + "template",), groups[:, None]))
     answers = Answers.of(log, vocabulary, marks_start)
     questions, sets, concepts = vocabulary.modelled
     tallies = Tallies(replace(EVERY_INPUT, questions=questions, concept_sets=sets, concepts=concepts))
@@ -99,7 +108,13 @@ def join(samples: list[Sample]) -> Dataset:
 def pretrain(schools: int = SCHOOLS, epochs: int = EPOCHS, seed: int = 0) -> dict[str, Tensor]:
     """Train the network on this many simulated schools, and return its weights."""
     rngs = np.random.default_rng(seed).spawn(schools)
-    data = join([draw_school(rng) for rng in tracked(rngs, "Simulating schools", schools)])
+    return train_on(
+        join([draw_school(rng) for rng in tracked(rngs, "Simulating schools", schools)]), epochs, seed
+    )
+
+
+def train_on(data: Dataset, epochs: int, seed: int) -> dict[str, Tensor]:
+    """The weights of a new network after these epochs."""
     settings = Settings()
     with seeded(seed, CPU):
         model = Model(settings.blueprint(EVERY_INPUT))
@@ -120,7 +135,8 @@ def main() -> None:
     given = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     torch.set_num_threads(1)  # the order of sums, and so the last bits, depends on the number of threads
-    given.out.write_bytes(safetensors.torch.save(pretrain(given.schools, given.epochs, given.seed)))
+    weights = pretrain(given.schools, given.epochs, given.seed)
+    given.out.write_bytes(safetensors.torch.save(weights, {"columns": json.dumps(input_names(EVERY_INPUT))}))
 
 
 if __name__ == "__main__":

@@ -51,4 +51,10 @@ def _widen_tally(checkpoint: Checkpoint) -> None:
     weights["features.prior"] = np.zeros((0, 2))
 
 
-STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {1: [_widen_tally]}
+def _name_columns(checkpoint: Checkpoint) -> None:
+    """The model goes on computing the features that it was trained with."""
+    if (model := checkpoint.description["model"])["backbone"] == "tally":
+        model["sizes"]["columns"] = _columns_of_version_2(model["sizes"])
+
+
+STEPS: dict[int, list[Callable[[Checkpoint], None]]] = {1: [_widen_tally], 2: [_name_columns]}

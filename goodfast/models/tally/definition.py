@@ -1,5 +1,6 @@
 """What there is to know of `tally` without building it in torch: its recipe, its inputs and its weights."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,12 +9,14 @@ import safetensors.numpy
 
 from goodfast.data.sizes import Sizes
 from goodfast.models.recipe import Pretrained, Recipe
+from goodfast.models.tally.columns import AGES
+from goodfast.models.tally.fading import STARTS, ages_of
 from goodfast.models.tally.features import Tallies, feature_names
 
 # Concept vectors start at zero and each is seen rarely. Scaling them up makes them learn that much faster.
 CONCEPT_SCALE = 4.0
 WIDTH, HEAD_WIDTH, DROPOUT = 48, 96, 0.3
-EVERY_INPUT = Sizes(1, 1, 1, 100, has_timestamps=True, has_elapsed=True)
+EVERY_INPUT = Sizes(1, 1, 1, 100, has_timestamps=True, has_elapsed=True, has_credit=True)
 
 FEATURES = Tallies
 OPTIONS = {"d_model": WIDTH, "d_head": HEAD_WIDTH, "dropout": DROPOUT}
@@ -34,12 +37,26 @@ PRETRAINED = Pretrained(
 )
 
 
-def input_names(sizes: Sizes) -> dict[str, list[str]]:
-    """What each column of the two input layers reads: before the answer is given, and after it."""
+def input_names(sizes: Sizes, own_head: bool = True) -> dict[str, list[str]]:
+    """What each column of the two input layers reads: before the answer is given, and after it.
+
+    A plug-in's head has no slopes of fading, so with one the first layer reads the ages too.
+    """
+    before = [name for name in feature_names(sizes) if not (own_head and name in AGES)]
     after = ["sign", "surprise"]
     after += ["interval", "interval squared"] * sizes.has_timestamps
     after += ["duration", "duration squared", "signed duration"] * sizes.has_elapsed
-    return {"before.weight": feature_names(sizes) + ["lag"] * sizes.has_timestamps, "after.weight": after}
+    return {"before.weight": before + ["lag"] * reads_lag(sizes), "after.weight": after}
+
+
+def reads_lag(sizes: Sizes) -> bool:
+    """Whether the gap before the last answer is an input of its own, as it is in earlier models."""
+    return sizes.has_timestamps and not ages_of(sizes)
+
+
+def head_outputs(sizes: Sizes) -> int:
+    """The head gives a logit, and then the slopes of fading."""
+    return 1 + ages_of(sizes) * len(STARTS)
 
 
 def category_tables(sizes: Sizes) -> list[tuple[int, int, bool]]:
@@ -50,10 +67,14 @@ def category_tables(sizes: Sizes) -> list[tuple[int, int, bool]]:
 
 def shipped_weights(sizes: Sizes) -> dict[str, np.ndarray]:
     """Every weight of a pretrained network of these sizes. What simulated schools cannot teach is zero."""
-    weights, shipped = safetensors.numpy.load_file(PRETRAINED.file), input_names(EVERY_INPUT)
+    with safetensors.safe_open(PRETRAINED.file, "numpy") as file:
+        shipped = json.loads(file.metadata()["columns"])
+    weights = safetensors.numpy.load_file(PRETRAINED.file)
     for layer, names in input_names(sizes).items():
         columns = [shipped[layer].index(name) if name in shipped[layer] else -1 for name in names]
         weights[layer] = np.pad(weights[layer], ((0, 0), (0, 1))).take(columns, 1)
+    for name in ("head.layers.2.weight", "head.layers.2.bias"):
+        weights[name] = weights[name][: head_outputs(sizes)]
     weights["concept.weight"] = np.zeros((sizes.concepts, WIDTH), np.float32)
     for column, codes, _ in category_tables(sizes):
         weights[f"categories.{column}.weight"] = np.zeros((codes, WIDTH), np.float32)

@@ -27,6 +27,9 @@ class Evidence:
     Args:
         answers: whole histories, with no unanswered rows.
         new: the rows to be added to the tables now. The others were added earlier.
+
+    Attributes:
+        values: [KINDS, rows].
     """
 
     def __init__(self, answers: Answers, new: np.ndarray) -> None:
@@ -36,21 +39,28 @@ class Evidence:
         self.of_sets = _Pairs(answers.student, answers.concept_set, new)
         estimate, first = residual + weight * set_easiness, self.of_questions.first
         by_ability = residual * ability, weight * ability**2, weight * ability
-        self._values = np.stack([estimate, estimate * first, weight, weight * first, *by_ability])
+        self.values = np.stack([estimate, estimate * first, weight, weight * first, *by_ability])
 
     def overall(self) -> np.ndarray:
         """[SET_KINDS]: the sums over the new rows."""
-        return self._values[:SET_KINDS].sum(1, np.float64, where=self._new)
+        return self.values[:SET_KINDS].sum(1, np.float64, where=self._new)
 
-    def totals(self, pairs: "_Pairs", kinds: int, size: int) -> np.ndarray:
-        """[size, kinds]: the sums over the new rows of each code."""
-        return _sums(pairs.codes * (pairs.shared & self._new), self._values[:kinds], size, skip_zero=True).T
+    def by_question(self, values: np.ndarray, among: np.ndarray | bool, size: int) -> np.ndarray:
+        """[kinds, size]: the sums of [kinds, rows] over each question's new rows `among` these."""
+        return self._totals(self.of_questions, values, among, size)
+
+    def by_set(self, values: np.ndarray, among: np.ndarray | bool, size: int) -> np.ndarray:
+        """As `by_question`, for each set of concepts."""
+        return self._totals(self.of_sets, values, among, size)
+
+    def _totals(self, pairs: "_Pairs", values: np.ndarray, among: np.ndarray | bool, size: int) -> np.ndarray:
+        sums = _sums(pairs.codes * (pairs.shared & self._new & among), values, size)
+        sums[:, 0] = 0
+        return sums
 
     def own(self, pairs: "_Pairs", kinds: int) -> np.ndarray:
         """[kinds, rows]: what each row's own student has given to the totals of its code."""
-        return (
-            _sums(pairs.pair, self._values[:kinds] * pairs.shared, 0).astype(np.float32).take(pairs.pair, 1)
-        )
+        return _sums(pairs.pair, self.values[:kinds] * pairs.shared, 0).astype(np.float32).take(pairs.pair, 1)
 
 
 class _Pairs:
@@ -74,12 +84,9 @@ def _is_first(numbers: np.ndarray) -> np.ndarray:
     return np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0
 
 
-def _sums(codes: np.ndarray, values: np.ndarray, size: int, skip_zero: bool = False) -> np.ndarray:
+def _sums(codes: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
     codes = codes.astype(np.intp, copy=False)
-    sums = np.stack([np.bincount(codes, row, size) for row in values])
-    if skip_zero:
-        sums[:, 0] = 0
-    return sums
+    return np.array([np.bincount(codes, row, size) for row in values]).reshape(len(values), size or -1)
 
 
 def _fit_students_and_sets(answers: Answers) -> tuple[np.ndarray, ...]:

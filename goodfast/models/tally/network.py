@@ -1,6 +1,7 @@
 """goodfast's own model, and its default."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from goodfast.batching.batch import Steps
@@ -8,18 +9,22 @@ from goodfast.batching.history import History
 from goodfast.data.sizes import Sizes
 from goodfast.models.base import Backbone
 from goodfast.models.tally import definition
+from goodfast.models.tally.columns import EASINESS, SET_CERTAINTY, marks_alone
 from goodfast.models.tally.definition import (
     CONCEPT_SCALE,
     DROPOUT,
     HEAD_WIDTH,
     WIDTH,
     category_tables,
+    head_outputs,
     input_names,
+    reads_lag,
 )
-from goodfast.models.tally.features import EASINESS, SET_CERTAINTY, UNTIMED
+from goodfast.models.tally.fading import ENDS, OFFSET, SCALE, STARTS, STRETCH, ages_of
 from goodfast.nn.embeddings import Embedded, Embedding
-from goodfast.nn.head import Head, Linear
+from goodfast.nn.head import MLP, Linear
 from goodfast.nn.recurrent import Recurrent
+from goodfast.ops import draws
 from goodfast.ops.basic import dropout
 
 # This share of the training windows lose their times and extra numbers, so that the model copes without.
@@ -35,6 +40,7 @@ class Tally(Backbone):
 
     recipe, pretrained, features = definition.RECIPE, definition.PRETRAINED, definition.FEATURES
     reads_extras = True
+    stretches: Tensor  # of fading: their starts, and their ends
 
     def __init__(
         self,
@@ -47,27 +53,34 @@ class Tally(Backbone):
     ) -> None:
         super().__init__(sizes, own_head)
         self.d_model, self.d_state, self.dropout, self.sizes = d_model, 2 * d_model, dropout, sizes
-        self.concept = Embedding(sizes.concepts, d_model, std=0)
-        self.before, self.after = (Linear(len(names), d_model) for names in input_names(sizes).values())
+        self.concept = Embedding(sizes.concepts, d_model, std=0, ids="concepts")
+        self.before, self.after = (
+            Linear(len(names), d_model) for names in input_names(sizes, own_head).values()
+        )
+        self._always, self._reads_lag, self._ages = marks_alone(sizes), reads_lag(sizes), ages_of(sizes)
         self.categories = nn.ModuleDict(
             {str(column): Embedding(codes, d_model, std=0) for column, codes, _ in category_tables(sizes)}
         )
         self.recurrent = Recurrent(d_model, d_model)
         if own_head:
-            self.head = Head(self.d_state, dropout, (d_head, -(-d_head // 2)))
+            self.head = MLP(self.d_state, d_head, -(-d_head // 2), head_outputs(sizes), dropout=dropout)
+            self.register_buffer(
+                "stretches", torch.tensor([STARTS.tolist(), ENDS.tolist()]), persistent=False
+            )
 
     def embed(self, steps: Steps, history: History) -> Embedded:
-        features, sign = steps.features, 2.0 * steps.correct - 1
+        features, sign = steps.features[:, : self.before.in_features], 2.0 * steps.correct - 1
         outcome = [2 * sign, 4 * (steps.correct - features[:, EASINESS].sigmoid())]
-        if features.shape[1] > len(UNTIMED):
+        if features.shape[1] > self._always:
             times = (steps.times + 2).log() / 4  # an unknown time, which is -1, gives 0
             if self.training:
-                shown = torch.rand(len(history.first), 1, device=sign.device) >= HIDDEN_TIMES
-                always = torch.arange(features.shape[1], device=sign.device) < len(UNTIMED)
+                shown = draws.uniform(len(history.first), 1, device=sign.device) >= HIDDEN_TIMES
+                always = torch.arange(features.shape[1], device=sign.device) < self._always
                 times, features = times * shown[history.window], features * (shown | always)[history.window]
             lag, interval, elapsed = times.unbind(1)
-            if self.sizes.has_timestamps:
+            if self._reads_lag:
                 features = torch.cat([features, lag[:, None]], 1)
+            if self.sizes.has_timestamps:
                 outcome += [interval, interval * interval / 2]
             if self.sizes.has_elapsed:
                 outcome += [elapsed, elapsed * elapsed, elapsed * sign]
@@ -95,7 +108,13 @@ class Tally(Backbone):
         return torch.cat([h, embedded.question], 1)
 
     def logits(self, state: Tensor, steps: Steps) -> Tensor:
-        return self.head(state) + steps.features[:, EASINESS]
+        outputs = self.head(state)
+        logits = outputs[:, 0] + steps.features[:, EASINESS]
+        if not self._ages:
+            return logits
+        starts, ends = self.stretches
+        passed = steps.features[:, -self._ages :, None].clamp(starts, ends) - starts
+        return logits - (F.softplus(outputs[:, 1:] * SCALE - OFFSET) * passed.flatten(1)).sum(1) / STRETCH
 
 
 BACKBONE = Tally

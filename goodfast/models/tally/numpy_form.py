@@ -8,8 +8,9 @@ import numpy as np
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.times import times
-from goodfast.models.tally.definition import CONCEPT_SCALE, category_tables
-from goodfast.models.tally.features import EASINESS
+from goodfast.models.tally.columns import EASINESS
+from goodfast.models.tally.definition import CONCEPT_SCALE, category_tables, reads_lag
+from goodfast.models.tally.fading import ages_of, fall
 from goodfast.models.tally.lstm import LSTM
 
 ROWS_AT_ONCE = 1024  # the head is fastest on as few rows as fit the cache
@@ -55,7 +56,7 @@ class NumpyTally:
             table[0] = 0  # code 0 is an empty slot, or a name that was not trained on
             return table
 
-        self._sizes = sizes
+        self._sizes, self._ages, self._reads_lag = sizes, ages_of(sizes), reads_lag(sizes)
         self.lstm = LSTM({name.removeprefix("recurrent.lstm."): each for name, each in weights.items()})
         self._before, self._after = layer("before"), layer("after")
         self._head = [layer(f"head.layers.{number}") for number in range(3)]
@@ -71,8 +72,12 @@ class NumpyTally:
         features, sign = inputs.features, 2 * inputs.correct.astype(np.float32) - 1
         outcome = [2 * sign, 2 * (sign - np.tanh(features[:, EASINESS] / 2))]
         lag, interval, elapsed = (np.log(inputs.times + 2) / 4).T
+        features = (
+            np.concatenate([features.T, lag[None]]).T
+            if self._reads_lag
+            else features[:, : -self._ages or None]
+        )
         if self._sizes.has_timestamps:
-            features = np.concatenate([features.T, lag[None]]).T
             outcome += [interval, interval * interval / 2]
         if self._sizes.has_elapsed:
             outcome += [elapsed, elapsed * elapsed, elapsed * sign]
@@ -102,7 +107,10 @@ class NumpyTally:
             for layer in self._head[:-1]:
                 x = _linear(x, *layer)
                 np.maximum(x, 0, out=x)
-            result[rows] += _linear(x, *self._head[-1])[:, 0]
+            x = _linear(x, *self._head[-1])
+            result[rows] += x[:, 0]
+            if self._ages:
+                result[rows] -= fall(x[:, 1:], features[rows, -self._ages :])
         return result
 
 

@@ -63,7 +63,7 @@ def test_the_held_out_students_reach_the_questions_easiness():
         KnowledgeTracer(validation_share=share, epochs=1, progress=False).fit(LOG).fitted.model.features
         for share in (0.1, 0.5)
     )
-    assert (tenth.by_question[1:, WEIGHT] > 0).all()
+    assert (tenth.by_question[WEIGHT, 1:] > 0).all()
     assert_allclose(half.by_question, tenth.by_question)
 
 

@@ -9,7 +9,9 @@ from goodfast.data import answers as answers_module
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
-from goodfast.models.tally.features import EASINESS, UNTIMED, Tallies, for_each_key
+from goodfast.models.tally.columns import EASINESS, FROM_MARKS, for_each_key
+from goodfast.models.tally.counts import SUM_DECAY
+from goodfast.models.tally.features import Tallies
 
 LOG = simulate(200, 20, questions=40)
 
@@ -30,10 +32,18 @@ def learned(table):
 
 def test_wins_are_counted_overall_by_question_and_by_concept():
     wins = np.expm1(
-        2 * learned(LOG)[2][:, list(map(UNTIMED.index, for_each_key("wins")))].astype(float)
-    ).round()
+        2 * learned(LOG)[2][:, list(map(FROM_MARKS.index, for_each_key("recent wins")))].astype(float)
+    )
+
+    def earlier(marks):
+        return [
+            sum(mark * SUM_DECAY**age for age, mark in enumerate(marks.iloc[:n][::-1]))
+            for n in range(len(marks))
+        ]
+
     for column, key in enumerate([[], ["question_id"], ["concept_id"]]):
-        assert (wins[:, column] == LOG.groupby(["user_id", *key])["correct"].cumsum() - LOG["correct"]).all()
+        want = LOG[:400].groupby(["user_id", *key])["correct"].transform(earlier)
+        np.testing.assert_allclose(wins[:400, column], want, rtol=3e-3)
 
 
 def test_easiness_follows_the_rate_of_right_answers():
