@@ -67,6 +67,9 @@ def to_log(parsed: Parsed, plan: Plan, sets: ConceptSets, keep_ids: bool) -> Log
     del column
     pa.default_memory_pool().release_unused()
 
+    # A quiz's questions stand in order, even if the files or the submissions are listed newest first.
+    keeps_order = parsed.schema.by_quiz and answers.order is None
+    answers.order = np.arange(len(answers), dtype=float) if keeps_order else answers.order
     repeats = plan.options.repeats or plan.remembered.repeats
     schema = replace(parsed.schema, features=features, repeats=repeats)
     merge = plan.options.merge and schema.merge is not False  # a format may rule it out, for its log alone
@@ -79,6 +82,7 @@ def to_log(parsed: Parsed, plan: Plan, sets: ConceptSets, keep_ids: bool) -> Log
         log,
         schema=replace(log.schema, merge=plan.options.merge),
         answer_of_row=answer_of_row,
+        ordered_by=log.ordered_by[:-2] + log.ordered_by[-1:] if keeps_order else log.ordered_by,
         skipped=parsed.skipped,
         skipped_rows=parsed.skipped_rows,
         ignored_columns=tuple(parsed.ignored),

@@ -1,10 +1,13 @@
 """Small helpers for the tests of reading."""
 
 import io
+import re
 
 import pandas as pd
+import pytest
 
 from goodfast.data.schema import Schema
+from goodfast.errors import DataError
 from goodfast.io.read import read_log
 from goodfast.io.single_values import parse_timestamp
 
@@ -39,3 +42,22 @@ def one_student(**columns):
 
 def time_ms(value):
     return parse_timestamp(value, Schema())
+
+
+def refusal(source, **options):
+    """The message with which reading stops."""
+    with pytest.raises(DataError) as raised:
+        read_log(source, **options)
+    return str(raised.value)
+
+
+def advised(message, option, which=0):
+    """The value that a message gives for an option, as a shell would pass it on."""
+    flag = "--" + option.replace("_", "-")
+    return {option: "".join(re.findall(rf"{flag} (?:'([^']*)'|(\S*[^\s.,]))", message)[which])}
+
+
+def marks(log):
+    """(student, question, correct, credit) for each answer, in the log's order."""
+    credit = [None] * len(log) if log.credit is None else log.credit.astype(float).round(3).tolist()
+    return [(s, q, right, share) for (s, q, _, right), share in zip(answers(log), credit, strict=True)]

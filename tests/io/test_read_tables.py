@@ -5,6 +5,7 @@ from dataclasses import asdict, fields
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from goodfast.errors import ArgumentError, DataError
@@ -115,12 +116,49 @@ def test_a_folder_is_one_log_and_an_archive_holds_one_file(tmp_path):
         read_log(tmp_path / "both.zip")
 
 
-def test_a_folder_of_parquet_parts_is_one_table(tmp_path):
+def test_a_folder_of_parquet_parts_is_one_table_in_the_order_of_their_numbers(tmp_path):
     frame = one_student(concept_id=["x", "y", "z"])
-    frame[:2].to_parquet(tmp_path / "part-0.parquet")
-    frame[2:].to_parquet(tmp_path / "part-1.parquet")
+    frame[:2].to_parquet(tmp_path / "part-2.parquet")
+    frame[2:].to_parquet(tmp_path / "part-10.parquet")
     save(tmp_path, "", "_SUCCESS")
     assert answers(read_log(tmp_path)) == answers(read_log(frame))
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(DataError, match="Delta Lake"):
+        read_log(tmp_path)
+
+
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_arrow_files_and_streams_of_views(tmp_path, writer):
+    texts = {
+        "user_id": ["a", None],
+        "correct": ["true"] * 2,
+        "timestamp": ["2024-01-31"] * 2,
+        "log_id": [*"xy"],
+    }
+    columns = {name: pa.array(cells, pa.string_view()) for name, cells in texts.items()}
+    columns["question_id"] = pa.DictionaryArray.from_arrays(pa.array([0, 0], pa.uint32()), columns["log_id"])
+    table = pa.table(columns | {"concept_id": pa.array([["b", "c"]] * 2, pa.large_list(pa.string_view()))})
+    with writer(tmp_path / "log.arrow", table.schema) as file:
+        file.write(table)
+    for source in (tmp_path / "log.arrow", table.to_reader()):
+        assert answers(read_log(source)) == [("a", "x", "b+c", 1)]
+
+
+@pytest.mark.parametrize(
+    "start", [b"\x89PNG\r\n\x1a\n\0\0\0\r", b"PK\x03\x04\x14\0", b"PAR1\x15\x04", b"%PDF-1.4\n"]
+)
+def test_a_binary_file_s_bytes_are_not_shown(tmp_path, start):
+    (tmp_path / "log.csv").write_bytes(start + np.random.default_rng(0).bytes(5000))
+    with pytest.raises(DataError, match=r"This is not text\. If"):
+        read_log(tmp_path / "log.csv")
+
+
+def test_a_path_leads_into_a_column_of_json(tmp_path):
+    frame = one_student(data=[{"ok": True}, {"ok": False}, {}]).drop(columns="correct")
+    frame.assign(data=frame["data"].map(json.dumps)).to_csv(tmp_path / "log.csv", index=False)
+    for source in (frame, tmp_path / "log.csv"):
+        log = read_log(source, columns="correct=data.ok")
+        assert log.correct.tolist() == read_log(source, schema=log.schema).correct.tolist() == [1, 0, -1]
 
 
 def test_the_sheet_is_found_or_asked_for(tmp_path):

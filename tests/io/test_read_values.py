@@ -10,7 +10,7 @@ from goodfast.io.cells import id_text
 from goodfast.io.concepts import split_concepts
 from goodfast.io.read import read_log
 from goodfast.io.summary import reading_notes
-from tests.io.logs import answers, one_student, read_rows, save, time_ms
+from tests.io.logs import advised, answers, one_student, read_rows, refusal, save, time_ms
 
 MOMENT = 1_706_711_405_000  # 2024-01-31 14:30:05 UTC
 
@@ -120,6 +120,8 @@ def test_a_given_separator_is_the_only_one_and_lists_need_none(tmp_path):
         "31.01.24 14:30:05",
         "1/31/2024 2:30:05 PM",
         "31 Jan 2024 14:30:05",
+        "2024/01/31 3:30:05 PM GMT+1",
+        "2024/01/31 8:00:05 PM UTC+5:30",
         "January 31, 2024 2:30:05 PM",
         "Wed, 31 Jan 2024 14:30:05 GMT",
         "Wed Jan 31 14:30:05 UTC 2024",
@@ -220,3 +222,71 @@ def test_an_unclear_duration_is_asked_about_or_noted():
     table = ("user,item,correct,duration", "a,q,1,3")
     assert "--elapsed-unit" in reading_notes(read_rows(*table))[0]
     assert read_rows(*table, elapsed_unit="s").elapsed_ms.tolist() == [3000]
+
+
+def test_an_unreadable_duration_is_absent():
+    log = read_log(one_student(elapsed_ms=["1500", "Infinity", "timeout", "PT2S"]))
+    np.testing.assert_array_equal(log.elapsed_ms, [1500, np.nan, np.nan, 2000])
+    assert "is no duration in 2 of the rows" in " ".join(log.notes)
+
+
+def test_a_year_of_two_digits_may_be_in_the_last_century():
+    times = in_row_order("timestamp", one_student(date=["31/12/99", "13/01/00"]))
+    assert times == [time_ms("1999-12-31"), time_ms("2000-01-13")]
+
+
+def test_a_column_of_dates_with_no_usual_name_is_asked_about():
+    frame = one_student(handed_in=["2024-02-02", "2024-02-01"])
+    message = refusal(frame)
+    assert read_log(frame, **advised(message, "columns")).answer_of_row.tolist() == [1, 0]
+    log = read_log(frame, **advised(message, "columns", 1))
+    assert log.timestamp is None and read_log(frame, schema=log.schema).timestamp is None
+
+
+def test_a_column_that_might_give_the_order_is_noted():
+    frame = one_student(date_submitted=[49, 12])
+    (note,) = read_log(frame).notes
+    assert read_log(frame, **advised(note, "columns")).answer_of_row.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "correct", "credit"),
+    [
+        ({"credit": [0.5, 1, None]}, {}, [1, 1, 1], [0.5, 1, np.nan]),
+        ({"credit": [0.5, 1], "correct": [None, 1]}, {}, [-1, 1], [np.nan, 1]),
+        ({"score": [0.5, 1]}, {"columns": "credit=score"}, [1, 1], [0.5, 1]),
+        ({"points": [2, 4]}, {"columns": "credit=points", "full_marks": 4}, [1, 1], [0.5, 1]),
+        (
+            {"correct": ["2", "4", "5", "-1", "75%", ""]},
+            {"full_marks": 4},
+            [0, 1, 1, 0, 0, -1],
+            [0.5, 1, 1, 0, 0.75, np.nan],
+        ),
+        ({"correct": [0, 1, 2]}, {"full_marks": 2, "pass_mark": 1}, [0, 1, 1], [0, 0.5, 1]),
+        ({"correct": [2, 7, 8]}, {"full_marks": 10, "pass_mark": 0.7}, [0, 1, 1], [0.2, 0.7, 0.8]),
+    ],
+)
+def test_credit(columns, options, correct, credit):
+    log = read_log(one_student(**columns), **options)
+    for found in (log, read_log(one_student(**columns), schema=log.schema), read_log(log, **options)):
+        assert found.correct.tolist() == correct
+        np.testing.assert_allclose(found.credit, credit, rtol=1e-6)
+
+
+def test_credit_alone_gives_the_label():
+    frame = one_student(credit=[0.5, 1]).drop(columns="correct")
+    assert [read_log(frame, pass_mark=mark).correct.tolist() for mark in (None, 0.5)] == [[0, 1], [1, 1]]
+    log = read_log(frame.assign(credit=[5, 10]), full_marks=10)
+    assert (log.correct.tolist(), log.credit.tolist()) == ([0, 1], [0.5, 1])
+
+
+def test_credit_on_another_scale_is_refused():
+    frame = one_student(credit=[15, 30])
+    message = refusal(frame)
+    assert read_log(frame, **advised(message, "columns")).credit is None
+    assert read_log(frame, full_marks=30).credit.tolist() == [0.5, 1]
+    assert "more than full marks" in refusal(frame, full_marks=1)
+    schema = read_log(one_student(correct=[5, 10]), full_marks=10).schema
+    later = one_student(correct=[0, 1])
+    assert "--full-marks 1" in refusal(later, schema=schema)
+    assert read_log(later, schema=schema, full_marks=1).credit.tolist() == [0, 1]

@@ -27,6 +27,12 @@ def test_predictions_have_a_row_for_each_row_of_the_log(tmp_path):
     assert (tmp_path / "out.csv").read_text().splitlines() == expected
 
 
+def test_skipped_rows_may_outnumber_what_a_question_s_code_holds():
+    frame = pd.DataFrame({"user_id": "a", "question_id": ["q"] + [None] * 33_000, "correct": 1})
+    table = prediction_table(read_log(frame), np.array([0.5]))
+    assert (len(table), table["question_id"].count()) == (33_001, 1)
+
+
 @pytest.mark.parametrize("name", ["out.csv", "new/out.csv.gz", "out.tsv", "out.parquet"])
 def test_tables_read_back_exactly(tmp_path, name):
     write_table(FRAME, tmp_path / name)
@@ -56,7 +62,7 @@ def test_an_input_is_never_written_over(tmp_path):
     cases = [(log, log), (tmp_path / "link.csv", log), (tmp_path / "data/../data/log.csv", str(log))]
     for path, source in [*cases, (log.parent / "new/out.csv", log.parent)]:
         with pytest.raises(OutputError, match="would change the input"):
-            write_table(FRAME, path, inputs=[FRAME, source])
+            write_table(FRAME, path, inputs=[FRAME, [source]])
     write_table(FRAME, log.with_name("out.csv"), inputs=[log])
     assert len(read_log(log)) == 1
 

@@ -28,6 +28,7 @@ from goodfast.io.formats import (
     open_edx,
     pykt_csv,
     riiid,
+    sheets,
     spanish,
     table,
     wide,
@@ -110,24 +111,23 @@ def _format_of_table(found: Table, plan: Plan) -> str:
     """The stated format, or a model's own if the table has all its columns, or the first that fits."""
     before = plan.remembered
     fitting = next(name for name, reader in TABLE_FORMATS.items() if reader.recognises(found))
-    if plan.format == "wide" and fitting in QUIZ_FORMATS:  # as a mark book, its typed answers would be marks
-        return fitting if fitting != "moodle" or plan.names_quizzes else "wide"
+    roles = {role for role, names in NAMES_OF_ROLE.items() if not names.isdisjoint(found.keys)}
+    roles |= {role for role, name in plan.names(found.keys).items() if name and found.has(name)}
+    has_students = roles & {"user_id", "correct"} or found.first_of(*sheets.NAMES)
+    if plan.among_several and fitting == "table" and "concept_id" in roles and not has_students:
+        raise ListsQuestionsError
+    if fitting in QUIZ_FORMATS and (plan.format or before.format) == "wide":
+        # In a mark book, a tool's typed answers would be marks. Moodle's report has none.
+        return "wide" if fitting == "moodle" and not plan.names_quizzes else fitting
     if plan.format or fitting == "export":
         return plan.format or fitting
-    names = [column.name for column in before.columns.values() if column.name]
     if before.format in TABLE_FORMATS.keys() - {"wide", "export", *QUIZ_FORMATS}:
+        names = [column.name for column in before.columns.values() if column.name]
         usual = [name for name in TABLE_FORMATS[str(before.format)].NAMES if found.has(name)]
-        if found.has(*names) and (names or len(usual) >= 4 or before.format == "table"):
+        if found.has(*names) and (len(usual) >= 4 or names or fitting == "table"):
             return str(before.format)
-    roles = {role for role, names in NAMES_OF_ROLE.items() if not names.isdisjoint(found.keys)}
-    if before.format == "wide" and fitting == "moodle" and not plan.names_quizzes:
-        return "wide"
-    if fitting != "table":
-        return fitting
-    if plan.among_several and "concept_id" in roles and not roles & {"user_id", "correct"} and not plan.given:
-        raise ListsQuestionsError
-    has_answers = "correct" in roles | plan.given.keys() and roles & {"question_id", "concept_id"}
-    return "wide" if before.format == "wide" and not has_answers else "table"
+    has_answers = "correct" in roles and roles & {"question_id", "concept_id"}
+    return "wide" if fitting == "table" and before.format == "wide" and not has_answers else fitting
 
 
 def _for_format(plan: Plan, format: str) -> Plan:

@@ -1,0 +1,148 @@
+"""A folder or a list of files as one log, and a teacher's list of their questions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from goodfast.errors import ArgumentError, DataError
+from goodfast.io.questions import read_questions
+from goodfast.io.read import read_log
+from goodfast.io.write import prediction_table
+from tests.io.logs import advised, answers, marks, one_student, refusal, save
+from tests.io.test_quiz_tools import ADA, BO, CANVAS, GOOGLE, MOODLE, save_kahoot
+
+LATER = MOODLE.replace("3 May", "9 May").replace("bo@example.org", "b0@example.org")
+
+
+@pytest.fixture
+def term(tmp_path):
+    save(tmp_path, MOODLE, "term/Y9 Quiz 2-grades.csv")
+    save(tmp_path, LATER, "term/Y9 Quiz 10-grades.csv")
+    save(tmp_path, GOOGLE.replace("/05/03", "/06/03"), "term/Sums.csv")
+    return tmp_path / "term"
+
+
+def test_each_quiz_keeps_its_own_questions_and_absences_are_named(term):
+    log = read_log(term)
+    own = [q for student, q, *_ in marks(log) if student == ADA]
+    assert own[:4] == ["Y9 Quiz 2: Q1", "Y9 Quiz 2: Q2", "Y9 Quiz 10: Q1", "Y9 Quiz 10: Q2"]
+    assert (len(log.questions), len(set(log.bundle))) == (6, 6)
+    assert f"b0@example.org (only in Y9 Quiz 10); {BO} (not in Y9 Quiz 10)" in " ".join(log.notes)
+    assert marks(read_log(sorted(term.iterdir()))) == marks(read_log(term, schema=log.schema)) == marks(log)
+    assert set(read_log(term / "Sums.csv", schema=log.schema).questions) < set(log.questions)
+
+
+def test_a_pass_mark_is_remembered_for_files_of_several_tools(term):
+    save_kahoot(term / "Flags.xlsx")
+    log = read_log(term, pass_mark=0.25)
+    assert answers(read_log(term, schema=log.schema)) == answers(log)
+    assert log.correct.sum() == 7
+
+
+def test_a_name_becomes_the_address_that_another_file_gives_for_it(tmp_path):
+    files = [
+        save(tmp_path, MOODLE, "a.csv"),
+        save(tmp_path, CANVAS, "b.csv"),
+        save_kahoot(tmp_path / "c.xlsx"),
+    ]
+    assert read_log(files).students.tolist() == [ADA, BO]
+    namesakes = read_log(save(tmp_path, CANVAS.replace("Bo Fenn", "Ada Quill")))
+    assert namesakes.students.tolist() == ["Ada Quill (7)", "Ada Quill (8)"]
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path):
+    save(tmp_path, MOODLE, "autumn/Quiz.csv")
+    save(tmp_path, LATER, "spring/Quiz.csv")
+    assert read_log(tmp_path).questions.tolist()[::2] == ["autumn/Quiz: Q1", "spring/Quiz: Q1"]
+
+
+def test_a_quiz_that_was_downloaded_twice_is_refused(term):
+    again = save(term, MOODLE, "Y9 Quiz 2-grades (1).csv")
+    assert "downloaded twice" in refusal(term)
+    again.unlink()
+    assert len(read_log(term).questions) == 6
+
+
+def test_mark_books_are_quizzes_in_the_order_of_their_names(tmp_path):
+    for week in (10, 9):
+        save(tmp_path, f"Name,Q1\nAnn,{week % 2}\n", f"Week {week}.csv")
+    save(tmp_path, "Quiz,Question,Topic\n9,1,Ratio\n", "topics.csv")
+    save(tmp_path, "", "~$Week 9.xlsx")
+    log = read_log(tmp_path, format="wide")
+    assert answers(log) == [("Ann", "Week 9: Q1", "", 1), ("Ann", "Week 10: Q1", "", 0)]
+    assert "topics.csv" in " ".join(log.notes)
+    assert read_log(tmp_path / "Week 9.csv", schema=log.schema).questions.tolist() == ["Week 9: Q1"]
+
+
+def test_plain_logs_share_their_questions_ids_and_features(tmp_path):
+    header = "user_id,question_id,correct,record_id,mode\n"
+    save(tmp_path, header + "Zoë,q,1,x,1\n,q,1,w,1\n", "1.csv", "cp1252")
+    save(tmp_path, header + "Zoë,r,0,y,test\nZoë,q,1,x,1\n", "2.csv")
+    assert "--encoding" in refusal(tmp_path)
+    log = read_log(tmp_path, encoding="cp1252", features="mode")
+    assert answers(log) == [("Zoë", "q", "", 1), ("Zoë", "r", "", 0)]
+    assert log.extra["mode"].tolist() == ["1", "test"]
+    assert prediction_table(log, np.zeros(2))["question_id"].tolist() == ["q", "q", "r", "q"]
+    assert log.answer_of_row.tolist() == [0, -1, 1, 0]
+
+
+def test_files_with_no_student_are_not_taken_for_one_learner_s(tmp_path):
+    for name in "ab":
+        save(tmp_path, f"question_id,correct\n{name},1\n", f"{name}.csv")
+    assert len(read_log(tmp_path, **advised(refusal(tmp_path), "columns"))) == 2
+
+
+def test_a_bad_file_is_named_and_a_list_holds_only_paths(term):
+    save(term, "Dear all,\nhello\n", "letter.txt")
+    assert "letter.txt: No column holds" in refusal(term)
+    for source in ([], [one_student(correct=[1])]):
+        with pytest.raises(ArgumentError, match="a list of paths"):
+            read_log(source)
+
+
+def topics_of(log, **columns):
+    found = read_questions(pd.DataFrame(columns), log.schema, log.questions)
+    return {question: "+".join(own) for question, own in zip(found.ids, found.concepts, strict=True)}
+
+
+@pytest.mark.parametrize("quiz", ["Y9 Quiz 2", "y9 quiz 2-grades.csv", "Quiz 2", 2])
+@pytest.mark.parametrize("question", [2, "Q2", "Q. 2", "Q. 2 /2.00", "Question 2"])
+def test_a_question_is_named_by_its_quiz_and_number(term, quiz, question):
+    assert topics_of(read_log(term), Quiz=[quiz], Question=[question], Topic="Ratio") == {
+        "Y9 Quiz 2: Q2": "Ratio"
+    }
+
+
+def test_a_question_is_named_by_its_wording_its_id_or_its_whole_quiz(term, caplog):
+    log = read_log(term)
+    assert topics_of(log, Question=["why?", "52: 1+1?", "Y9 Quiz 2: Q1"], Topic=[*"abc"]) == {
+        "Sums: Q2. Why?": "a",
+        "Sums: Q1. 1+1?": "b",
+        "Y9 Quiz 2: Q1": "c",
+    }
+    assert topics_of(log, Quiz=[10], Topic="a") == {"Y9 Quiz 10: Q1": "a", "Y9 Quiz 10: Q2": "a"}
+    listed = topics_of(log, Quiz=["Sums", None, "Quiz 11"], Question=[1, 2, 1], Topic=[*"abc"])
+    assert listed == {"Sums: Q1. 1+1?": "a", "Sums: Q2. Why?": "b", "Quiz 11: 1": "c"}
+    assert "'Quiz 11: 1'" in caplog.text
+
+
+@pytest.mark.parametrize(("question", "message"), [(1, "could be in the quiz"), ("W1 Q1", "No row names")])
+def test_a_list_that_does_not_settle_its_questions_is_refused(term, question, message):
+    with pytest.raises(DataError, match=f"{message}.*called Quiz"):
+        topics_of(read_log(term), Question=[question], Topic="a")
+
+
+def test_one_quiz_needs_no_name(term):
+    assert topics_of(read_log(term / "Sums.csv"), Question=["Q. 2"], Topic="a") == {"Sums: Q2. Why?": "a"}
+
+
+def test_a_table_of_questions_gives_courses_and_groupings():
+    table = pd.DataFrame(
+        {"id": [*"abc"], "Course": [7, None, 8], "unit": ["7", "7.0", ""], "kind": ["x", "y", "x"], "p": 0.5}
+    )
+    found = read_questions(table)
+    assert found.courses == {"a": "7", "c": "8"}
+    assert found.select(np.array([False, True, True])).courses == {"c": "8"}
+    assert [name.removeprefix("group by: ") for name in found.number_names] == ["unit", "p", "unit", "kind"]
+    unit, kind = found.numbers[:, 2:].T
+    assert unit[0] == unit[1] and np.isnan(unit[2]) and kind[0] == kind[2] != kind[1]
