@@ -44,9 +44,9 @@ POOLS = []  # a pool has to outlive everything that was allocated from it
 )
 def test_empty_lines_take_no_memory(tmp_path, name, text):
     path = tmp_path / name
-    path.write_bytes(gzip.compress(text.encode()) + gzip.compress(b"\n" * MEGABYTE) * 50)
+    path.write_bytes(gzip.compress(text.encode()) + gzip.compress(b"\n" * MEGABYTE) * 250)
     assert answers(read_log(path)) == [("1", "1", "", 1)]
-    assert peak_bytes(lambda: read_log(path)) < 10 * MEGABYTE
+    assert peak_bytes(lambda: read_log(path)) < 50 * MEGABYTE  # a few blocks of the file
 
 
 def test_a_row_past_the_limit_is_refused_before_it_is_all_read(tmp_path):

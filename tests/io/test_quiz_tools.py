@@ -165,7 +165,8 @@ def test_the_sheet_of_a_google_form_is_marked_only_by_a_key(tmp_path):
     text = f"Timestamp,Email Address,Score,1+1?,1-1?\n2023-05-03,{ADA},1 / 2,2,1\n2023-05-03,{BO},1 / 2,1,0\n"
     path = save(tmp_path, text)
     for options in ({}, {"format": "wide"}, {"format": "wide", "pass_mark": 1}):
-        assert "Download responses" in (message := refusal(path, **options))
+        message = refusal(path, **options)
+        assert "Download responses" in message
     log = read_log(save(tmp_path, text + ",Key,,2,0\n"), **advised(message, "key_row"))
     assert [(s, q, right) for s, q, _, right in answers(log)] == [
         *((ADA, "1+1?", 1), (ADA, "1-1?", 0), (BO, "1+1?", 0), (BO, "1-1?", 1))

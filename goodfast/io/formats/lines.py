@@ -5,7 +5,6 @@ DKT's has three lines, AKT's four and pyKT's six. Any other order of lines has t
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 from goodfast.data.schema import ColumnSchema
 from goodfast.errors import ArgumentError, DataError
 from goodfast.io.cells import SPACES, Column, mask
-from goodfast.io.files import numbered_texts
+from goodfast.io.files import numbered_texts, open_text
 from goodfast.io.options import SKIPPED_LINE, flag
 from goodfast.io.plan import Plan
 from goodfast.io.rows import Rows
@@ -30,6 +29,7 @@ _ABSENT = "NA"  # stands alone in place of a list that a student does not have
 _AT_THE_END = SPACES + ","
 _MARKS = re.compile(r"[01](\.0*)?")
 _LINES_IN_SIGHT = 24  # whole blocks in every published layout
+_CHARACTERS_IN_SIGHT = 1 << 23
 _ADVICE = (
     f"Name the lines under each heading with {flag('lines', 'ROLE,...')}: question_id, concept_id, correct, "
     "timestamp, elapsed_ms, or - to skip one."
@@ -53,10 +53,16 @@ def text_lines(path: Path, encoding: str) -> Column:
 
 def first_lines(path: Path, encoding: str) -> list[str]:
     """The first few of `text_lines`, by which a layout is recognised."""
-    lines = (line for _, text in numbered_texts(path, encoding, "replace") for line in text.split("\n"))
-    return list(
-        islice(filter(None, (line.rstrip(_AT_THE_END).lstrip(SPACES) for line in lines)), _LINES_IN_SIGHT)
-    )
+    lines: list[str] = []
+    left = _CHARACTERS_IN_SIGHT
+    with open_text(path, encoding, "replace") as file:
+        while len(lines) < _LINES_IN_SIGHT and (text := file.read(min(left, 1 << 12))):
+            text += file.readline(left)
+            left = max(left - len(text), 0)
+            lines += filter(
+                None, (line.rstrip(_AT_THE_END).lstrip(SPACES) for line in text.strip().split("\n"))
+            )
+    return lines[:_LINES_IN_SIGHT]
 
 
 def fitting_orders(lines: Sequence[str], plan: Plan) -> list[str]:
