@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from goodfast.cli.app import Given, app, logger
-from goodfast.cli.options import LOADING, READING, Json, LogPath, ModelPath, with_options
+from goodfast.cli.options import LOADING, READING, Json, Logs, ModelPath, with_options
 from goodfast.cli.show import show, show_records
 
 _STORE_HELP = "A SQLite file, or a postgresql:// URL."
@@ -87,7 +87,7 @@ def rollback(model: ModelPath, as_json: Json = False) -> None:
 @with_options(reading=READING)
 def import_answers(
     store: StoreAddress,
-    log: LogPath,
+    log: Logs,
     model: Annotated[Path | None, typer.Option(help="Read the log as this model's own log was read.")] = None,
     append: Annotated[
         bool,

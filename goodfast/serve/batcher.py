@@ -42,8 +42,9 @@ class Batcher(Generic[Item, Result]):
     async def _drain(self) -> None:
         loop = asyncio.get_running_loop()
         try:
-            while self._waiting:
-                batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+            # A request that has run out of time is dropped, or the queue would grow throughout an outage.
+            while waiting := [pair for pair in self._waiting if not pair[1].cancelled()]:
+                batch, self._waiting = waiting[:MAX_BATCH], waiting[MAX_BATCH:]
                 outcomes = await loop.run_in_executor(
                     self.thread, self._outcomes, [item for item, _ in batch]
                 )

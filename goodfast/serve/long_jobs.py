@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 from goodfast.cores import single_threaded
@@ -38,13 +38,13 @@ class LongJobs:
 
     def submit(self, job: Callable[..., Result], fitted: Fitted, *arguments: Any) -> "Future[Result]":
         """Call `job(fitted, store, *arguments)`, where `job` is a function at the top of a module."""
-        call = _run, job, _pickled(fitted), self._store, arguments
+        call = partial(_run, job, _pickled(fitted), self._store, arguments)
         with self._lock:
             try:
-                future = self._started_pool().submit(*call)
+                future = self._started_pool().submit(call)
             except BrokenProcessPool:  # a process was killed, as for lack of memory
                 self._pool = None
-                future = self._started_pool().submit(*call)
+                future = self._started_pool().submit(call)
             self._unfinished.add(future)
         future.add_done_callback(self._finished)
         return future

@@ -103,7 +103,10 @@ class Tracker:
         for index, query in enumerate(queries):
             first.setdefault(query.user_id, index)
         need_profile = {query.user_id for query in queries if query.candidates is None}
-        tasks, done = self._tasks(transaction, [queries[i] for i in first.values()], need_profile), {}
+        tasks, done = (
+            self._tasks(transaction, [queries[i] for i in first.values()], need_profile),
+            dict[str, Prediction](),
+        )
         while tasks and sum(task.cost for task in tasks) <= most_in_all:
             waiting, tasks = deque(task for task in tasks if task.cost <= most_for_each), []
             while waiting:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goodfast.data.events import Event, merges_copies
+from goodfast.data.fields import MAX_CONCEPTS
 from goodfast.data.log import UNANSWERED, Log
 from goodfast.data.log_events import events_of
 from goodfast.data.order import in_order
@@ -166,13 +167,16 @@ def _as_table(
 ) -> pa.Table:
     """A row for each answer. One that names no concepts gets its question's from the catalogue."""
     events, unlisted = [answer.event for answer in stored], Listing()
-    concepts = [event.concepts or listings.get(event.question, unlisted).concepts for event in events]
+    # An earlier release stored more concepts than a log may have. That must not stop every reading.
+    concepts = [
+        event.concepts[:MAX_CONCEPTS] or listings.get(event.question, unlisted).concepts for event in events
+    ]
 
     def column(field: str, kind: pa.DataType) -> pa.Array:
         return pa.array(list(map(attrgetter(field), events)), kind, from_pandas=True)  # NaN becomes null
 
     def for_a_store(answer: StoredAnswer, given: tuple[str, ...]) -> str | None:
-        kept = {"hash": answer.copy_hash, "listed": given != answer.event.concepts}
+        kept = {"hash": answer.copy_hash, "listed": bool(given) and not answer.event.concepts}
         return (
             json.dumps({name: value for name, value in kept.items() if value}) if any(kept.values()) else None
         )

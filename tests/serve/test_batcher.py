@@ -40,3 +40,12 @@ def test_a_failed_commit_is_not_tried_again():
     results, batches = outcomes(fail, [1, 2])
     assert [type(result) for result in results] == [StoreError] * 2
     assert batches == [[1, 2]]
+
+
+def test_an_item_that_was_given_up_on_is_not_worked_on():
+    async def submit_two():
+        batcher = Batcher(lambda batch: [list(batch)] * len(batch))
+        batcher.submit(1).cancel()
+        return await batcher.submit(2)
+
+    assert asyncio.run(submit_two()) == [2]

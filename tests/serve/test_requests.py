@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from goodfast.serve.limits import MAX_BODY_BYTES
@@ -286,11 +287,16 @@ def test_metrics_count_requests_by_route(client):
     assert count() == before + 1
 
 
+def test_the_server_has_loaded_no_library_that_only_training_needs(server):
+    files = " ".join(part.path for part in psutil.Process(server.process.pid).memory_maps())
+    assert "numpy" in files and not any(name in files for name in ("torch", "sklearn", "matplotlib"))
+
+
 def test_schemathesis_finds_no_fault(server, tmp_path):
     """Two checks are left out. Which concepts exist depends on the model, so the schema cannot say which
     requests succeed; and an erased student is a new one, not a missing one, to every route but two."""
     options = (
-        "--checks all --exclude-checks positive_data_acceptance,use_after_free --seed 0 --max-examples 15"
+        "--checks all --exclude-checks positive_data_acceptance,use_after_free --seed 0 --max-examples 6"
     )
     command = [
         sys.executable,

@@ -145,6 +145,14 @@ def test_an_erased_student_leaves_the_weights_and_the_kept_models_are_named():
     assert run("retrain", "model", "--keep", "0")["models"] == [{"model": "model", "erased_students": 0}]
 
 
+def test_forgetting_a_student_does_not_hide_that_the_weights_hold_them():
+    start(term())
+    with closing(Store("students.db")) as store:
+        erase(store, "pupil0.7")
+    assert run("forget", "model", "pupil0.7")["removed"] == 1
+    assert [model["erased_students"] for model in run("retrain", "model")["models"]] == [0, 1]
+
+
 def test_rollback_goes_back_a_model_at_a_time_and_stays_until_the_store_changes():
     log = term()
     history = [start(log[log.day == 0])]
@@ -189,7 +197,9 @@ def test_two_runs_at_once_do_no_harm(tmp_path):
 def test_requests_are_read_as_before_and_the_models_inputs_stay():
     log = term().assign(hints=lambda rows: rows.index % 3)
     log["timestamp"] = log.timestamp.astype("datetime64[s]").astype(int)
-    numbers = pd.DataFrame({"question_id": range(30), "length": np.arange(30.0)})
+    numbers = pd.DataFrame(
+        {"question_id": range(30), "length": np.arange(30.0), "template": list("abc") * 10}
+    )
     settings = {
         "epochs": 1,
         "features": ["hints"],
@@ -204,6 +214,7 @@ def test_requests_are_read_as_before_and_the_models_inputs_stay():
     run("retrain", "model", "--force")
     after, fresh = KnowledgeTracer.load("model"), KnowledgeTracer(**settings).fit(log, time_unit="s")
     assert after.fitted.schema == before.fitted.schema
+    assert after.fitted.vocabulary.extras.number_names == before.fitted.vocabulary.extras.number_names
     np.testing.assert_allclose(after.predict_proba(log), fresh.predict_proba(log), atol=1e-4)
 
 

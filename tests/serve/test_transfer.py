@@ -177,3 +177,10 @@ def test_a_model_whose_times_mark_the_start_reads_an_export(tmp_path):
         transfer.import_log(store, tracer.read(rows))
         transfer.export_log(store, out := tmp_path / "out.parquet")
     np.testing.assert_allclose(tracer.predict_proba(out), tracer.predict_proba(rows), atol=1e-5)
+
+
+def test_an_answer_with_too_many_concepts_from_an_earlier_store_leaves_the_export_readable(tmp_path):
+    with closing(Store(str(tmp_path / "students.db"))) as store:
+        append(store, Submission("ann", [Event("q1", tuple(sorted(map(str, range(65)))), 1)]))
+        transfer.export_log(store, tmp_path / "out.parquet")
+    assert len(goodfast.read_log(tmp_path / "out.parquet").concepts) == 64

@@ -28,12 +28,13 @@ class Origin:
 
     Attributes:
         students: the store's numbers for its students. One who is erased never gets the same number again.
-        others: how many more it learned from, who were not in the store when this was written.
+        others: how many more it learned from, who were not in the store when this was written. It is
+            None for a model that was saved without its training record.
         contents: a hash of the store's contents, if there is no point in fitting on those again.
     """
 
     students: list[int]
-    others: int = 0
+    others: int | None
     contents: str | None = None
 
     @staticmethod
@@ -46,9 +47,9 @@ class Origin:
         checkpoint.description[_KEY] = asdict(self)
         return checkpoint
 
-    def absent(self, stored: Collection[int]) -> int:
+    def absent(self, stored: Collection[int]) -> int | None:
         """How many of the model's students are not among those who have these numbers."""
-        return self.others + len(set(self.students).difference(stored))
+        return None if self.others is None else self.others + len(set(self.students).difference(stored))
 
 
 def kept(model: Path) -> list[Path]:
@@ -89,7 +90,7 @@ def prune(model: Path, keep: int) -> None:
         whole = kept(model)
         # A model that learned from students whom the store never had could not be fitted again.
         irreplaceable = [
-            path for path in whole[keep:] if keep and (origin := origin_in(path)) and origin.others
+            path for path in whole[keep:] if keep and (origin := origin_in(path)) and origin.others != 0
         ]
         for path in set(_numbered_folders(model)).difference(whole[:keep], irreplaceable[:1]):
             _delete(path)
@@ -131,7 +132,7 @@ def _keep(model: Path, checkpoint: Checkpoint, suffix: str = "") -> Path:
 def origin_in(path: Path) -> Origin | None:
     """The origin of the model in this folder, if it is whole and has one."""
     checkpoint = _read_if_whole(path)
-    return checkpoint and Origin.of(checkpoint)
+    return None if checkpoint is None else Origin.of(checkpoint)
 
 
 def _read_if_whole(path: Path) -> Checkpoint | None:

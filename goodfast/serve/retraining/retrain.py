@@ -30,6 +30,7 @@ from goodfast.serve.store import questions, students
 from goodfast.serve.store.database import Store, Transaction
 from goodfast.serve.store.students import StoredStudent
 from goodfast.settings import Settings
+from goodfast.teaching.catalogue import Listing
 from goodfast.tracer import Tracer
 
 REASONS = {
@@ -51,7 +52,7 @@ class Retrained:
         outcome: one of `REASONS`.
         days: the outgoing model's figures, on the answers that had come since it was trained.
         models: for the model in use and each kept one, its folder and how many of the students that it
-            learned from are not in the store.
+            learned from are not in the store, if that is known.
     """
 
     outcome: str
@@ -165,13 +166,14 @@ def _has_both_marks(log: Log) -> bool:
     return bool((log.correct == 0).any() and (log.correct == 1).any())
 
 
-def _table_of_questions(served: Fitted, listings: Mapping[str, Any], log: Log) -> Questions | None:
-    """The catalogue as training takes it, with any numbers that the model has for its questions."""
+def _table_of_questions(served: Fitted, listings: Mapping[str, Listing], log: Log) -> Questions | None:
+    """The catalogue as training takes it, with any further columns that the model has for its questions."""
     ids, vocabulary = pd.Index(sorted(listings), dtype=str), served.vocabulary
     if not ids.isin(log.questions).any():
         return None
-    numbers = vocabulary.extras.numbers_of(vocabulary.questions.codes(ids.tolist()))
-    return Questions(ids, [listings[name].concepts for name in ids], numbers, vocabulary.extras.number_names)
+    codes, extras = vocabulary.questions.codes(ids.tolist()), vocabulary.extras
+    numbers = np.hstack([extras.numbers_of(codes), extras.groups_of(codes)])
+    return Questions(ids, [listings[name].concepts for name in ids], numbers, extras.number_names)
 
 
 def _hash_of_contents(transaction: Transaction, everyone: Mapping[str, StoredStudent]) -> str:
@@ -184,7 +186,8 @@ def _origin_by_record(fitted: Fitted, everyone: Mapping[str, StoredStudent]) -> 
     """The origin of a model that was not made from the store, as far as its training record tells."""
     held = zip(everyone.values(), fitted.record.holds(everyone), strict=True)
     numbers = sorted(student.number for student, holds in held if holds)
-    return Origin(numbers, len(fitted.record) - len(numbers))
+    record = fitted.record
+    return Origin(numbers, len(record) + record.forgotten - len(numbers) if record.complete else None)
 
 
 def _absent_students(model: Path, outgoing: Fitted, store: Store) -> list[dict[str, Any]]:

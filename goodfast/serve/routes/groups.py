@@ -19,6 +19,7 @@ from goodfast.teaching.tables import group_mastery as mastery_of_students
 
 _UNKNOWN = "There is no such group."
 _NO_ANSWERS = "None of the group's students has answered yet."
+_REPORT = may_be_missing(f"{_UNKNOWN} Or: {_NO_ANSWERS}") | {200: {"content": {"text/html": {}}}}
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -67,9 +68,6 @@ def add_routes(app: FastAPI, service: Service) -> None:
         if (page := await service.in_process(report_page, fitted, id, members, now)) is None:
             raise HTTPException(404, _NO_ANSWERS)
         return HTMLResponse(page)
-
-
-_REPORT = {200: {"content": {"text/html": {}}}} | may_be_missing(f"{_UNKNOWN} Or: {_NO_ANSWERS}")
 
 
 def report_page(fitted: Fitted, store: Store, title: str, user_ids: list[str], time_ms: float) -> str | None:

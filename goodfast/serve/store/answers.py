@@ -118,7 +118,7 @@ def _settle_repeats(
     """Find the answers that the unique index kept out. Gives each one's receipt, and whether it conflicts."""
     offered = [(receipt, answer) for receipt, answer in offered if _record_id(answer) is not None]
     stored = _with_record_ids(transaction, [(answer.student, _record_id(answer)) for _, answer in offered])
-    repeats, changed, never_stored = [], {}, Counter[int]()
+    repeats, changed, never_stored = [], dict[tuple[int, int], StoredAnswer](), Counter[int]()
     for receipt, again in offered:
         same_id = stored[again.student, _record_id(again)]
         [first] = [answer for answer in same_id if answer.event.question == again.event.question]
