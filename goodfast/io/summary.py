@@ -131,7 +131,7 @@ def reading_notes(log: Log) -> list[str]:
     """A sentence for each thing that reading merged, left out or assumed."""
     notes = [f"Merged {_rows(count)} that {reason}." for reason, count in log.merged.items()]
     if CONFLICTING in log.merged:
-        notes[-1] += " The first mark stands."
+        notes[-1] += " The first mark stands. If the record ids name sittings, use --columns record_id=."
     if notes:
         notes[-1] += " --no-merge keeps every row."
     if repeats := np.count_nonzero(log.repeat):
@@ -154,16 +154,16 @@ def reading_notes(log: Log) -> list[str]:
     return notes + list(log.notes)
 
 
-def describe_copied_students(log: Log) -> tuple[dict[str, str], list[str]]:
+def describe_copied_students(log: Log) -> tuple[dict[str, str], str | None]:
     """The id of each copied student with that of their original, and a note if there are any."""
     copies = find_copied_students(log)
     if not (pairs := copies.pairs(log)):
-        return {}, []
+        return {}, None
     (copy, original), share = next(iter(pairs.items())), np.diff(log.offsets)[copies.is_copy].sum() / len(log)
-    return pairs, [
+    return pairs, (
         f"{len(pairs):,} student(s) repeat another student's questions and marks under a new id, as {copy!r} "
         f"does {original!r}. They hold {share:.0%} of the rows. A split keeps each with its original."
-    ]
+    )
 
 
 def _rows(count: int | np.integer) -> str:

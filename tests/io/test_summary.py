@@ -3,9 +3,11 @@
 import json
 import logging
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from goodfast import simulate
 from goodfast.cli import app
 from tests.io.logs import save
 
@@ -58,3 +60,12 @@ def test_train_names_the_device_when_its_output_is_redirected(run, caplog):
     with caplog.at_level(logging.INFO, "goodfast"):
         assert json.loads(run("--json", "--device", "cpu"))["device"] == "cpu"
     assert "Training on the device cpu." in caplog.text
+
+
+def test_inspect_names_a_copied_student(tmp_path):
+    log = simulate(20, 150, questions=2000)
+    pd.concat([log, log[log.user_id == "s1"].assign(user_id="twin")]).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    shown = CliRunner().invoke(app, ["inspect", str(tmp_path / "log.csv")], catch_exceptions=False).stdout
+    assert "as 'twin' does 's1'" in shown
