@@ -31,6 +31,7 @@ MOST_ROUNDS, SETTLED = 4, 1.0  # the rounds end once a step is worth less than t
 PACE_PRIOR = np.array(Pace(carry=4, spread=4, change=1, growth=1, fade=0.5))
 START_PRIOR, LEARNING_PRIOR = 4.0, np.array([10.0, 3.0])
 NUDGE, LARGEST_STEP = 0.02, 1.0  # for derivatives by finite differences, and for Gauss-Newton steps
+RASCH_FITS = 3
 HELD_AT_ZERO = 1e12  # a precision that leaves an effect out
 
 
@@ -118,23 +119,23 @@ def _fit_easiness(
     concept_set = answers.concept_set * (is_new & vocabulary.has_concepts)
     sets = concept_set, np.append(HELD_AT_ZERO, np.full(len(of_set) - 1, CONCEPT_PRIOR))
 
-    def fitted(student_prior: float, question_prior: float) -> tuple[list[np.ndarray], np.ndarray]:
+    # Each fit shows how much students and new questions differ, and so how far the next may trust answers.
+    student_prior, prior, unknown = STUDENT_PRIOR, QUESTION_PRIOR, np.isnan(easiness) & (codes > 0)
+    for _ in range(RASCH_FITS):
         students = answers.student, np.full(answers.student[-1] + 1, student_prior)
-        questions = question, np.append(HELD_AT_ZERO, question_prior + weight[1:])
-        return fit_effects(credit, base, [sets, students, questions], rounds=3)
+        questions = question, np.append(HELD_AT_ZERO, prior + weight[1:])
+        (_, ability, effect), log_odds = fit_effects(credit, base, [sets, students, questions], rounds=3)
+        chance = chance_of(log_odds)
+        of_questions = np.bincount(question, chance * (1 - chance), len(codes))
+        prior = observed_prior(effect[unknown], of_questions[unknown], prior)
+        student_prior = observed_prior(
+            ability, np.bincount(answers.student, chance * (1 - chance)), student_prior
+        )
 
-    # A first fit shows how much students and new questions differ, and so how far to trust their answers.
-    (_, ability, effect), log_odds = fitted(STUDENT_PRIOR, QUESTION_PRIOR)
-    variance, unknown = chance_of(log_odds) * chance_of(-log_odds), np.isnan(easiness) & (codes > 0)
-    of_questions = np.bincount(question, variance, len(codes))
-    prior = observed_prior(effect[unknown], of_questions[unknown], QUESTION_PRIOR)
-    student_prior = observed_prior(ability, np.bincount(answers.student, variance), STUDENT_PRIOR)
-    (_, ability, _), log_odds = fitted(student_prior, prior)
-
-    chance, of_answer = chance_of(log_odds), log_odds - ability[answers.student]
+    of_answer = log_odds - ability[answers.student]
     count = np.bincount(question, None, len(codes))
     easiness = np.where(count > 0, np.bincount(question, of_answer, len(codes)) / count.clip(1), easiness)
-    weight += np.bincount(question, chance * (1 - chance), len(codes))
+    weight += of_questions
     easiness[0], weight[0] = np.nan, 0
 
     model = _with(model, easiness=easiness, easiness_weight=weight)
