@@ -62,7 +62,7 @@ def hash_log(log: Log, with_marks: bool = False) -> str:
     """
     digest, marks = blake2b(digest_size=16), blake2b(digest_size=16 if with_marks else 2)
     names = [hash_names(index.tolist()) for index in (log.students, log.questions, log.concepts)]
-    rows = [log.student, log.question, log.concept_set, log.answered, log.repeat]
+    rows: list[np.ndarray | None] = [log.student, log.question, log.concept_set, log.answered, log.repeat]
     rows += [log.timestamp, log.elapsed_ms, log.bundle]
     for name in log.schema.features:
         values = log.extra[name]

@@ -17,7 +17,7 @@ from goodfast.record.record import TrainingRecord
 logger = logging.getLogger("goodfast")
 
 TRAINED_ON = ("none", "start", "times", "all")  # what a user may say of the students whom the record knows
-MINUTE_MS, DAY_MS = 60_000, 86_400_000
+SECOND_MS, MINUTE_MS, DAY_MS = 1000, 60_000, 86_400_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +86,11 @@ class _Comparison:
 
         # The times. They may be whole days, so that later answers can share the last recorded one.
         self.timed = ~np.isnan(entries["last_time"] + time[first])
-        at_end = time == each(entries["last_time"])
-        ending = at_end & (histories.rank(at_end) < each(entries["last_count"]))
+        at_end = time == self._recorded("last_time")
+        ending = at_end & (histories.rank(at_end) < self._recorded("last_count"))
         has_end = (histories.count(ending) > 0) & (histories.hash_as_set(ending) == entries["last_questions"])
-        opening = (time == each(entries["first_time"])) & (
-            histories.question == each(entries["first_question"])
+        opening = (time == self._recorded("first_time")) & (
+            histories.question == self._recorded("first_question")
         )
         has_start = histories.count(opening) > 0
         self._in_period = self._within(0) & (ending | ~at_end | each(~has_end))
@@ -99,14 +99,17 @@ class _Comparison:
         # The same questions at other times were either asked again, or stamped by another clock.
         lead = time[first] - entries["first_time"]
         span = entries["last_time"] - entries["first_time"]
-        same_pace = (span > 0) & (abs(time[np.minimum(first + count - 1, last)] - time[first] - span) <= 1000)
+        ends_at = time[np.minimum(first + count - 1, last)]
+        same_pace = (span > 0) & (abs(ends_at - time[first] - span) <= SECOND_MS)
         other_zone = _zones_apart(time[first], entries["first_time"])
         self._shifted = same_questions & same_pace & ~self._same_clock
         self._rezoned = self._shifted & other_zone
-        self._clashes = ~self._same_clock & (
-            (histories.count(self._in_period) > 0) | (same_questions & (other_zone | (lead <= span)))
-        )
-        self._in_order_too = each(same_questions & has_start) & self._at_start
+        not_asked_again = same_questions & (other_zone | (lead <= span))
+        self._clashes = ~self._same_clock & (not_asked_again | (histories.count(self._in_period) > 0))
+        # Summer time moves only part of a history.
+        partly_moved = same_questions & (has_start | (ends_at == entries["last_time"]))
+        self._in_order_too = each(partly_moved) & self._at_start
+
         same_last = histories.question[last] == entries["last_questions"]
         hints = (same_first & other_zone) | (same_last & _zones_apart(time[last], entries["last_time"]))
         self.clock_may_have_moved = self.timed & ~self._same_clock & (self._shifted | self._clashes | hints)
@@ -117,7 +120,7 @@ class _Comparison:
         """Which answers were trained on, and which may have been."""
         each, nothing = self._histories.each, np.zeros_like(self._at_start)
         # An answer that arrived late, dated within the period, cannot be told from its neighbours.
-        late = self._in_period & (self._histories.rank(self._in_period) >= each(self._entries["count"]))
+        late = self._in_period & (self._histories.rank(self._in_period) >= self._recorded("count"))
         by_time = self._in_period & ~late
         cases = [
             (trained_on == "start", self._at_start, nothing),
@@ -135,15 +138,13 @@ class _Comparison:
 
     def _within(self, margin: int) -> np.ndarray:
         """Which answers lie in the recorded period and outside its pause, give or take this many ms."""
-        time, each, entries = self._histories.time, self._histories.each, self._entries
-        paused = (each(entries["pause_from"] + margin) < time) & (
-            time < each(entries["pause_until"] - margin)
-        )
-        return (
-            (each(entries["first_time"] - margin) <= time)
-            & (time <= each(entries["last_time"] + margin))
-            & ~paused
-        )
+        time, recorded = self._histories.time, self._recorded
+        paused = (recorded("pause_from") + margin < time) & (time < recorded("pause_until") - margin)
+        return (recorded("first_time") - margin <= time) & (time <= recorded("last_time") + margin) & ~paused
+
+    def _recorded(self, name: str) -> np.ndarray:
+        """For each answer, this field of its student's entry."""
+        return self._histories.each(self._entries[name])
 
 
 def _zones_apart(time: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -11,13 +11,13 @@ from goodfast.models.model import Model
 from goodfast.training.id_tables import KINDS, copy_rows
 
 
-def grown(fitted: Fitted, log: Log, taught: np.ndarray, seed: int) -> Fitted:
-    """A copy of the model with rows for the ids in the `taught` rows of the log, ready to be trained on them.
+def grown(fitted: Fitted, log: Log, known: np.ndarray, taught: np.ndarray, seed: int) -> Fitted:
+    """A copy of the model with rows for the ids in the log's `known` rows, ready to train on the `taught`.
 
     Codes never move, so ids that the model knew only by name get rows too. Unless they are taught now, those
     rows are copied from the ones that stood in for them, which keeps their predictions.
     """
-    named = fitted.vocabulary.learn(log, taught)
+    named = fitted.vocabulary.learn(log, known)
     vocabulary = named.all_modelled()
     questions, sets, concepts = vocabulary.modelled
     sizes = replace(fitted.plan.sizes, questions=questions, concept_sets=sets, concepts=concepts)

@@ -55,9 +55,9 @@ def with_lone_ids(fitted: Fitted, log: Log, taught: np.ndarray, before: Sizes | 
     )
     for block in blocks(len(log)):
         rows = block.start + np.flatnonzero(taught[block])
-        for kind, code in enumerate(codes.encode(log.question[rows], log.concept_set[rows])):
-            np.minimum.at(lowest[kind], code, log.student[rows])
-            np.maximum.at(highest[kind], code, log.student[rows])
+        for i, code in enumerate(codes.encode(log.question[rows], log.concept_set[rows])):
+            np.minimum.at(lowest[i], code, log.student[rows])
+            np.maximum.at(highest[i], code, log.student[rows])
     concept_set, slot = vocabulary.members.nonzero()
     np.minimum.at(lowest[2], vocabulary.members[concept_set, slot], lowest[1][concept_set])
     np.maximum.at(highest[2], vocabulary.members[concept_set, slot], highest[1][concept_set])

@@ -103,7 +103,7 @@ def update(
 
     if outcome.accepted:
         require_causal_on(taught, log)
-        result = _with_questions(_with_mastery_and_record(taught, fitted, lesson), log)
+        result = _with_mastery_and_record(_with_questions(taught, log), fitted, lesson)
     else:
         result = _with_questions(fitted, log, ~log.answered)
     new_answers = int(lesson.new.sum())
@@ -172,7 +172,7 @@ def _taught(
     """A copy of the model that has learned the lesson. It stops on the `test` rows of a log, if given."""
     log, known = lesson.log, lesson.new | lesson.earlier
     fitted.check_timestamps(log)
-    start = grown(fitted, log, lesson.new, settings.seed)
+    start = grown(fitted, log, known, lesson.new, settings.seed)
     shards = Shards(log, start.vocabulary, start.timestamps_mark_start, known, lesson.new)
     data = TrainingData(start.module, shards, settings.recipe().overlap)
     validation = None if test is None else validation_on(start, test[0], test[0].answered, test[1])

@@ -148,6 +148,31 @@ def test_the_recent_answers_from_another_time_zone_are_not_new():
     assert_safe(TIMED[TIMED.step >= 20].assign(timestamp=TIMED.timestamp + 5 * HOUR))
 
 
+@pytest.mark.parametrize(("steps", "hours"), [(range(20), -1), (range(20, LENGTH), 1)])
+def test_summer_time_in_one_export_makes_no_trained_answer_new(steps, hours):
+    moved = QUIZ.assign(timestamp=QUIZ.timestamp + QUIZ.step.isin(steps) * hours * HOUR)
+    assert_safe(moved, record_of(QUIZ[QUIZ.step < TRAINED]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_over_many_nights_each_answer_is_new_just_once(seed):
+    rng, record = np.random.default_rng(seed), TrainingRecord()
+    gaps = rng.choice([0, 40_000, HOUR, 3 * DAY], len(TIMED), p=[0.2, 0.5, 0.2, 0.1]) * rng.uniform(
+        1, 2, len(TIMED)
+    )
+    frame = TIMED.assign(timestamp=START + pd.Series(gaps.astype(int)).groupby(TIMED.user_id).cumsum())
+    before = 0
+    for night in frame.timestamp.quantile(np.linspace(0.1, 1, 8)):
+        since = rng.choice(
+            [0, before - 2 * DAY, before]
+        )  # whole histories, a rolling window, or only the news
+        log = read_log(frame[(since < frame.timestamp) & (frame.timestamp <= night)])
+        new = overlap_of(record, log).new
+        assert np.array_equal(new, log.timestamp > before)
+        record, before = record.plus(log, new), night
+    assert record.answers == len(frame) and verdicts(frame, record)[1].all()
+
+
 def test_a_quiz_that_is_taken_again_is_new():
     first = QUIZ[QUIZ.step < TRAINED]
     again = first.assign(timestamp=START + 7 * DAY + first.step * 35_000)

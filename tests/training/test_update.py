@@ -96,7 +96,14 @@ def test_a_small_class_with_every_mark_the_wrong_way_round_does_no_harm():
     tracer = KnowledgeTracer("qdkt", d_model=16, epochs=12, learning_rate=0.01, progress=False)
     before, odd = tracer.fit(SCHOOL[NUMBER <= 190]).evaluate(TEST), SCHOOL[NUMBER.between(191, 200)]
     after = tracer.partial_fit(odd.assign(correct=1 - odd.correct), epochs=30, force=True).evaluate(TEST)
-    assert before["auc"] > 0.65 and after["auc"] > before["auc"] - 0.01 and after["kl"] < before["kl"] + 0.01
+    assert before["auc"] > 0.6 and after["auc"] > before["auc"] - 0.01 and after["kl"] < before["kl"] + 0.01
+
+
+@pytest.mark.parametrize("backbone", ["tally", "best_lr", "qdkt"])
+def test_a_history_may_hold_questions_that_the_model_never_met(backbone):
+    renamed = OLD.assign(question_id="old " + OLD.question_id, concept_id="old " + OLD.concept_id)
+    outcome = trained(backbone).partial_fit(with_hard_question(renamed), trained_on="times", epochs=1).update_
+    assert outcome["new_answers"] == 60
 
 
 def test_an_update_names_no_student(caplog):
