@@ -9,6 +9,7 @@ from typing import Any
 
 from goodfast.data.splits import PROTOCOLS
 from goodfast.errors import ArgumentError, DataError, require_choice, require_whole_number
+from goodfast.evaluation.caption import notes_on_log
 from goodfast.evaluation.kept_runs import Outcome, results_folder, write_file
 from goodfast.evaluation.runs import Run, finish, runs_over_folds
 from goodfast.evaluation.scores import Scores
@@ -176,4 +177,6 @@ def _write_part(
     first_folds = [outcomes[entry.runs[0].key] for entry in entries]
     figure = figures.draw(part, PARTS[part].columns[0], rows, first_folds, seed)
     write_file(folder / f"{part}.png", image(figure, "png"))
-    return {"title": PARTS[part].title, "protocol": rows[0]["protocol"], "plot": f"{part}.png", "rows": rows}
+    notes = {entry.log_name: list(notes_on_log(entry.log)) for entry in entries}
+    about = {"title": PARTS[part].title, "protocol": rows[0]["protocol"], "plot": f"{part}.png"}
+    return about | {"notes": notes, "rows": rows}

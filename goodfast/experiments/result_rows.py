@@ -96,7 +96,7 @@ def markdown(results: dict[str, Any]) -> str:
             scored = sum(fold["answers"] for fold in rows[0]["folds"])
             blocks += [
                 f"### {markdown_text(log)}",
-                f"Protocol `{part['protocol']}`, {scored:,} test answers.",
+                " ".join([f"Protocol `{part['protocol']}`, {scored:,} test answers.", *part["notes"][log]]),
                 _table(rows, PARTS[name].columns),
             ]
         blocks.append(f"![{part['title']}]({part['plot']})")

@@ -109,6 +109,7 @@ def test_width_256_stays_near_float64(device):
 
 
 @pytest.mark.parametrize("queries", [0, 20])
+@pytest.mark.usefixtures("quick_interpreter")
 def test_the_step_on_the_kernels_plans_nothing_on_the_host(device, monkeypatch, queries):
     if device.type == "cpu" and torch.cuda.is_available():
         pytest.skip("Triton's interpreter is off when there is a GPU")

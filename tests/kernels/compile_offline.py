@@ -1,9 +1,10 @@
 """Compiles kernels for a card that is not there, through the real launchers, and prints JSON lines.
 
-    python tests/kernels/compile_offline.py CAPABILITY [CASE ...] [--ptxas 13.3]
+    python tests/kernels/compile_offline.py CAPABILITY [CASE ...] [--ptxas 13.3] [--quick]
 
 Triton's interpreter must be off. With no case named, it compiles them all. `--ptxas` is the release
-that the Hopper guard is told of, in place of the real one.
+that the Hopper guard is told of, in place of the real one. `--quick` assembles the sampler without
+optimising it, which leaves its shared memory as it is, but not its registers and spills.
 """
 
 import argparse
@@ -119,14 +120,16 @@ def resources(binary):
     }
 
 
-def compile_only(capability):
+def compile_only(capability, quick=False):
     """Turns every launch into a compilation. The list that it returns receives the binaries."""
     binaries, run = [], triton.JITFunction.run
     triton.runtime.driver.set_active(AbsentDriver(capability))
     toolchain.card = lambda device: toolchain.Card("absent", capability, 108, 164 * 1024)
 
-    def compile_instead(*arguments, warmup, **options):
-        binary = run(*arguments, warmup=True, **options)
+    def compile_instead(kernel, *arguments, warmup, **options):
+        if quick and kernel is sampler.sample_kernel:
+            options["ptx_options"] = "--opt-level=0"
+        binary = run(kernel, *arguments, warmup=True, **options)
         if not warmup:
             binaries.append(binary)
         return binary
@@ -140,10 +143,11 @@ if __name__ == "__main__":
     parser.add_argument("capability", type=int)
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--ptxas")
+    parser.add_argument("--quick", action="store_true")
     arguments = parser.parse_args()
     if arguments.ptxas:
         toolchain.get_ptxas = lambda capability: triton.knobs.NvidiaTool("", arguments.ptxas)
-    binaries = compile_only(arguments.capability)
+    binaries = compile_only(arguments.capability, arguments.quick)
     names = arguments.cases or list(CASES)
     # As a first use on a card does, this compiles side by side. The runs below then find every binary ready.
     with ThreadPoolExecutor(available_cores()) as compilers, only_compiling(compilers):

@@ -1,5 +1,7 @@
 """Shared by the tests of kernels, operations and the fused model."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -25,7 +27,8 @@ def nan_buffers(monkeypatch):
 @pytest.fixture
 def quick_interpreter(monkeypatch):
     """Triton's interpreter patches its language again at every call of a device function, which is most
-    of its time. Once a launch, for each way of importing the language, is enough.
+    of its time. Once a launch, for each way of importing the language, is enough. It also works
+    out whether each integer operation overflows, only to drop the answer unless Triton is in debug mode.
     """
     interpreter = pytest.importorskip("triton.runtime.interpreter")
     patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
@@ -35,6 +38,8 @@ def quick_interpreter(monkeypatch):
             patched.add(function.__module__)
             return patch(function)
 
+    builder = interpreter.interpreter_builder
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
     monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
     monkeypatch.setattr(
         interpreter.GridExecutor, "__call__", lambda *a, **k: patched.clear() or launch(*a, **k)

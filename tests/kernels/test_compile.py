@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,11 @@ DEFAULT_SIZES = "rowwise-64", "conv-64", "cross-16", "monotonic-8", "packing-200
 SCRIPT = Path(__file__).with_name("compile_offline.py")
 
 
+@cache
 def compiled(*arguments):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     lines = subprocess.check_output(
-        [sys.executable, SCRIPT, *map(str, arguments)], env=environment, text=True
+        [sys.executable, SCRIPT, *map(str, arguments), "--quick"], env=environment, text=True
     )
     return [json.loads(line) for line in lines.splitlines()]
 
@@ -45,6 +47,19 @@ def test_every_kernel_fits_the_card(capability):
 
 @pytest.mark.parametrize(("ptxas", "wgmma"), [("13.2", False), ("13.3", True)])
 def test_hopper_gets_wgmma_only_from_a_sound_assembler(ptxas, wgmma):
-    binaries = compiled(90, "conv-64", "sampler-64-many", "--ptxas", ptxas)
+    from goodfast.kernels import toolchain
+
+    if toolchain.wgmma_allowed(90) == wgmma:  # the real assembler is on this side, and has been used above
+        binaries = compiled(90, *DEFAULT_SIZES)
+    else:
+        binaries = compiled(90, "conv-64", "sampler-64-many", "--ptxas", ptxas)
     assert {binary["target"] for binary in binaries} == {"90"}
     assert any(binary["wgmma"] for binary in binaries) == wgmma
+
+
+def test_the_guard_draws_its_line_between_those_releases(monkeypatch):
+    from goodfast.kernels import toolchain
+
+    for release, allowed in (((13, 2), False), ((13, 3), True)):
+        monkeypatch.setattr(toolchain, "ptxas_version", lambda capability, release=release: release)
+        assert toolchain.wgmma_allowed(90) == allowed
