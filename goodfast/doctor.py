@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import goodfast
+from goodfast.cores import available_cores
 from goodfast.good.capture import runner_status
 from goodfast.good.one_launch import check_default_sampler
 from goodfast.good.padded import check_default_packing
@@ -27,7 +28,7 @@ def diagnose(device: str = "auto") -> dict[str, Any]:
         "torch": str(torch.__version__),
         "device": str(chosen),
         "device_name": torch.cuda.get_device_name(chosen) if chosen.type == "cuda" else platform.machine(),
-        "threads": torch.get_num_threads(),
+        "threads": available_cores(),
         **kernels,
         "graph_runner": "built" if runner is None else f"unavailable: {runner}",
         "training_step": "one CUDA graph" if eager is None else f"eager: {eager}",

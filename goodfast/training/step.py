@@ -23,6 +23,7 @@ from goodfast.training.rounded_weights import RoundedWeights
 
 CLIP_NORM = 1.0
 CPU_TOKENS = 3072  # on a CPU a step runs in pieces of at most about this size, which stay in the cache
+FEWEST_TO_HALVE = 1024  # a step of this many tokens is worth two cores, though it would fit one's cache
 GRAIN = 128  # few distinct sizes let the matrix library reuse its kernels, and the allocator its blocks
 
 
@@ -114,7 +115,9 @@ class Step:
         """The windows in groups, the costliest first. They never depend on the number of cores."""
         lengths = self.data.windows.length
         tokens = int(lengths[windows].sum())
-        if self.data.device.type != "cpu" or tokens <= CPU_TOKENS:
+        # A one-cycle model's steps are so quick that Python takes most of their time, on one core anyway.
+        halves = self._runs_side_by_side and not self.recipe.one_cycle and tokens >= FEWEST_TO_HALVE
+        if self.data.device.type != "cpu" or (tokens <= CPU_TOKENS and not halves):
             return [windows]
         pairs = -(-tokens // (2 * CPU_TOKENS))  # an even number of pieces leaves fewer cores idle
         return in_pieces(windows, lengths, -(-tokens // (2 * pairs)))[::-1]
