@@ -1,7 +1,8 @@
 """Replays a real log day by day, with `goodfast retrain` each night, against a fresh fit each night.
 
-    python -m bench.nightly_replay LOG DAYS
+    python -m bench.nightly_replay LOG FIRST LAST
 
+LOG's times are in milliseconds. FIRST and LAST count the days on which it has answers, from 1.
 Both start from a catalogue and no answers. Each day is predicted by the models of the night before.
 """
 
@@ -21,16 +22,18 @@ from goodfast.serve.store.database import Store
 from goodfast.serve.transfer import import_log
 
 
-def replay(path: str, days: int, folder: Path) -> None:
-    """Print the AUC of the first model, of the served ones and of the fresh fits, over so many days."""
+def replay(path: str, first_day: int, last_day: int, folder: Path) -> None:
+    """Print the AUC of the first model, of the served ones and of the fresh fits, over these days."""
     log = pd.read_csv(path, dtype={"concept_id": str}).reset_index(names="record_id")
     day = (log.timestamp // 86_400_000).rank(method="dense")
+    log = log[day.between(first_day, last_day)].assign(timestamp=pd.to_datetime(log.timestamp, unit="ms"))
+    day = day[log.index]
     catalogue = log[["question_id", "concept_id"]].drop_duplicates("question_id")
     first = fresh = KnowledgeTracer.pretrained(questions=catalogue, progress=False)
     first.save(model := folder / "model")
     predicted, outcomes = [], Counter[str]()
     with closing(Store(str(folder / "students.db"))) as store:
-        for today in range(1, min(days, int(day.max())) + 1):
+        for today in day.sort_values().unique():
             so_far = log[day <= today]
             read = read_log(so_far)
             scored = (day[so_far.index] == today) & read.scored[read.answer_of_row]
@@ -51,4 +54,4 @@ def replay(path: str, days: int, folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        replay(sys.argv[1], int(sys.argv[2]), Path(temporary))
+        replay(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(temporary))

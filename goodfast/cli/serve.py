@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from goodfast.cli.app import Given, app, logger
+from goodfast.cli.app import Given, app, logger, noted
 from goodfast.cli.options import LOADING, READING, Json, Logs, ModelPath, with_options
 from goodfast.cli.show import show, show_records
 
@@ -98,13 +98,12 @@ def import_answers(
 ) -> None:
     """Add a log's answers to a store: all of them, or none."""
     from goodfast.io.read import read_log
-    from goodfast.io.summary import log_reading_notes
     from goodfast.serve.store.database import Store
     from goodfast.serve.transfer import import_log, read_for_import
     from goodfast.tracer import Tracer
 
     read = read_log if model is None else Tracer.load(model, device="cpu").read
-    answers = log_reading_notes(read_for_import(log, read, **reading))
+    answers = noted(read_for_import(log, read, **reading))  # with no sample rows, since cron may run this
     with closing(Store(store)) as students:
         receipt = import_log(students, answers, append)
     logger.info(f"Stored {receipt.stored:,} answers in {students.name}.")

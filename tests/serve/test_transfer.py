@@ -1,5 +1,6 @@
 """The loop from a log, through the store and its export, to a new model."""
 
+import logging
 import math
 from contextlib import closing
 
@@ -97,7 +98,9 @@ def test_a_feature_that_changed_its_kind_is_read_as_text(tmp_path):
     ]
 
 
-def test_importing_twice_does_not_double_a_history(address, tmp_path):
+def test_importing_twice_does_not_double_a_history(address, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "goodfast")
+
     def write(text):
         (tmp_path / "log.csv").write_text(text)
         return tmp_path / "log.csv"
@@ -110,7 +113,7 @@ def test_importing_twice_does_not_double_a_history(address, tmp_path):
     unnamed = write("user_id,question_id,correct\nann,q1,1\nann,q2,1\nann,q3,\nbob,q3,0\n")
     with pytest.raises(DataError, match="--append") as error:
         store_command("import", address, unnamed)
-    assert "bob" not in str(error.value)
+    assert "Stored 2" in caplog.text and "bob" not in f"{error.value}{caplog.text}"
     assert answers_of(address, "ann") is None
     store_command("import", address, unnamed, "--append")
     assert [len(answers_of(address, student)) for student in ("ann", "bob")] == [2, 3]
