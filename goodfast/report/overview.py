@@ -8,11 +8,10 @@ import pandas as pd
 from goodfast.data.answers import Answers
 from goodfast.report.needs import own_needs
 from goodfast.report.plan import class_problems
-from goodfast.teaching.mastery import STRUGGLING
 
 # A larger class is shown in tenths, and only the most practised concepts get a column.
 MOST_ROWS, BANDS, MOST_CONCEPTS = 60, 10, 48
-MOST_LISTED, CONCEPTS_NAMED = 20, 4
+MOST_LISTED, CONCEPTS_NAMED = 20, 3
 # The evidence on a mastery is thin if its interval is wider than this, or it rests on fewer answers.
 WIDEST_INTERVAL, FEWEST_ANSWERS = 0.45, 3
 
@@ -73,9 +72,8 @@ def class_overview(
     cells = _heat_map(mastery, means.sort_values(kind="stable").index, concepts.index)
 
     behind, gaps = own_needs(answers[scored], names)
-    unshared = mastery[~mastery["concept_id"].isin(class_problems(mastery, len(students)))]
-    own = unshared[unshared["struggling"]]
-    own = own[pd.MultiIndex.from_frame(own[["user_id", "concept_id"]]).isin(gaps)]
+    unshared = mastery[mastery["struggling"] & ~mastery["concept_id"].isin(class_problems(mastery))]
+    own = unshared[pd.MultiIndex.from_frame(unshared[["user_id", "concept_id"]]).isin(gaps)]
     students["behind"] = students.index.isin(behind)
     in_need = students[students["behind"] | students.index.isin(own["user_id"])]
     listed = in_need.sort_values("correct_rate", kind="stable").head(MOST_LISTED)
@@ -107,9 +105,8 @@ def _heat_map(
 
 
 def _weakest(mastery: pd.DataFrame, students: pd.Index) -> pd.Series:
-    """Each student's weakest concepts. Those judged a struggle come before those with too few answers."""
-    weak = mastery[mastery["user_id"].isin(students) & (mastery["mastery"] < STRUGGLING)]
-    weak = weak.sort_values(["struggling", "mastery"], ascending=[False, True])
+    """Each student's weakest concepts among these rows of a mastery table."""
+    weak = mastery[mastery["user_id"].isin(students)].sort_values("mastery", kind="stable")
     named: dict[str, list[tuple[str, float]]] = {student: [] for student in students}
     for student, concept, value in weak.groupby("user_id").head(CONCEPTS_NAMED).iloc[:, :3].to_numpy():
         named[student].append((concept, value))

@@ -39,10 +39,10 @@ class Plan:
     most_missed: list[str]  # questions that most of the class got wrong, for when there is no such lesson
 
 
-def class_problems(mastery: pd.DataFrame, students: int) -> pd.Index:
+def class_problems(mastery: pd.DataFrame) -> pd.Index:
     """The concepts with which much of the class struggles, weakest first."""
     by_concept = mastery.assign(struggling=mastery["status"] == "struggling").groupby("concept_id")
-    struggling = by_concept["struggling"].sum()
+    struggling, students = by_concept["struggling"].sum(), mastery["user_id"].nunique()
     fewest = max(FAIR_PART * students, min(FEWEST_IN_GROUP, students))
     common = (struggling >= CLASS_PROBLEM * by_concept.size()) & (struggling >= fewest)
     return by_concept["mastery"].mean()[common].sort_values(kind="stable").index
@@ -52,7 +52,7 @@ def make_plan(
     catalogue: Catalogue, log: Log, answers: Answers, mastery: pd.DataFrame, questions: pd.DataFrame
 ) -> Plan:
     """The plan for a class, from its `class_mastery` and `question_analysis`. It sets no suspect question."""
-    problems = class_problems(mastery, mastery["user_id"].nunique())
+    problems = class_problems(mastery)
     struggling = mastery[mastery["status"] == "struggling"].sort_values("mastery", kind="stable")
     suspect = catalogue.vocabulary.questions.codes(questions["question_id"][questions["suspect"]].tolist())
     sound = questions[~questions["suspect"] & log.has_questions].sort_values("correct_rate", kind="stable")

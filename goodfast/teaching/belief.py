@@ -38,6 +38,17 @@ def bell(centre: Any, spread: float, levels: np.ndarray = LEVELS) -> np.ndarray:
     return normalised(np.exp(distance * distance * (-0.5 / spread**2)) + 1e-8)
 
 
+def mastery_of_bell(centre: Any, spread: float) -> Any:
+    """The mastery of a `bell`, from a table, since a catalogue may have very many concepts."""
+    return np.interp(centre, *_masteries_of_bells(spread))
+
+
+@lru_cache(maxsize=16)
+def _masteries_of_bells(spread: float) -> tuple[np.ndarray, np.ndarray]:
+    centres = np.linspace(LEVELS[0], LEVELS[-1], 200)
+    return centres, mean_mastery(bell(centres, spread))
+
+
 @lru_cache(maxsize=16)
 def _moves(growth: float, dtype: Any) -> np.ndarray:
     return (bell(LEVELS + growth, JUMP) - np.eye(len(LEVELS))).astype(dtype)

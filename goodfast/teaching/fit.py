@@ -55,7 +55,10 @@ def fit_mastery(
     teaches_question = _is_shared(answers.student, answers.question, counted)
     counted = teaches_question | _is_shared(answers.student, answers.concept_set, counted)
     if not counted.any():
-        return model
+        codes = np.arange(len(vocabulary.questions))
+        return _with(
+            model, **{name: lookup(getattr(model, name), codes) for name in ("easiness", "easiness_weight")}
+        )
     easiness = lookup(model.easiness, answers.question)
     model, easiness[counted] = _fit_easiness(answers[counted], teaches_question[counted], model)
 

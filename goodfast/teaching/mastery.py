@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from goodfast.features.rasch import STUDENT_PRIOR, chance_of, log_odds_of
-from goodfast.teaching.belief import bell, interval, mastery_at, mean_mastery
+from goodfast.teaching.belief import interval, mastery_at, mastery_of_bell
 
 # No concept looks mastered before the student has earned a mark on it.
 HIGHEST_START = 0.79
@@ -111,14 +111,14 @@ def ability_so_far(surprise: Any, information: Any) -> Any:
     return surprise / (information + STUDENT_PRIOR)
 
 
-def first_belief(usual_start: Any, ability: Any, pace: Pace) -> np.ndarray:
-    """The belief about a student of this ability who has not yet answered on a concept."""
-    return bell(usual_start + pace.carry * ability, pace.spread)
+def starting_level(usual_start: Any, ability: Any, pace: Pace) -> Any:
+    """The centre of the belief about a student of this ability who has not yet answered on a concept."""
+    return usual_start + pace.carry * ability
 
 
-def starting_mastery(belief: np.ndarray) -> Any:
-    """The mastery that is shown for a `first_belief`."""
-    return np.minimum(mean_mastery(belief), HIGHEST_START)
+def starting_mastery(level: Any, pace: Pace) -> Any:
+    """The mastery that is shown for a `starting_level`."""
+    return np.minimum(mastery_of_bell(level, pace.spread), HIGHEST_START)
 
 
 def chance_of_moving(change: Any, evidence: Any) -> Any:
@@ -146,7 +146,7 @@ def lost_log_odds(unrecalled_ms: Any, pace: Pace) -> Any:
 class Standings(NamedTuple):
     """Where some students stand on some concepts, just after their latest answers on them."""
 
-    belief: np.ndarray  # [levels, pairs]
+    belief: np.ndarray  # [levels, pairs], but only for the pairs that have answers
     peak: np.ndarray  # mastery without fading
     answers: np.ndarray
     evidence: np.ndarray  # the answers, with repeats discounted
@@ -169,13 +169,14 @@ class Standings(NamedTuple):
 
     def columns(self, pace: Pace, timestamp_ms: float) -> dict[str, Any]:
         """The columns of a mastery table. `high` does not fade, since nothing may have been forgotten."""
-        mastery, (low, high) = self.mastery(pace, timestamp_ms), interval(self.belief)
-        low = chance_of(log_odds_of(mastery_at(low)) - self.lost(pace, timestamp_ms))
-        attempted = self.answers > 0
+        mastery, attempted = self.mastery(pace, timestamp_ms), self.answers > 0
+        low, high = np.zeros(len(mastery)), np.ones(len(mastery))
+        lowest, high[attempted] = map(mastery_at, interval(self.belief))
+        low[attempted] = chance_of(log_odds_of(lowest) - self.lost(pace, timestamp_ms)[attempted])
         return {
             "mastery": mastery,
-            "low": np.where(attempted, low.clip(max=mastery), 0),
-            "high": np.where(attempted, mastery_at(high).clip(min=mastery), 1),
+            "low": np.minimum(low, mastery),
+            "high": np.maximum(high, mastery),
             "answers": self.answers.astype(np.int64),
             "last_seen": as_dates(self.last_seen),
             "status": pd.Categorical.from_codes(self.status_codes(mastery), dtype=_STATUS, validate=False),

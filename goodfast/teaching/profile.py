@@ -12,7 +12,15 @@ from goodfast.data.events import Event
 from goodfast.errors import DataError, unknown
 from goodfast.features.rasch import chance_of
 from goodfast.teaching import mastery, memory
-from goodfast.teaching.belief import LEVELS, drifted, likelihood, mean_mastery, normalised, odds_at_levels
+from goodfast.teaching.belief import (
+    LEVELS,
+    bell,
+    drifted,
+    likelihood,
+    mean_mastery,
+    normalised,
+    odds_at_levels,
+)
 from goodfast.teaching.catalogue import Catalogue, id_list
 from goodfast.teaching.mastery import DAY_MS, Standings
 
@@ -158,8 +166,8 @@ class Profile:
     ) -> None:
         usual_start, change = learning
         if (old := self.standings.get(name)) is None:
-            belief = mastery.first_belief(usual_start, self.ability_before_step, pace)
-            old = Standing(belief, float(mastery.starting_mastery(belief)))
+            level = mastery.starting_level(usual_start, self.ability_before_step, pace)
+            old = Standing(bell(level, pace.spread), float(mastery.starting_mastery(level, pace)))
         belief, (before, earned, missed, practised) = old.belief, old[-4:]
         if old.last_answer <= self.before_step:
             belief = drifted(belief, mastery.chance_of_moving(pace.change * change, practised), pace.growth)
@@ -231,16 +239,15 @@ class Profile:
     def standing_on(self, catalogue: Catalogue, concepts: Sequence[str]) -> Standings:
         """The standings on these concepts. One that is not attempted stands where it would now start."""
         usual_start = catalogue.concept_parameters[catalogue.vocabulary.concepts.codes(concepts), 1]
-        belief = mastery.first_belief(usual_start, self.quick_ability, catalogue.mastery.pace)
+        pace = catalogue.mastery.pace
+        peak = mastery.starting_mastery(mastery.starting_level(usual_start, self.quick_ability, pace), pace)
         answers, evidence, unrecalled_ms = np.zeros((3, len(concepts)))
-        peak, last_seen = mastery.starting_mastery(belief), np.full(len(concepts), np.nan)
-        standings = Standings(belief, peak, answers, evidence, last_seen, unrecalled_ms)
+        columns = peak, answers, evidence, np.full(len(concepts), np.nan), unrecalled_ms
         attempted = [i for i, name in enumerate(concepts) if name in self.standings]
-        for column, own in zip(
-            standings, stacked([self.standings[concepts[i]] for i in attempted]), strict=True
-        ):
-            column[..., attempted] = own
-        return standings
+        belief, *shown = stacked([self.standings[concepts[i]] for i in attempted])
+        for column, own in zip(columns, shown, strict=True):
+            column[attempted] = own
+        return Standings(belief, *columns)
 
     def card_columns(self) -> Any:
         """A `Card` whose fields are arrays, with an entry for each of `cards`."""

@@ -8,7 +8,7 @@ import pandas as pd
 
 from goodfast.data.answers import Answers, first_of_run, opens_run, ranges
 from goodfast.features.rasch import chance_of
-from goodfast.teaching.belief import drifted, likelihood, mean_mastery, normalised, odds_at_levels
+from goodfast.teaching.belief import bell, drifted, likelihood, mean_mastery, normalised, odds_at_levels
 from goodfast.teaching.mastery import (
     MasteryModel,
     Pace,
@@ -17,9 +17,9 @@ from goodfast.teaching.mastery import (
     answer_weight,
     bounded,
     chance_of_moving,
-    first_belief,
     is_break,
     lookup,
+    starting_level,
     starting_mastery,
     unrecalled_after,
 )
@@ -121,8 +121,9 @@ class Tracks:
         `before`, if given, is filled with the mastery before each entry's step, without fading.
         """
         _, usual_start, change = model.of_concepts(self.concept)
-        beliefs = first_belief(usual_start, self.ability, model.pace)
-        peak, unbounded = starting_mastery(beliefs), np.empty(len(self.row))
+        level = starting_level(usual_start, self.ability, model.pace)
+        beliefs = bell(level, model.pace.spread)
+        peak, unbounded = starting_mastery(level, model.pace), np.empty(len(self.row))
         for entries, belief, *_ in self._follow(beliefs, change, model.pace):
             unbounded[entries] = mean_mastery(belief)
 
@@ -148,7 +149,7 @@ class Tracks:
 
     def chances(self, usual_start: np.ndarray, change: np.ndarray, pace: Pace) -> np.ndarray:
         """The filter's chance of each entry's answer being right, without fading, in float32 for speed."""
-        beliefs = first_belief(usual_start.astype(np.float32), self.ability.astype(np.float32), pace)
+        beliefs = bell(starting_level(usual_start, self.ability, pace).astype(np.float32), pace.spread)
         chances = np.empty(len(self.row), np.float32)
         for entries, _, prior, odds in self._follow(beliefs, change, pace):
             chances[entries] = 1 - (prior / (1 + odds)).sum(0)

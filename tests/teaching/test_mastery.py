@@ -45,7 +45,8 @@ def check_monotone(student, history):
         touched = np.isin(CONCEPTS, concepts)
         change = (after - before) * (1 if correct else -1)
         # A concept that was not attempted had nothing to fade, so its later values are not comparable.
-        assert (change[:2, touched] >= -1e-12).all() and (change[2:, attempted] >= -1e-12).all()
+        # Nor is its start, if the answers that set it were given together with this one.
+        assert (change[:2, touched & (gap > 0)] >= -1e-12).all() and (change[:, attempted] >= -1e-12).all()
         np.testing.assert_array_equal(after[:, attempted & ~touched], before[:, attempted & ~touched])
         assert (np.diff(after, axis=0) <= 0).all() and ((after > 0) & (after < 1)).all()
 
@@ -54,7 +55,7 @@ ANSWER = st.tuples(
     st.sampled_from(["q1", "q2", "q3", "q4", "never met"]),
     st.lists(st.sampled_from(CONCEPTS[:3]), min_size=1, max_size=2, unique=True),
     st.booleans(),
-    st.sampled_from([1, 60_000, DAY, 400 * DAY]),
+    st.sampled_from([0, 1, 60_000, DAY, 400 * DAY]),
 )
 
 
