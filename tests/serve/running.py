@@ -47,7 +47,7 @@ class Server:
             stdout=self._log,
             stderr=self._log,
             env=own | (env or {}),
-            start_new_session=True,
+            process_group=0,
         )
 
     def __enter__(self):
