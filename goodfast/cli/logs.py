@@ -14,14 +14,15 @@ def inspect(logs: Logs, as_json: Json = False, *, reading: Given) -> None:
     from goodfast.io import summary
 
     answers = goodfast.read_log(logs, **reading)
-    copies, note = summary.describe_copied_students(answers)
+    copies, about_copies = summary.describe_copied_students(answers)
     counts = summary.summarise(answers) | {"copied_students": len(copies)}
-    notes = summary.reading_notes(answers) + ([note] if note else [])
+    notes = summary.reading_notes(answers) + about_copies
     if as_json:
         show(
             counts | {"reading": summary.reading_details(answers), "copies": copies, "notes": notes}, as_json
         )
         return
     show(counts, as_json)
-    for lines in filter(None, (summary.describe_reading(answers), notes)):
-        print("", *map(printable, lines), sep="\n")
+    for lines in (summary.describe_reading(answers), notes):
+        if lines:
+            print("", *map(printable, lines), sep="\n")

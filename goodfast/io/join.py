@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,11 +70,10 @@ def join(files: Mapping[str, Parsed], stated: Schema) -> Parsed:
         return parts[0]
     _refuse_misfits(files, stated)
     student, students = _joined_ids([(part.answers.student, part.students) for part in parts])
-    question, questions = None, parts[0].questions
-    if parts[0].answers.question is not None:
-        question, questions = _joined_ids([(part.answers.question, part.questions) for part in parts])
+    named = [(part.answers.question, part.questions) for part in parts if part.answers.question is not None]
+    question, questions = _joined_ids(named) if named else (None, parts[0].questions)
     sizes = [len(part.answers) for part in parts]
-    values = {
+    values: dict[str, Any] = {
         name: _joined_values([getattr(part.answers, name) for part in parts], sizes)
         for name in ("concept_set", "correct", "credit", "timestamp", "elapsed_ms", "order")
     }
@@ -81,7 +81,7 @@ def join(files: Mapping[str, Parsed], stated: Schema) -> Parsed:
     skipped_rows = [part.skipped_rows for part in parts if part.skipped_rows is not None]
     notes = [f"The log is {len(parts):,} files: {_listed(list(files))}.", *_absences(files)]
     return Parsed(
-        ParsedRows(student, question, **values),  # type: ignore[arg-type]
+        ParsedRows(student, question, **values),
         students,
         questions,
         _joined_schema([part.schema for part in parts], stated),
@@ -156,7 +156,7 @@ def _joined_schema(schemas: Sequence[Schema], stated: Schema) -> Schema:
     for role in dict.fromkeys(role for schema in schemas for role in schema.columns):
         found = {schema.columns[role] for schema in schemas if role in schema.columns}
         columns[role] = found.pop() if len(found) == 1 else stated.column(role)
-    source = {
+    source: dict[str, Any] = {
         name: next(
             (value for schema in schemas if (value := getattr(schema, name)) not in (None, "utf-8")), None
         )

@@ -22,6 +22,12 @@ def scores(texts: pa.Array) -> np.ndarray:
     return np.where(mask(pc.ends_with(texts, "%")), score / 100, score)
 
 
+def scores_of(column: Column) -> np.ndarray:
+    """`scores` for each cell of a column."""
+    codes, texts = column.distinct()
+    return scores(texts)[codes]
+
+
 def read_marks(
     column: Column, known: ColumnSchema, maxima: np.ndarray | None = None, strict: bool = True
 ) -> tuple[np.ndarray, np.ndarray | None]:

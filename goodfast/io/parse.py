@@ -11,7 +11,7 @@ from goodfast.data.build import build_log
 from goodfast.data.concepts import ConceptSets
 from goodfast.data.log import Log
 from goodfast.data.parsed import ParsedRows
-from goodfast.data.schema import ColumnSchema, Schema
+from goodfast.data.schema import Schema
 from goodfast.errors import DataError
 from goodfast.io.cells import Column
 from goodfast.io.concepts import read_concepts
@@ -54,17 +54,14 @@ def to_log(parsed: Parsed, plan: Plan, sets: ConceptSets, keep_ids: bool) -> Log
     """The Log of `parsed`, which is used up. `keep_ids` is as in `read_log`."""
     answers, features = parsed.answers, {}
     for name in list(parsed.features):
-        column = parsed.features.pop(name)
-        answers.extra[name], found = feature(column, plan.settle_feature(name, column))
+        before = plan.settle_feature(name, parsed.features[name])
+        answers.extra[name], found = feature(parsed.features.pop(name), before)
         if name in plan.features:  # a format may bring others
             features[name] = found
-    if (column := parsed.ids.pop("bundle_id", None)) is not None:
-        answers.bundle = column.identities(text_below_zero=False)
-        answers.bundle_id = column.text().to_numpy(zero_copy_only=False) if keep_ids else None
-    if (column := parsed.ids.pop("record_id", None)) is not None:
-        answers.record = column.identities(text_below_zero=True)
-        answers.record_id = column.text().to_numpy(zero_copy_only=False) if keep_ids else None
-    del column
+    if "bundle_id" in parsed.ids:
+        answers.bundle, answers.bundle_id = _identities(parsed.ids.pop("bundle_id"), False, keep_ids)
+    if "record_id" in parsed.ids:
+        answers.record, answers.record_id = _identities(parsed.ids.pop("record_id"), True, keep_ids)
     pa.default_memory_pool().release_unused()
 
     # A quiz's questions stand in order, even if the files or the submissions are listed newest first.
@@ -88,6 +85,13 @@ def to_log(parsed: Parsed, plan: Plan, sets: ConceptSets, keep_ids: bool) -> Log
         ignored_columns=tuple(parsed.ignored),
         notes=(*parsed.notes, *log.notes),
     )
+
+
+def _identities(
+    column: Column, text_below_zero: bool, keep_ids: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    texts = column.text().to_numpy(zero_copy_only=False) if keep_ids else None
+    return column.identities(text_below_zero), texts
 
 
 class _Parser:
@@ -128,7 +132,8 @@ class _Parser:
         rows, known, marks = self.rows, self.known, self.take("correct")
         if not (size := len(marks)):
             raise DataError("The log has a header but no rows.")
-        if "user_id" in rows.columns:
+        student_header = known["user_id"].name if "user_id" in rows.columns else None
+        if student_header is not None:
             student, students = self.take("user_id").ids()
         else:
             student, students = np.zeros(size, np.int32), pa.array([ONLY_STUDENT])
@@ -145,17 +150,13 @@ class _Parser:
 
         # In a file that people made, a row with nothing in it is only spacing, and is not even counted.
         no_student = student < 0
-        blank = (
-            (question < 0)
-            & (concept_set == 0)
-            & rows.spaced
-            & (no_student | (not known.get("user_id", _NONE).name))
-        )
+        blank = (question < 0) & (concept_set == 0) & rows.spaced
+        blank &= no_student | (student_header is None)
         if blank.any():
             blank[blank] = marks.take(np.flatnonzero(blank)).is_among([""])
         reasons = {
             "had no student": no_student,
-            "repeated the header": self._headers(student, students, marks),
+            "repeated the header": _headers(student_header, student, students, marks),
         }
         reasons |= (
             {"had no question": question < 0}
@@ -194,15 +195,6 @@ class _Parser:
             marks, maxima = marks.take(chosen), None if maxima is None else maxima[chosen]
         return read_marks(marks, self.known["correct"], maxima, strict)
 
-    def _headers(self, student: np.ndarray, students: pa.Array, marks: Column) -> np.ndarray:
-        """Files that were joined end to end bring their headers along."""
-        name = self.known.get("user_id", _NONE).name
-        if not name or marks.name.isdecimal() or (code := students.index(name).as_py()) < 0:
-            return np.zeros(len(student), bool)  # columns that are named by position have no header
-        found = student == code
-        found[found] = marks.take(np.flatnonzero(found)).is_among([marks.name.lower()])
-        return found
-
     def _durations(self) -> np.ndarray | None:
         before = self.known["elapsed_ms"]
         elapsed, after, unreadable = durations(self.take("elapsed_ms"), before)
@@ -226,7 +218,13 @@ class _Parser:
         return times if keep else None
 
 
-_NONE = ColumnSchema()
+def _headers(name: str | None, student: np.ndarray, students: pa.Array, marks: Column) -> np.ndarray:
+    """Which rows repeat the header, as in files that were joined end to end. `name` heads the students."""
+    if not name or marks.name.isdecimal() or (code := students.index(name).as_py()) < 0:
+        return np.zeros(len(student), bool)  # columns that are named by position have no header
+    found = student == code
+    found[found] = marks.take(np.flatnonzero(found)).is_among([marks.name.lower()])
+    return found
 
 
 def _usable(usable: np.ndarray, reasons: Mapping[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:

@@ -7,6 +7,7 @@ a column holds for a column of that name alone.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -79,6 +80,11 @@ class Plan:
             return slice(1, None)  # the first cell may name the student
         name = self.given.get("correct") or self.remembered.column("correct").name or ""
         return slice(int(name) - 1, int(name)) if name.isdecimal() and 0 < int(name[:9]) < 10**8 else None
+
+    def mark_setting(self, name: str) -> Any:
+        """A setting for the marks, such as `full_marks`, if the user or the model gives it."""
+        given = getattr(self.options, name)
+        return getattr(self.remembered.column("correct"), name) if given is None else given
 
     def names(self, keys: Sequence[str]) -> dict[str, str]:
         """The column for each role that the user or the model settles, in a table with these `keys`."""

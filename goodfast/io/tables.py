@@ -80,7 +80,11 @@ def header_score(cells: Sequence[Any], known: Set[str]) -> tuple[int, int]:
 
 def best_header(rows: Sequence[Sequence[Any]], known: Set[str]) -> int:
     """The first row with the most known names or, if none has any, the first that is wide enough."""
-    scores = [header_score(row, known) for row in rows[:HEADER_ROWS]]
+    scores = []
+    for row in rows[:HEADER_ROWS]:
+        scores.append(header_score(row, known))
+        if scores[-1][0] > 3:  # no title has so many
+            break
     return max(range(len(scores)), key=lambda i: (scores[i][0], min(scores[i][1], 3)))
 
 

@@ -27,8 +27,10 @@ _UNIT_BELOW = ((1e11, "s"), (1e14, "ms"), (1e17, "us"), (math.inf, "ns"))
 _LOCAL_DATE = (
     r"^(?P<first>\d\d?)(?P<mark>[./-]) ?(?P<second>\d\d?)[./-] ?(?P<year>\d{4}|\d\d)(?P<rest>$|[ T,].*)"
 )
+_DATE_IN_FIGURES = r"^\d+[./-]\d+[./-]\d+,?$"
 # pandas would take a missing part of a date from today's, so a date has to show all three parts.
-_WHOLE_DATE = r"^\d{4}[./-]\d\d?[./-]\d|^\d{8}|[A-Za-z]{3}.*\d\D+\d\d|\d\D+[A-Za-z]{3}\D*\d\d"
+_YEAR_FIRST = r"^\d{4}[./-](0?[1-9]|1[0-2])[./-]\d"
+_WHOLE_DATE = _YEAR_FIRST + r"|^\d{8}|[A-Za-z]{3}.*\d\D+\d\d|\d\D+[A-Za-z]{3}\D*\d\d"
 # Each pair is a pattern and what replaces it. pandas reads GMT+1 as an hour behind UTC, as POSIX does.
 _RESPELLINGS = (
     (r"\s*\(.*\)$", ""),
@@ -126,41 +128,55 @@ def _since_epoch(stamps: Values) -> np.ndarray:
 
 
 def _from_text(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSchema]:
-    """pandas' parsers take turns, from the fastest to the one that reads any form but is slow."""
-    texts, known = _year_first(column, known)
-    whole = mask(pc.match_substring_regex(texts, r"^\d{4}[./-]\d\d?[./-]\d"))
-    if not whole.all():
-        dates = pc.replace_substring_regex(texts, r"\d+:[\d:.]+|[+-]\d\d:?\d\d\b", "")
-        whole = mask(pc.match_substring_regex(dates, _WHOLE_DATE))
-    _refuse_times(column, ~whole | (pc.binary_length(texts).to_numpy() > 100))
-    if pc.any(pc.match_substring_regex(texts, r"(GMT|UTC)[+-]|\)$")).as_py():
-        for pattern, replacement in _RESPELLINGS:
-            texts = pc.replace_substring_regex(texts, pattern, replacement)
-    times, left = np.full(len(texts), np.nan), texts.to_pandas()
-    with warnings.catch_warnings(action="ignore"):
-        # pandas finds the layout of a twelve-hour clock only from a time in the morning.
-        layout = guess_datetime_format(re.sub(r"\d\d?(:\d\d[:.\d]* ?)[AP]M", r"09\1AM", left[0]))
-        is_iso = re.fullmatch(r"[\d./: TZ+-]+", left[0])
-        for format in filter(None, ("ISO8601" if is_iso else layout, "mixed")):
-            parsed = pd.to_datetime(left, format=format, utc=True, errors="coerce")
-            times[left.index] = _since_epoch(pa.array(parsed))
-            left = left[parsed.isna()]
-    _refuse_times(column, np.isnan(times))
-    return times, known
-
-
-def _refuse_times(column: Column, bad: np.ndarray) -> None:
-    if bad.any():
+    """A log has few distinct dates and few times of day, so the two are parsed apart where they can be."""
+    texts = column.text_array()
+    halves = pc.split_pattern(pc.binary_join_element_wise(texts, "", " "), " ", max_splits=1)
+    dates, clocks = (pc.list_element(halves, i).dictionary_encode() for i in (0, 1))
+    since_midnight = np.zeros(1)
+    if pc.all(pc.match_substring_regex(dates.dictionary, _DATE_IN_FIGURES)).as_py():
+        on_day_0 = pc.binary_join_element_wise("1970-01-01", clocks.dictionary, " ")
+        since_midnight = _parsed(pc.utf8_rtrim_whitespace(on_day_0))[clocks.indices.to_numpy()]
+    else:
+        dates = texts.dictionary_encode()
+    date_of_row = dates.indices.to_numpy()
+    days, known = _year_first(pc.utf8_rtrim(dates.dictionary, ","), date_of_row, column, known)
+    times = _parsed(days)[date_of_row] + since_midnight
+    if (bad := np.isnan(times)).any():
         column.refuse(
             bad,
             "which is not a date and time. Write it like 2024-01-31 09:30:00, or keep the file's order "
             f"with {flag('columns', 'timestamp=')}.",
         )
+    return times, known
 
 
-def _year_first(column: Column, known: ColumnSchema) -> tuple[pa.Array, ColumnSchema]:
-    """The column's text, with dates like 31/01/2024 rewritten as 2024-01-31."""
-    texts = column.text_array()
+def _parsed(texts: pa.Array) -> np.ndarray:
+    """Milliseconds, or NaN. pandas tries the layout of the first text, then its slow parser for any form."""
+    whole = pc.match_substring_regex(texts, _YEAR_FIRST)
+    if not pc.all(whole).as_py():
+        dates = pc.replace_substring_regex(texts, r"\d+:[\d:.]+|[+-]\d\d:?\d\d\b", "")
+        whole = pc.match_substring_regex(dates, _WHOLE_DATE)
+    if pc.any(pc.match_substring_regex(texts, r"(GMT|UTC)[+-]|\)$")).as_py():
+        for pattern, replacement in _RESPELLINGS:
+            texts = pc.replace_substring_regex(texts, pattern, replacement)
+    times = np.full(len(texts), np.nan)
+    left = texts.to_pandas()[mask(pc.and_(whole, pc.less(pc.binary_length(texts), 100)))]
+    first = next(iter(left[:1]), "")
+    with warnings.catch_warnings(action="ignore"):
+        # pandas finds the layout of a twelve-hour clock only from a time in the morning.
+        layout = guess_datetime_format(re.sub(r"\d\d?(:\d\d[:.\d]* ?)[AP]M", r"09\1AM", first))
+        for format in filter(None, ("ISO8601" if re.fullmatch(r"[\d./: TZ+-]+", first) else layout, "mixed")):
+            parsed = pd.to_datetime(left, format=format, utc=True, errors="coerce", cache=False)
+            times[left.index] = _since_epoch(pa.array(parsed))
+            if (left := left[parsed.isna()]).empty:
+                break
+    return times
+
+
+def _year_first(
+    texts: pa.Array, text_of_row: np.ndarray, column: Column, known: ColumnSchema
+) -> tuple[pa.Array, ColumnSchema]:
+    """`texts`, with dates like 31/01/2024 rewritten as 2024-01-31."""
     parts = pc.extract_regex(texts, _LOCAL_DATE)
     if parts.null_count == len(parts):
         return texts, known
@@ -174,11 +190,11 @@ def _year_first(column: Column, known: ColumnSchema) -> tuple[pa.Array, ColumnSc
             order = "mdy" if month_first else "dmy"
         elif (unclear := mask(pc.not_equal(first.cast(pa.int8()), second.cast(pa.int8())))).any():
             advice = f"Say which with {flag('date_order', 'dmy or mdy')}."
-            column.refuse(unclear, f"where the day or the month could come first. {advice}")
+            column.refuse(unclear[text_of_row], f"where the day or the month could come first. {advice}")
     day, month = (second, first) if order == "mdy" else (first, second)
     if (impossible := above_12[order != "mdy"]).any():
         advice = f"Give another with {flag('date_order', 'ORDER')}."
-        column.refuse(impossible, f"which is not a date in the order {order}. {advice}")
+        column.refuse(impossible[text_of_row], f"which is not a date in the order {order}. {advice}")
     # As in POSIX, 69 to 99 are years of the last century.
     century = pc.if_else(pc.equal(pc.binary_length(year), 4), "", pc.if_else(pc.less(year, "69"), "20", "19"))
     rewritten = pc.binary_join_element_wise(century, year, "-", month, "-", day, rest, "")

@@ -85,10 +85,10 @@ def durations(column: Column, known: ColumnSchema) -> tuple[np.ndarray, ColumnSc
         if other_text.any():
             texts = column.take(np.flatnonzero(other_text)).text().to_pandas()
             values[other_text] = pd.to_timedelta(texts, errors="coerce") / pd.Timedelta(milliseconds=1)
-            unreadable = np.count_nonzero(other_text & np.isnan(values))
+            unreadable = int(np.count_nonzero(other_text & np.isnan(values)))
         known = replace(known, elapsed_unit=known.elapsed_unit or "ms", decimal=decimal)
     values[not_a_duration(values)] = np.nan
-    return values.astype(np.float32), known, int(unreadable)
+    return values.astype(np.float32), known, unreadable
 
 
 def milliseconds_of_durations(values: Values) -> np.ndarray:

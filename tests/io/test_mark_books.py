@@ -72,6 +72,19 @@ def test_a_column_that_may_be_no_question_is_asked_about(tmp_path, name, cells):
     assert len(read_log(path, format="wide", pass_mark=5, **advised(message, "columns", 1)).questions) == 4
 
 
+def test_the_advice_leaves_out_every_doubtful_column(tmp_path):
+    path = sheet(tmp_path, *with_column("Test 1,Age", ["7,11", "10,12", "8,11", "4,12", "14,11"]))
+    options = advised(refusal(path, format="wide", full_marks=5), "columns")
+    assert_is_the_class(read_log(path, format="wide", full_marks=5, **options))
+
+
+def test_questions_with_different_maxima_are_advised_a_row_of_them(tmp_path):
+    for rows in (["Ann,1,3", "Bo,0,4"], ["Ann,2,3", "Bo,0,4"]):
+        assert "a row labelled 'Full marks'" in refusal(sheet(tmp_path, "Name,Q1,Q2", *rows), format="wide")
+    log = read_log(sheet(tmp_path, "Name,Q1,Q2", *rows, "Full marks,2,4"), format="wide")
+    assert log.credit.tolist() == [1, 0.75, 0, 1]
+
+
 def test_marks_out_of_an_unknown_number_are_asked_about(tmp_path):
     path = sheet(tmp_path, HEADER, *ROWS)
     options = advised(refusal(path), "format")

@@ -33,8 +33,7 @@ def answer_rows(answers: Sequence[Record], others: int, own: Mapping[str, Column
     """The Rows of `answers`. The tool's own verdict is the mark, unless there is none or a pass mark."""
     if not answers:
         raise DataError(f"None of its {others:,} events is a marked answer.")
-    verdict, before = str(own["correct"].name), plan.remembered.column("correct")
-    by_score = plan.options.pass_mark is not None or before.pass_mark is not None
+    verdict, by_score = str(own["correct"].name), plan.mark_setting("pass_mark") is not None
     for answer in answers:
         if answer[SHARE] is not None and (by_score or answer[verdict] is None):
             answer[verdict] = answer[SHARE]

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from goodfast.io.formats import sheets
 from goodfast.io.formats.sheets import Question
-from goodfast.io.marks import scores
+from goodfast.io.marks import scores_of
 from goodfast.io.plan import Plan
 from goodfast.io.quizzes import numbered_question
 from goodfast.io.rows import Rows
@@ -54,7 +54,7 @@ def _course(table: Table, plan: Plan, student: int | None, assignments: list[int
     rows, cells = sheets.load_sheet(table, plan, wanted, student)
     questions = []
     for i in assignments:
-        maxima = scores(cells[i + 1].text_array())
+        maxima = scores_of(cells[i + 1])
         marks = cells[i].holding(pc.if_else(maxima > 0, cells[i].text_array(), ""))
         full = np.where(maxima > 0, maxima, np.nan)
         questions.append(Question(table.names[i], marks, full, cells[times[i]] if i in times else None))

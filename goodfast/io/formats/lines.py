@@ -67,6 +67,8 @@ def first_lines(path: Path, encoding: str) -> list[str]:
 
 def fitting_orders(lines: Sequence[str], plan: Plan) -> list[str]:
     """The model's order of lines if the first `lines` fit it, or else each published order that they fit."""
+    if not lines or len(_cells(lines[0])) > 2:
+        return []
     cells = list(map(_cells, lines))
 
     def fits(order: str, start: int = 0) -> bool:
@@ -80,7 +82,7 @@ def fitting_orders(lines: Sequence[str], plan: Plan) -> list[str]:
         return alike and all(map(_MARKS.fullmatch, marks)) and (len(roles) > 2 or str(len(marks)) in heading)
 
     for orders in ([plan.remembered.lines], ORDERS.values()):
-        found = [order for order in orders if order and cells and fits(order)]
+        found = [order for order in orders if order and fits(order)]
         if throughout := [
             o for o in found if all(fits(o, i) for i in range(0, len(cells), o.count(",") + 2))
         ]:

@@ -5,7 +5,7 @@ import numpy as np
 from goodfast.errors import DataError
 from goodfast.io.formats import sheets
 from goodfast.io.formats.sheets import Question
-from goodfast.io.marks import scores
+from goodfast.io.marks import scores_of
 from goodfast.io.options import flag
 from goodfast.io.plan import Plan
 from goodfast.io.quizzes import numbered_question
@@ -35,11 +35,10 @@ def read(table: Table, plan: Plan) -> Rows:
     if "user_id" in rows.columns and rows.columns["user_id"].is_among(["", "anonymous"]).all():
         del rows.columns["user_id"]
     rows.skip["gave the full marks"] = is_maxima = cells[0].is_among(["full marks"])
-    usual = plan.options.full_marks or plan.remembered.column("correct").full_marks
+    usual = plan.mark_setting("full_marks")
     questions: list[Question] = []
     for i in points:
-        codes, texts = cells[i].distinct()
-        score = scores(texts)[codes]
+        score = scores_of(cells[i])
         if np.isnan(score).all():  # it asks for a name or an opinion
             continue
         earned, stated = np.unique(score[score > 0]), score[is_maxima & (score > 0)]

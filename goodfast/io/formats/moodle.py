@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from goodfast.io.formats import sheets
 from goodfast.io.formats.sheets import Question, Sheet
-from goodfast.io.marks import scores
+from goodfast.io.marks import scores_of
 from goodfast.io.plan import Plan
 from goodfast.io.quizzes import numbered_question
 from goodfast.io.rows import Rows
@@ -35,8 +35,8 @@ def read(table: Table, plan: Plan) -> Rows:
     headers = {i: found for i, name in enumerate(table.names) if (found := _QUESTION.fullmatch(name))}
     wanted = [*headers] if (outcome := _outcome(table)) is None else [*headers, outcome]
     sheet = sheets.load_sheet(table, plan, wanted, student, sheets.position_of(table, "Completed"))
-    found = questions(table, sheet)
-    renamed = [q._replace(name=numbered_question(plan.quiz, headers[i][2])) for i, q in found.items()]
+    marked = questions(table, sheet)
+    renamed = [q._replace(name=numbered_question(plan.quiz, headers[i][2])) for i, q in marked.items()]
     return sheets.quiz_rows(table, plan, sheet.rows, renamed)
 
 
@@ -44,8 +44,7 @@ def questions(table: Table, sheet: Sheet) -> dict[int, Question]:
     """The questions that are worth marks, by position. In a finished attempt, Moodle scores "-" as 0."""
     finished = np.zeros(len(next(iter(sheet.cells.values()))), bool)
     if (outcome := _outcome(table)) is not None and outcome in sheet.cells:
-        codes, texts = sheet.cells[outcome].distinct()
-        finished = ~np.isnan(scores(texts))[codes] | sheet.cells[outcome].is_among(_FINISHED)
+        finished = ~np.isnan(scores_of(sheet.cells[outcome])) | sheet.cells[outcome].is_among(_FINISHED)
     found = {}
     for i, marks in sheet.cells.items():
         if (header := _QUESTION.fullmatch(marks.name)) and (full := float(header[3].replace(",", "."))):

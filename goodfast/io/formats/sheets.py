@@ -17,6 +17,7 @@ from goodfast.io.rows import Rows, load_rows
 from goodfast.io.tables import Table
 
 NAMES = ("Email address", "Email", "Username", "ID number", "First name", "Last name", "Surname", "Name")
+HEADER = "the header"  # what a schema calls the column of questions, unless patterns chose them
 _FIRST_NAMES = ("First name", "Forename", "Given name")
 _LAST_NAMES = ("Last name", "Surname", "Family name")
 _ROLES_OF_A_ROW = ("user_id", "timestamp", "elapsed_ms", "order", "bundle_id")
@@ -119,7 +120,7 @@ def quiz_rows(
 
 
 def unpivot(
-    table: Table, plan: Plan, rows: Rows, questions: Sequence[Question], header: str = "the header"
+    table: Table, plan: Plan, rows: Rows, questions: Sequence[Question], header: str = HEADER
 ) -> Rows:
     """A row for each cell that holds a mark, student by student and in the order of the questions."""
     if not questions:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from goodfast.data.schema import key
 from goodfast.errors import DataError
 from goodfast.io.cells import NO_VALUE, Column
-from goodfast.io.marks import scores
+from goodfast.io.marks import scores_of
 from goodfast.io.options import flag
 from goodfast.io.plan import Plan
-from goodfast.io.rows import Rows
 from goodfast.io.tables import Table
 
 # Labels, in lower case and without spaces or punctuation.
@@ -26,123 +26,126 @@ _SUMMARY = re.compile(
     r"(totals?|sum|score|grade|marks|average|avg|mean|median|percent(age)?|%|minimum|stdev|sd|facility)"
     r"(points|marks?|score|correct|%)?"
 )
+_LEAST = re.compile(r"min(imum)?")
+_ANY_LABEL = re.compile("|".join(one.pattern for one in (_KEY, _MAXIMA, _MAXIMA_IF_FIRST, _SUMMARY, _LEAST)))
 
 
-class SpecialRows(NamedTuple):
+class Label(NamedTuple):
+    """A cell that says what its row is."""
+
+    row: int
+    column: int | None  # None if it stands in the student's place
+    text: str
+
+
+class RowKinds(NamedTuple):
     """What each row of a mark book is."""
 
     filled: np.ndarray  # the rows that hold anything
     students: np.ndarray
     skip: dict[str, np.ndarray]  # as in Rows
     maxima: int | None  # the row of full marks
-    key: int | None  # the row of right answers
-    key_column: int | None  # where its label stands
-    key_label: str | None  # if the user or the model gave it
+    key: Label | None
 
 
-def numbers_in(column: Column) -> np.ndarray:
-    """Each cell as a number, or NaN."""
-    codes, texts = column.distinct()
-    return scores(texts)[codes]
+def row_kinds(
+    table: Table, plan: Plan, student: Column | None, cells: Mapping[int, Column], free: Sequence[int]
+) -> RowKinds:
+    """Tell the students' rows from the others by their labels and, at the foot, by their sums.
 
-
-def special_rows(
-    table: Table, plan: Plan, rows: Rows, cells: Mapping[int, Column], free: Sequence[int]
-) -> SpecialRows:
-    """Tell the students' rows from the others by their labels and, at the foot, by their sums."""
+    `cells` has the columns of names, and the `free` ones, which have no role.
+    """
     held = {i: ~column.is_among(NO_VALUE) for i, column in cells.items()}
     filled = np.any(list(held.values()), axis=0)
-    student = rows.columns.get("user_id")
-    has_student = filled if student is None else filled & ~student.is_among(NO_VALUE)
-    labels = _labels(
-        student, has_student, {i: cells[i] for i in cells if i < 4 or i not in free}, held, filled
-    )
-
-    def labelled(pattern: re.Pattern[str]) -> list[int]:
-        return sorted({row for (row, _), label in labels.items() if pattern.fullmatch(_plain(label))})
-
-    stated = plan.options.key_row or plan.remembered.key_row
-    keys = labelled(re.compile(re.escape(_plain(stated))) if stated else _KEY)
-    if plan.options.key_row and not keys and not plan.among_several:
-        raise DataError(f"No row is labelled {stated!r}. Put that label where a student's name would be.")
-    if len(keys) > 1:
-        raise DataError(
-            f"{table.locate(keys[0]).capitalize()} and {table.locate(keys[1])} are both a key. "
-            "Save each version of the test as a file of its own."
-        )
+    students = filled.copy() if student is None else filled & ~student.is_among(NO_VALUE)
     marks = [cells[i] for i in free if held[i].any()]
-    if (
-        keys
-        and not stated
-        and all(not np.isnan(numbers_in(c)[keys[0]]) for c in marks if c.name[-1:].isdecimal())
-    ):
-        label = next(label for (row, _), label in labels.items() if row == keys[0])
-        raise DataError(
-            f"{table.locate(keys[0]).capitalize()} may be a key. If it holds the right answers, use "
-            f"{flag('key_row', repr(label))}. If it holds the most that each answer can score, "
-            "label it 'Full marks'."
-        )
+    stated = plan.options.key_row or plan.remembered.key_row
 
-    first = np.flatnonzero(filled & ~np.isin(np.arange(len(filled)), keys))[:1]
-    maxima = labelled(_MAXIMA) + [row for row in labelled(_MAXIMA_IF_FIRST) if row in first]
-    summaries = labelled(_SUMMARY)
-    if maxima and (least := labelled(re.compile("min(imum)?"))) and maxima[0] not in first:
-        summaries, maxima = summaries + least + maxima, []  # the lowest and the highest that were scored
-    students = has_student & ~np.isin(np.arange(len(filled)), keys + summaries)
-    for row in [row for row in maxima if labels.get((row, None)) == "Max"]:
-        maxima.remove(row)
-        values = [numbers_in(column) for column in marks]
-        if all(not (own[students] > own[row]).any() for own in values) and any(
-            own[row] > 1 for own in values
-        ):
-            raise DataError(
-                f"'Max' in {table.locate(row)} may be a student, or the most that each answer can score. "
-                "Add the student's surname, or label the row 'Full marks'."
-            )
+    # A row's label is its student or, if it has none, another of its first cells or one of its names.
+    # A cell that stands alone in its column may be a label too.
+    places = [
+        (i, cells[i], held[i] & (~students | (held[i].sum() == 1))) for i in cells if i < 4 or i not in free
+    ]
+    labels = [] if student is None else _labels(None, student, students, stated)
+    labels += [label for place in places for label in _labels(*place, stated)]
+    answer_key = _key_among(labels, table, plan, marks)
+    keys = [answer_key.row] if answer_key else []
+    students[keys] = False
+    first = next((row for row in np.flatnonzero(filled)[:2] if row not in keys), None)
+    maxima, summaries = _maxima_and_summaries(labels, first)
+    students[summaries] = False
+    for label in labels:
+        if label.text == "Max" and label.column is None and label.row in maxima:
+            _refuse_unclear_max(table, label.row, marks, students)
+            maxima.remove(label.row)
     students[maxima] = False
-    while (last := _sums_up(marks, students)) is not None and not keys:
+    while not keys and (last := _sums_up(marks, students)) is not None:
         summaries.append(last)
         students[last] = False
     reasons = {"held the key": keys, "gave the full marks": maxima, "summed up the class": summaries}
     skip = {reason: np.isin(np.arange(len(filled)), found) for reason, found in reasons.items()}
-    key, column = next(
-        (
-            (row, i)
-            for (row, i), label in labels.items()
-            if row in keys and (_KEY.fullmatch(_plain(label)) or _plain(label) == _plain(stated or ""))
-        ),
-        (None, None),
+    return RowKinds(filled, students, skip, next(iter(maxima), None), answer_key)
+
+
+def _labels(position: int | None, column: Column, where: np.ndarray, stated: str | None) -> list[Label]:
+    """The known labels in some cells of a column. `stated` is the key's, if it was given."""
+    rows = np.flatnonzero(where)
+    texts = zip(rows.tolist(), column.take(rows).text().to_pylist(), strict=True)
+    own = stated and key(stated)
+    return [
+        Label(row, position, text)
+        for row, text in texts
+        if _ANY_LABEL.fullmatch(key(text)) or key(text) == own
+    ]
+
+
+def _key_among(labels: Sequence[Label], table: Table, plan: Plan, marks: Sequence[Column]) -> Label | None:
+    stated = plan.options.key_row or plan.remembered.key_row
+    named = {label.row: label for label in labels if stated and key(label.text) == key(stated)}
+    if plan.options.key_row and not named and not plan.among_several:
+        raise DataError(f"No row is labelled {stated!r}. Put that label where a student's name would be.")
+    found = list(
+        (named or {label.row: label for label in labels if _KEY.fullmatch(key(label.text))}).values()
     )
-    return SpecialRows(
-        filled, students, skip, next(iter(maxima), None), key, column, stated if keys else None
-    )
+    if len(found) > 1:
+        raise DataError(
+            f"{table.locate(found[0].row).capitalize()} and {table.locate(found[1].row)} are both a key. "
+            "Save each version of the test as a file of its own."
+        )
+    if found and not named:
+        row, _, text = found[0]
+        cells = [column.take(np.array([row])) for column in marks]
+        if not any(
+            np.isnan(scores_of(cell)[0]) and not cell.is_among(["", text.lower()])[0] for cell in cells
+        ):
+            raise DataError(
+                f"{table.locate(row).capitalize()} may be a key. If it holds the right answers, use "
+                f"{flag('key_row', repr(text))}. If it holds the most that each answer can score, "
+                "label it 'Full marks'."
+            )
+    return next(iter(found), None)
 
 
-def _labels(
-    student: Column | None,
-    has_student: np.ndarray,
-    others: Mapping[int, Column],
-    held: Mapping[int, np.ndarray],
-    filled: np.ndarray,
-) -> dict[tuple[int, int | None], str]:
-    """The cells that may say what a row is, by row and column.
+def _maxima_and_summaries(labels: Sequence[Label], first: int | None) -> tuple[list[int], list[int]]:
+    """The rows of full marks, and those that sum up the class. `first` is the first row below any key."""
 
-    That is its student, or where it has none any other cell, or a cell that stands alone in its column.
-    """
-    labels: dict[tuple[int, int | None], str] = {}
-    if student is not None:
-        labels = {(row, None): text for row, text in enumerate(student.text().to_pylist()) if text}
-    for i, column in others.items():
-        chosen = np.flatnonzero(held[i] & (~has_student | (held[i].sum() == 1 < filled.sum())))
-        labels |= {
-            (int(row), i): text
-            for row, text in zip(chosen, column.take(chosen).text().to_pylist(), strict=True)
-        }
-    return labels
+    def rows(pattern: re.Pattern[str]) -> set[int]:
+        return {label.row for label in labels if pattern.fullmatch(key(label.text))}
+
+    maxima, summaries = rows(_MAXIMA) | (rows(_MAXIMA_IF_FIRST) & {first}), rows(_SUMMARY)
+    if rows(_LEAST) and (highest := rows(re.compile("max(imum)?")) - {first}):  # that anyone scored
+        maxima, summaries = maxima - highest, summaries | highest | rows(_LEAST)
+    return sorted(maxima), sorted(summaries - maxima)
 
 
-def _plain(label: str) -> str:
-    return re.sub(r"[^\w%]|_", "", label.casefold())
+def _refuse_unclear_max(table: Table, row: int, marks: Sequence[Column], students: np.ndarray) -> None:
+    """Max is a student if anyone scored more on some question, or if no mark is above 1."""
+    values = [scores_of(column) for column in marks]
+    if not any((own[students] > own[row]).any() for own in values) and any(own[row] > 1 for own in values):
+        raise DataError(
+            f"'Max' in {table.locate(row)} may be a student, or the most that each answer can score. "
+            "Add the student's surname, or label the row 'Full marks'."
+        )
 
 
 def _sums_up(marks: Sequence[Column], students: np.ndarray) -> int | None:
@@ -150,7 +153,7 @@ def _sums_up(marks: Sequence[Column], students: np.ndarray) -> int | None:
     *others, last = np.flatnonzero(students).tolist() or [0]
     agreeing = 0
     for column in marks if len(others) > 2 else ():
-        values = numbers_in(column)
+        values = scores_of(column)
         if np.isnan(own := values[last]) or not len(rest := values[others][~np.isnan(values[others])]):
             continue
         if not any(abs(own - summary) < 0.051 for summary in (rest.sum(), rest.mean())):
