@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -55,11 +56,11 @@ def read(table: Table, plan: Plan) -> Rows:
 
 
 def _feature_in(objects: Column, name: str, plan: Plan) -> Column:
-    """Where the model reads numbers, text counts as absent, as it does in a live answer."""
+    """Where the model reads numbers, other text counts as absent, as it does in a live answer."""
     codes, cells = objects.distinct()
     values = [parsed_object(cell).get(name) for cell in cells.to_pylist()]
     if name in plan.remembered.features and plan.remembered.features[name].holds_text is False:
-        values = [None if isinstance(value, str) else value for value in values]
+        values = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").tolist()
     return objects.holding(text_array(values).take(codes), name)
 
 
