@@ -68,19 +68,8 @@ def launch_sampler(
             SCALE=math.log2(math.e) * layout.head_width**-0.5,
         )  # fmt: skip
         arguments = (
-            out,
-            *initial,
-            matrices,
-            biases,
-            *given,
-            counters,
-            order,
-            table,
-            *spans,
-            queries,
-            history,
-            steps,
-        )
+            out, *initial, matrices, biases, *given, counters, order, table, *spans, queries, history, steps,
+        )  # fmt: skip
         options = shared | {
             "GROUP": tiling.heads, "KEYS": tiling.keys, "UNITS": tiling.units,
             "num_warps": tiling.warps, "num_stages": tiling.stages, "maxnreg": tiling.registers,
