@@ -210,7 +210,7 @@ class Settings:
             registry.backbone_options(self.backbone, defaults | self._backbone_options()),
             plugin_options,
             self.recipe().members,
-            sizes,
+            registry.traits(self.backbone).features.settle(sizes),
         )
 
 

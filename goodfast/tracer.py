@@ -420,7 +420,7 @@ class Tracer:
             raise ArgumentError("features are learned from answers, so a model with no log cannot take them.")
         sizes = Sizes(1, 1, 1, tracer.window, has_timestamps=True, has_elapsed=True)
         plan = settings.blueprint(sizes)
-        network = {f"members.0.backbone.{name}": array for name, array in shipped_weights(sizes).items()}
+        network = {f"members.0.backbone.{name}": array for name, array in shipped_weights(plan.sizes).items()}
         model = NumpyModel(plan, plan.new_features(), network)
         marks_start = tracer.timestamps == "start"
         tracer._adopt(Fitted(model, Vocabulary(), TrainingRecord(), marks_start, Schema(), [], 0))

@@ -101,7 +101,7 @@ def new_model(settings: Settings, sizes: Sizes) -> Model:
     with seeded(settings.seed, device):
         model = Model(plan, RunConfig(settings.backend, settings.sampler))
     if settings.pretrained_weights():
-        cast(Member, model.members[0]).backbone.load_state_dict(as_tensors(shipped_weights(sizes)))
+        cast(Member, model.members[0]).backbone.load_state_dict(as_tensors(shipped_weights(plan.sizes)))
     return model.to(device)
 
 
