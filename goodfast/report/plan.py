@@ -15,6 +15,7 @@ from goodfast.teaching.mastery import STRUGGLING
 # of the class.
 CLASS_PROBLEM, FAIR_PART = 0.5, 0.2
 MOST_LESSONS, MOST_GROUPS, LARGEST_GROUP, FEWEST_IN_GROUP = 4, 4, 6, 2
+CONCEPTS_CONSIDERED = 20  # for groups: those with which most students struggle
 QUESTIONS_EACH, TARGET = 3, 0.7
 # A question that the whole group has already got right counts as this much further from the target.
 SOLVED = 0.6
@@ -68,21 +69,28 @@ def make_plan(
             Lesson(concept, students, mean, missed[missed.isin(on_concept)][:QUESTIONS_EACH].tolist())
         )
 
-    groups: list[Lesson] = []
-    waiting = struggling[~struggling["concept_id"].isin(problems)]
-    while len(groups) < MOST_GROUPS and len(waiting):
-        # The next group is the one whose members have the most to gain between them.
-        candidates = waiting.groupby("concept_id").head(LARGEST_GROUP)
-        need = (1 - candidates["mastery"]).groupby(candidates["concept_id"]).agg(["sum", "size"])
-        if (need := need["sum"][need["size"] >= FEWEST_IN_GROUP]).empty:
-            break
-        concept = str(need.idxmax())
-        members = candidates[candidates["concept_id"] == concept]
+    groups = []
+    for concept, members in _grouped(struggling[~struggling["concept_id"].isin(problems)]):
         students, mean = members["user_id"].tolist(), members["mastery"].mean()
         theirs = answers[np.isin(answers.student, log.students.get_indexer(pd.Index(students)))]
         groups.append(Lesson(concept, students, mean, _to_set(catalogue, concept, mean, theirs, suspect)))
-        waiting = waiting[~waiting["user_id"].isin(students) & (waiting["concept_id"] != concept)]
     return Plan(whole_class, groups, missed[: 2 * QUESTIONS_EACH].tolist())
+
+
+def _grouped(struggles: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """Each student joins the group for their weakest concept. `struggles` is sorted, weakest first.
+
+    While there are too many groups, or one is too small, the smallest goes, and its students choose again.
+    """
+    shared = struggles["concept_id"].value_counts().head(CONCEPTS_CONSIDERED)
+    concepts = shared.index[shared >= FEWEST_IN_GROUP]
+    while True:
+        members = struggles[struggles["concept_id"].isin(concepts)].drop_duplicates("user_id")
+        sizes = members["concept_id"].value_counts()
+        if len(sizes) <= MOST_GROUPS and (sizes >= FEWEST_IN_GROUP).all():
+            break
+        concepts = concepts.drop(sizes.index[-1])
+    return [(str(name), rows.head(LARGEST_GROUP)) for name, rows in members.groupby("concept_id", sort=False)]
 
 
 def _rows_on(answers: Answers, concept: str) -> np.ndarray:

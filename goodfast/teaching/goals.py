@@ -89,9 +89,8 @@ def learn(request: Request) -> Choice:
         # The network will judge the student better than this guess, so it gets a spread of difficulties.
         spread = request.random.uniform(-1, 1, len(questions))
         guess = chance_of((log_odds_of(outlook.mastery)[focus] + offset)[questions] + spread)
-        questions = questions[
-            with_the_weakest(questions, best_first(questions, guess, SAME_CONCEPT / 8), shortlist)
-        ]
+        order = best_first(questions, guess, SAME_CONCEPT / 8)
+        questions = questions[with_the_weakest(questions, order, shortlist)]
     chance = request.predict(questions)
     best = with_the_weakest(questions, best_first(questions, chance, SAME_CONCEPT), request.count)
 
@@ -118,15 +117,11 @@ def review(request: Request) -> Choice:
     focus = outlook.focus(faded)
     questions = request.questions[(outlook.seen | (faded[focus] > -np.inf))[request.questions]]
     unseen = faded[focus[questions]] + 1e-3 * request.random.random(len(questions)) - 1
-    score = (
-        np.where(outlook.seen[questions], forgotten[questions], unseen) - LAST * outlook.recency[questions]
-    )
-    chosen = questions[np.argsort(-score, kind="stable")[: request.count]]
+    score = np.where(outlook.seen[questions], forgotten[questions], unseen)
+    chosen = questions[np.argsort(LAST * outlook.recency[questions] - score, kind="stable")[: request.count]]
 
-    away_ms, missed = (
-        outlook.by_question(outlook.now_ms - cards.last_seen),
-        outlook.by_question(cards.last_credit < 1),
-    )
+    missed = outlook.by_question(cards.last_credit < 1)
+    away_ms = outlook.by_question(outlook.now_ms - cards.last_seen)
     since = outlook.by_question(outlook.profile.answers - cards.last_answer)
 
     def reason(question: int) -> str:
@@ -146,9 +141,8 @@ def assess(request: Request) -> Choice:
     score += SHUFFLE_IN_TEST * request.random.random(len(questions))
     score -= LAST * (outlook.seen + outlook.recency)[questions]
     sets = outlook.catalogue.vocabulary.usual_set[questions]
-    chosen = questions[
-        np.argsort(SAME_CONCEPT_IN_TEST * _rank_in_group(score, sets) - score)[: request.count]
-    ]
+    score -= SAME_CONCEPT_IN_TEST * _rank_in_group(score, sets)
+    chosen = questions[np.argsort(-score)[: request.count]]
     tested = outlook.attempted[outlook.focus(-outlook.standings.answers)[chosen]]
     reasons = np.where(tested, "tells most about their level", "tells most, on a concept not yet tested")
     return chosen, request.predict(chosen), reasons.tolist()

@@ -7,6 +7,7 @@ import pytest
 from goodfast import KnowledgeTracer, simulate, write_report
 from goodfast.report.findings import examine
 from goodfast.report.page import report_html
+from goodfast.report.plan import _grouped
 from tests.teaching.classes import simulated_class
 
 # Each student's marks on each concept.
@@ -65,6 +66,23 @@ def test_the_plan_for_a_term_of_quizzes(seed):
     assert 3 <= len(flagged) <= 12 and (rank[flagged.index] <= 9).mean() > 0.5
     assert (rank[flagged.index[flagged.behind]] <= 14).all()
     assert findings.mastery[0].dated and findings.mastery[0].moments[-1] in ("2 Nov", "9 Nov")
+
+
+def test_each_student_joins_the_group_for_their_weakest_concept_that_has_one():
+    rows = [
+        "a sums",
+        "b ratios",
+        "c angles",
+        "a ratios",
+        "d sums",
+        "c ratios",
+        "e surds",
+        "b sums",
+        "d angles",
+    ]
+    struggles = pd.DataFrame(map(str.split, rows), columns=["user_id", "concept_id"])
+    groups = {concept: members.user_id.tolist() for concept, members in _grouped(struggles)}
+    assert groups == {"sums": ["a", "d"], "ratios": ["b", "c"]}
 
 
 def test_thin_evidence_is_shown(tracer):
