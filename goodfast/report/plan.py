@@ -11,8 +11,8 @@ from goodfast.features.rasch import chance_of, log_odds_of
 from goodfast.teaching.catalogue import Catalogue
 from goodfast.teaching.mastery import STRUGGLING
 
-# A concept is the class's problem if this share of those who attempted it struggle, and they are a fair part
-# of the class.
+# A concept is the class's problem if this share of those who attempted it struggle, or their mean mastery is
+# that low. Those who struggle must also be a fair part of the whole class.
 CLASS_PROBLEM, FAIR_PART = 0.5, 0.2
 MOST_LESSONS, MOST_GROUPS, LARGEST_GROUP, FEWEST_IN_GROUP = 4, 4, 6, 2
 CONCEPTS_CONSIDERED = 20  # for groups: those with which most students struggle
@@ -45,8 +45,9 @@ def class_problems(mastery: pd.DataFrame) -> pd.Index:
     by_concept = mastery.assign(struggling=mastery["status"] == "struggling").groupby("concept_id")
     struggling, students = by_concept["struggling"].sum(), mastery["user_id"].nunique()
     fewest = max(FAIR_PART * students, min(FEWEST_IN_GROUP, students))
-    common = (struggling >= CLASS_PROBLEM * by_concept.size()) & (struggling >= fewest)
-    return by_concept["mastery"].mean()[common].sort_values(kind="stable").index
+    mean = by_concept["mastery"].mean()
+    common = (struggling >= CLASS_PROBLEM * by_concept.size()) | (mean < STRUGGLING)
+    return mean[common & (struggling >= fewest)].sort_values(kind="stable").index
 
 
 def make_plan(
