@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from goodfast.cores import single_threaded
 from goodfast.fitted import Fitted
-from goodfast.serve.store.database import Store
+from goodfast.serve.store.database import REQUEST_PATIENCE_S, Store
 
 Result = TypeVar("Result")
 
@@ -93,7 +93,7 @@ _unpickled = lru_cache(maxsize=1)(pickle.loads)
 
 @cache
 def _opened(address: str) -> Store:
-    return Store(address, create=False)
+    return Store(address, create=False, patience_s=REQUEST_PATIENCE_S)
 
 
 def _run(job: Callable[..., Result], model: bytes, store: str, arguments: tuple[Any, ...]) -> Result:
