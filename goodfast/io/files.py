@@ -116,7 +116,7 @@ def head_of(path: Path, encoding: str) -> str:
         )
     if head.startswith("\ufffd\ufffd") or re.match(r"\0?(?:[ -~]\0){2}", head):
         raise UnicodeError  # two bytes to a letter
-    if _CONTROL_CHARACTER.search(head, 0, 1000):
+    if len(_CONTROL_CHARACTER.findall(head, 0, 1000)) > 4:  # text has a stray one at most
         raise DataError(
             "This is not text. If it is a workbook, Parquet, Arrow or compressed, give its name the usual "
             "suffix, such as .xlsx or .csv.gz."

@@ -51,7 +51,10 @@ def _labels(column: Column, known: ColumnSchema, strict: bool = True) -> np.ndar
     unknown = np.isnan(score) & ~(right | wrong | empty)
     other_number = ~np.isnan(score) & (score != 0) & (score != 1) & (known.pass_mark is None)
     if strict:
-        _refuse_words(column, codes, unknown)
+        if unknown.any() and unknown[codes].any():
+            column.refuse(
+                unknown[codes], "which is neither right (1, true, yes) nor wrong (0, false, no) nor empty."
+            )
         if other_number.any() and other_number[codes].any():
             found = set(score[np.unique(codes)].tolist())
             column.refuse(other_number[codes], f"which is neither 0 nor 1. {_advice_on_scale(found)}")
@@ -71,8 +74,8 @@ def credit(column: Column, full_marks: float | np.ndarray | None, strict: bool =
     right, wrong = is_among(texts, RIGHT), is_among(texts, WRONG)
     score = np.where(right | wrong, right, scores(texts))
     is_share = right | wrong | mask(pc.ends_with(texts, "%"))
-    if strict:
-        _refuse_words(column, codes, np.isnan(score) & ~is_among(texts, NO_VALUE))
+    if strict and (unknown := (np.isnan(score) & ~is_among(texts, NO_VALUE))[codes]).any():
+        column.refuse(unknown, "which is not a number. Leave the cell empty if there is no mark.")
     if isinstance(full_marks, np.ndarray):
         share = (score[codes] / np.where(is_share[codes], 1, full_marks)).astype(np.float32)
     else:
@@ -111,13 +114,6 @@ def matches_key(chosen: Column, key: Column) -> Column:
     """Whether each chosen answer equals the answer key beside it. A row that lacks either is unanswered."""
     answers, right = (column.without("").values.cast(pa.large_string()) for column in (chosen, key))
     return chosen.holding(pc.equal(answers, right))
-
-
-def _refuse_words(column: Column, codes: np.ndarray, unknown: np.ndarray) -> None:
-    if unknown.any() and unknown[codes].any():
-        column.refuse(
-            unknown[codes], "which is neither right (1, true, yes) nor wrong (0, false, no) nor empty."
-        )
 
 
 def _advice_on_scale(found: set[float]) -> str:

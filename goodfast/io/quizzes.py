@@ -1,6 +1,7 @@
 """What a quiz and its questions are called, and how a teacher's own list of questions refers to them."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ def quiz_names(sources: Sequence[Any]) -> list[str]:
 
     def name_of(path: Path) -> str:
         stem = Path(path.stem).stem if path.suffix.lower() in COMPRESSED and "." in path.stem else path.stem
-        return _TOOLS_ENDING.sub("", stem).replace(": ", " ").strip() or stem
+        return _shortened(_TOOLS_ENDING.sub("", stem).replace(": ", " "), None) or stem
 
     paths = [source for source in sources if isinstance(source, Path)]
     names = list(map(name_of, paths))
@@ -43,8 +44,9 @@ def numbered_question(quiz: str, number: object, wording: str = "") -> str:
     return question_id(quiz, f"Q{number}. {words}" if words else f"Q{number}")
 
 
-def _shortened(wording: str) -> str:
-    return " ".join(wording.split())[:_LONGEST_WORDING].rstrip()
+def _shortened(text: str, length: int | None = _LONGEST_WORDING) -> str:
+    """On one line, and with each accent as part of its letter, which macOS stores apart in a file's name."""
+    return " ".join(unicodedata.normalize("NFC", text).split())[:length].rstrip()
 
 
 class QuizQuestions:
@@ -56,7 +58,7 @@ class QuizQuestions:
             quiz, separator, label = question.partition(": ")
             quiz, label = (quiz, label) if separator else ("", question)
             names = {"", _shortened(label).casefold()}
-            if numbered := _NUMBERED.fullmatch(_shortened(label[:200]) if len(label) < 20 else label):
+            if numbered := _NUMBERED.fullmatch(" ".join(label.split())):
                 names |= {f"#{numbered[1]}", (numbered[2] or "").casefold()}
             for name in names:
                 self._ids[quiz][name].append(question)

@@ -121,6 +121,12 @@ def test_a_key_marks_the_choices(tmp_path):
         )
 
 
+def test_a_column_beside_the_choices_is_asked_about_if_the_key_fills_it(tmp_path):
+    path = sheet(tmp_path, "Name,Version,Q1,Q2", "Key,A,B,C", "Ann,A,B,D")
+    log = read_log(path, format="wide", **advised(refusal(path, format="wide"), "columns"))
+    assert marks(log) == [("Ann", "Q1", 1, None), ("Ann", "Q2", 0, None)]
+
+
 def test_a_key_of_numbers_is_asked_about(tmp_path):
     path = sheet(tmp_path, "Name,Q1,Q2", "Key,2,4", "Ann,2,1")
     log = read_log(path, **advised(refusal(path, format="wide", pass_mark=1), "key_row"))

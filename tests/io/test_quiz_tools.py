@@ -182,6 +182,10 @@ def test_microsoft_forms_asks_for_the_maximum_of_partial_marks(tmp_path):
         assert log.credit.tolist() == [1, 0.5, 0, 0.25]
 
 
+def test_a_canvas_question_that_lost_its_points_is_not_dropped(tmp_path):
+    assert "'53: Why?' is not followed" in refusal(save(tmp_path, CANVAS.replace("Why?,2.0", "Why?,")))
+
+
 def test_a_gradescope_course_has_a_question_for_each_assignment(tmp_path):
     text = (
         "Name,SID,Email,HW 2,HW 2 - Max Points,HW 2 - Submission Time,HW 1,HW 1 - Max Points,"

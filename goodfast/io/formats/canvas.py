@@ -6,6 +6,7 @@ possible. Both are empty for a question that the student was not given.
 
 import re
 
+from goodfast.errors import DataError
 from goodfast.io.formats import sheets
 from goodfast.io.formats.sheets import Question
 from goodfast.io.plan import Plan
@@ -34,7 +35,13 @@ def _points_columns(table: Table) -> dict[int, tuple[str, float]]:
 
 def read(table: Table, plan: Plan) -> Rows:
     """A row for each answer to a question that is worth points."""
-    worth = {i: found for i, found in _points_columns(table).items() if found[1] > 0}
+    points = _points_columns(table)
+    for i, name in enumerate(table.names):
+        if _QUESTION.fullmatch(name) and i + 1 not in points:
+            raise DataError(
+                f"{name[:60]!r} is not followed by its points. Use the file as Canvas downloads it."
+            )
+    worth = {i: found for i, found in points.items() if found[1] > 0}
     student, time = sheets.position_of(table, "id"), sheets.position_of(table, "submitted")
     rows, cells = sheets.load_sheet(table, plan, worth, student, time)
     questions = [

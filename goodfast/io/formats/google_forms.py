@@ -31,8 +31,8 @@ def _score_columns(table: Table) -> dict[int, str]:
     return {
         i: wording
         for i, wording in wordings.items()
-        if i and wording and names[i - 1] == wording.strip()
-        if names[i].endswith("[Score]") or wordings.get(i + 1) == wording
+        if (names[i].endswith(" [Score]") and wording.strip() in names)
+        or (wording and names[i - 1] == wording.strip() and wordings.get(i + 1) == wording)
     }
 
 
@@ -42,7 +42,9 @@ def read(table: Table, plan: Plan) -> Rows:
     student = sheets.position_of(table, "Username", "Email address")
     if student is None:
         student = sheets.column_of_addresses(table, range(min(wordings, default=1) - 1))
-    rows, cells = sheets.load_sheet(table, plan, wordings, student, time=0)
+    rows, cells = sheets.load_sheet(
+        table, plan, wordings, student, sheets.position_of(table, "Timestamp") or 0
+    )
     questions: list[Question] = []
     for i, wording in wordings.items():
         texts = cells[i].text_array()

@@ -15,7 +15,6 @@ from goodfast.io.tables import Table
 
 NAMES = (*sheets.NAMES, "SID", "Total Score", "Max Points", "Submission Time")
 _QUESTION = re.compile(r"(\d+(?:\.\d+)*):(.*)\((\d+(?:\.\d+)?) pts\)", re.S)
-_MOST, _TIME = " - Max Points", " - Submission Time"
 
 
 def recognises(table: Table) -> bool:
@@ -24,8 +23,14 @@ def recognises(table: Table) -> bool:
     return has_questions or bool(_assignments(table))
 
 
-def _assignments(table: Table) -> list[int]:
-    return [i for i, name in enumerate(table.names[:-1]) if table.names[i + 1] == name + _MOST]
+def _assignments(table: Table) -> dict[int, tuple[int, int | None]]:
+    """The position of each assignment's scores, with those of its maximum and its time."""
+    place = {name.casefold(): i for i, name in enumerate(table.names)}
+    return {
+        i: (place[f"{name} - max points"], place.get(f"{name} - submission time"))
+        for name, i in place.items()
+        if f"{name} - max points" in place
+    }
 
 
 def read(table: Table, plan: Plan) -> Rows:
@@ -45,17 +50,16 @@ def read(table: Table, plan: Plan) -> Rows:
     return sheets.quiz_rows(table, plan, rows, questions)
 
 
-def _course(table: Table, plan: Plan, student: int | None, assignments: list[int]) -> Rows:
+def _course(
+    table: Table, plan: Plan, student: int | None, assignments: dict[int, tuple[int, int | None]]
+) -> Rows:
     """A whole assignment stands as one question, under its own name."""
-    times = {
-        i: table.names.index(name) for i in assignments if (name := table.names[i] + _TIME) in table.names
-    }
-    wanted = [*assignments, *(i + 1 for i in assignments), *times.values()]
+    wanted = [i for own, others in assignments.items() for i in (own, *others) if i is not None]
     rows, cells = sheets.load_sheet(table, plan, wanted, student)
     questions = []
-    for i in assignments:
-        maxima = scores_of(cells[i + 1])
+    for i, (most, time) in assignments.items():
+        maxima = scores_of(cells[most])
         marks = cells[i].holding(pc.if_else(maxima > 0, cells[i].text_array(), ""))
         full = np.where(maxima > 0, maxima, np.nan)
-        questions.append(Question(table.names[i], marks, full, cells[times[i]] if i in times else None))
+        questions.append(Question(table.names[i], marks, full, None if time is None else cells[time]))
     return sheets.quiz_rows(table, plan, rows, questions, bundled=False)

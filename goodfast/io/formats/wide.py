@@ -75,6 +75,8 @@ def read(table: Table, plan: Plan) -> Rows:
         }
         questions = {i: Question(marks.name, marks) for i, marks in marked.items() if marks is not None}
         rows.source["key_row"] = kinds.key.text
+        if patterns is None:
+            refuse_other_columns(list(questions.values()), kinds.students)
     elif moodle.recognises(table):
         questions = {i: question for i, question in moodle.questions(table, sheet).items() if i in chosen}
     else:

@@ -1,6 +1,7 @@
 """The columns of a mark book that are not questions, and what a header says of its question."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from glob import escape
@@ -67,11 +68,14 @@ def refuse_other_columns(questions: Sequence[Question], students: np.ndarray) ->
     names = [question.marks.name for question in questions]
     has_maximum = np.array([question.full_marks is not None for question in questions])
     has_number = np.array(list(map(is_numbered, names)))
+    is_a_series = 2 * max(
+        Counter(_stem(name) for name in names if is_numbered(name)).values(), default=0
+    ) > len(names)
     is_binary = marks.max(0, initial=0) <= 1
     odd = {
         "follows from the other marks": _totals(marks),
         "gives no full marks, unlike the others": ~has_maximum & has_maximum.any(),
-        "is not numbered, unlike the others": ~has_number & (2 * has_number.sum() > len(names)),
+        "is not numbered, unlike the others": ~has_number & is_a_series,
     }
     usual = ~np.any(list(odd.values()), axis=0)
     odd["goes above 1, unlike others"] = usual & ~is_binary & ~has_maximum & is_binary[usual].any()
@@ -79,10 +83,13 @@ def refuse_other_columns(questions: Sequence[Question], students: np.ndarray) ->
     if reasons:
         listed = "; ".join(f"{name!r} {reason}" for name, reason in list(reasons.items())[:5])
         others = _patterns([name for name in names if name not in reasons], list(reasons))
+        needs_maxima = not (is_binary | has_maximum).all()
         raise DataError(
             f"Some columns may not be questions: {listed}. To leave those out, use "
             f"{flag('columns', repr(f'question_id={others}'))}. If all are questions, use --columns "
-            f"'question_id={_patterns(names, [])}', and give their full marks in a row labelled 'Full marks'."
+            f"'question_id={_patterns(names, [])}'."
+            + " Give each one's full marks in a row labelled 'Full marks'."
+            * needs_maxima
         )
 
 
