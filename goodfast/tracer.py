@@ -21,7 +21,6 @@ from goodfast.checkpoint.migrations import migrate
 from goodfast.cores import single_threaded
 from goodfast.data.log import Log
 from goodfast.data.schema import Schema
-from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ArgumentError, explaining_shortages
 from goodfast.fitted import Fitted
@@ -32,7 +31,7 @@ from goodfast.io.single_values import id_text, parse_timestamp
 from goodfast.io.summary import log_reading_notes
 from goodfast.io.write import check_output, prediction_table, write_predictions
 from goodfast.models.numpy_model import NumpyModel
-from goodfast.models.tally.definition import shipped_weights
+from goodfast.models.tally.definition import EVERY_INPUT, shipped_weights
 from goodfast.processes import is_first_process
 from goodfast.progress import bars_hidden
 from goodfast.record.record import TrainingRecord
@@ -418,7 +417,7 @@ class Tracer:
             raise ArgumentError("Only the default model, at its default size, ships with pretrained weights.")
         if settings.features:
             raise ArgumentError("features are learned from answers, so a model with no log cannot take them.")
-        sizes = Sizes(1, 1, 1, tracer.window, has_timestamps=True, has_elapsed=True)
+        sizes = replace(EVERY_INPUT, window=settings.window)
         plan = settings.blueprint(sizes)
         network = {f"members.0.backbone.{name}": array for name, array in shipped_weights(plan.sizes).items()}
         model = NumpyModel(plan, plan.new_features(), network)

@@ -66,7 +66,8 @@ def test_the_main_job(goodfast, as_json):
     assert written.iloc[:, :3].equals(LOG[["user_id", "question_id", "correct"]])
     np.testing.assert_allclose(written["probability"], tracer.predict_proba(LOG), atol=1e-6)
     assert as_json("evaluate akt log.csv.gz") == pytest.approx(tracer.evaluate(LOG))
-    assert as_json("evaluate akt log.csv.gz --all")["answers"] == len(LOG)
+    every = as_json("evaluate akt log.csv.gz --all")
+    assert every["answers"] + every["repeats"] == len(LOG)
 
 
 def test_inspect(goodfast, as_json):
@@ -78,7 +79,10 @@ def test_inspect(goodfast, as_json):
 def test_cv(goodfast, as_json):
     result = as_json("cv log.csv.gz --backbone pfa --protocol paper --folds 4 --fold 1")
     assert [fold["fold"] for fold in result["folds"]] == [1] and result["protocol"] == "paper"
-    assert f"{result['auc']:.4f}" in goodfast("cv log.csv.gz --backbone pfa --folds 4 --fold 1")[1]
+    assert (
+        f"{result['auc']:.4f}"
+        in goodfast("cv log.csv.gz --backbone pfa --protocol paper --folds 4 --fold 1")[1]
+    )
 
 
 def test_an_undefined_auc_is_null(as_json):
@@ -88,7 +92,7 @@ def test_an_undefined_auc_is_null(as_json):
 def test_recommend(as_json):
     got = as_json("recommend model log.csv.gz --student s3 -n 2 --concept ratios --exclude-seen")["questions"]
     student = KnowledgeTracer.load("model").student(LOG[LOG["user_id"] == "s3"])
-    assert got == student.recommend(2, concept="ratios", exclude_seen=True).to_dict("records")
+    assert got == student.recommend(2, concept="ratios", exclude_seen=True, seed="s3").to_dict("records")
 
 
 def test_mastery_and_questions(goodfast, as_json):
@@ -179,17 +183,17 @@ def test_a_command_imports_only_what_it_needs(folder, line, absent):
 def test_update_says_what_it_decided_and_always_leaves_a_model(goodfast, as_json):
     LOG.assign(user_id="x" + LOG["user_id"])[:30].to_csv("few.csv", index=False)
     assert "--overwrite" in goodfast("update model few.csv --out model")[0]
-    rejected = as_json("update model few.csv --out updated")
-    assert (rejected["accepted"], rejected["new_answers"]) == (False, 30)
+    rejected = as_json("update model log.csv.gz --out updated")
+    assert (rejected["accepted"], rejected["new_answers"]) == (False, 0)
     before = KnowledgeTracer.load("model").fitted.fingerprint
     assert KnowledgeTracer.load("updated").fitted.fingerprint == before
-    assert as_json("update updated few.csv --out updated --overwrite --force")["trained_answers"] == 30
+    assert as_json("update updated few.csv --out updated --overwrite")["trained_answers"] == 30
     assert KnowledgeTracer.load("updated").fitted.fingerprint != before
 
     assert "trained on all" in goodfast("evaluate updated few.csv")[0]
-    assert as_json("evaluate updated few.csv --trained-on none")["answers"] == 30
+    assert as_json("evaluate updated few.csv --trained-on none --repeats answers")["answers"] == 30
     assert as_json("forget updated xs1 nobody") == {"model": "updated", "removed": 1, "not_in_record": 1}
-    assert as_json("evaluate updated few.csv")["answers"] == (LOG["user_id"] == "s1").sum()
+    assert as_json("evaluate updated few.csv --repeats answers")["answers"] == (LOG["user_id"] == "s1").sum()
 
 
 def test_control_codes_in_ids_never_reach_the_terminal(goodfast):

@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 import torch
 
-from goodfast import KnowledgeTracer, cross_validate, simulate
+from goodfast import KnowledgeTracer, cross_validate, read_log, simulate
 from goodfast.errors import ArgumentError, DataError, OutOfMemoryError
 
 LOG = simulate(120, 24)
 QUICK = {"epochs": 2, "members": 1, "d_model": 16, "progress": False}
+REPEAT = (READ := read_log(LOG)).repeat[READ.answer_of_row]
 FIRST_HALF = LOG.groupby("user_id").cumcount() < LOG.groupby("user_id")["correct"].transform("size") / 2
 
 
@@ -36,9 +37,9 @@ def test_a_question_keeps_its_concepts(tracer):
 def test_evaluate_leaves_out_what_was_trained_on(tracer):
     assert 0.85 < tracer.evaluate(LOG[FIRST_HALF])["left_out"] / FIRST_HALF.sum() < 0.95
     result = tracer.evaluate(LOG)  # the held-out students' answers have reached the questions' easiness
-    assert (result["left_out"], result["answers"]) == (FIRST_HALF.sum(), (~FIRST_HALF).sum())
+    assert (result["left_out"], result["answers"]) == (FIRST_HALF.sum(), (~FIRST_HALF & ~REPEAT).sum())
     assert (result["backbone"], result["plugin"], result["protocol"]) == ("tally", "none", "full")
-    assert tracer.evaluate(LOG, all=True)["answers"] == len(LOG)
+    assert tracer.evaluate(LOG, all=True)["answers"] == (~REPEAT).sum()
     assert tracer.evaluate(LOG.groupby("user_id").head(4))["left_out"] == 108 * 4
     assert tracer.evaluate(simulate(120, 12, seed=1), trained_on="none")["left_out"] == 0
 
@@ -94,8 +95,8 @@ def test_rows_repeated_for_each_concept_do_not_inflate_the_score(real_data):
         log = real_data / "logs" / f"{name}.csv.gz"
         return cross_validate(KnowledgeTracer("best_lr"), log, fold=0, **reading)["auc"]
 
-    merged = auc("assist2009_per_concept_rows")
-    assert merged < 0.79 and auc("assist2009_per_concept_rows", merge=False) > merged + 0.02
+    honest = auc("assist2009_per_concept_rows")
+    assert honest < 0.79 and auc("assist2009_per_concept_rows", repeats="answers") > honest + 0.02
 
 
 def test_a_remembered_encoding_never_misreads_a_utf8_file(tmp_path):
@@ -195,7 +196,7 @@ def test_callbacks_get_each_epochs_figures_and_only_true_stops_the_run():
 def test_a_validation_log_is_stopped_on_and_never_trained_on(later):
     tracer = KnowledgeTracer("dkt", **QUICK, precision="float32").fit(LOG[~later], validation=LOG)
     result = tracer.evaluate(LOG)
-    assert result["answers"] == later.sum()
+    assert result["answers"] == (later & ~REPEAT).sum()
     assert result["auc"] == pytest.approx(tracer.fitted.validation_auc, abs=1e-4)
     with pytest.raises(DataError, match="validation log"):
         tracer.fit(LOG, validation=LOG[later])
