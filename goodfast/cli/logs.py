@@ -16,7 +16,7 @@ def inspect(logs: Logs, as_json: Json = False, *, reading: Given) -> None:
     answers = goodfast.read_log(logs, **reading)
     copies, about_copies = summary.describe_copied_students(answers)
     counts = summary.summarise(answers) | {"copied_students": len(copies)}
-    notes = summary.reading_notes(answers) + about_copies
+    notes = summary.reading_notes(answers) + ([about_copies] if about_copies else [])
     if as_json:
         show(
             counts | {"reading": summary.reading_details(answers), "copies": copies, "notes": notes}, as_json
