@@ -50,9 +50,9 @@ def update_on_active(tracer: KnowledgeTracer, log: pd.DataFrame, today: pd.Serie
     return tracer.partial_fit(of_active_students(log, today))
 
 
-def replay(log: pd.DataFrame, night: Night) -> dict[str, float]:
+def replay(log: pd.DataFrame, night: Night, seed: int = 0) -> dict[str, float]:
     """The AUC and log loss over all days, and the CPU seconds that the nights took."""
-    tracer = KnowledgeTracer.pretrained(questions=catalogue(log), progress=False)
+    tracer = KnowledgeTracer.pretrained(questions=catalogue(log), seed=seed, progress=False)
     probability, seconds = pd.Series(np.nan, log.index), 0.0
     for day in sorted(log.day.unique()):
         so_far = log[log.day <= day]
@@ -73,13 +73,14 @@ def main() -> None:
     parser.add_argument("log", type=Path)
     parser.add_argument("--days", type=int, default=30, help="how many days with answers to replay")
     parser.add_argument("--since", default="", help="the first date, as YYYY-MM-DD")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--active", action="store_true")
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     log = first_days(given.log, given.since, given.days)
     nights = {"fit": fit_afresh, "update": update_on_active if given.active else update}
     print(f"{len(log):,} answers")
-    print(pd.DataFrame({name: replay(log, night) for name, night in nights.items()}).T.round(4))
+    print(pd.DataFrame({name: replay(log, night, given.seed) for name, night in nights.items()}).T.round(4))
 
 
 if __name__ == "__main__":

@@ -170,7 +170,7 @@ def test_over_many_nights_each_answer_is_new_just_once(seed):
         new = overlap_of(record, log).new
         assert np.array_equal(new, log.timestamp > before)
         record, before = record.plus(log, new), night
-    assert record.answers == len(frame) and verdicts(frame, record)[1].all()
+    assert record.answers == len(read_log(frame)) and verdicts(frame, record)[1].all()
 
 
 def test_a_quiz_that_is_taken_again_is_new():
