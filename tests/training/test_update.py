@@ -7,7 +7,7 @@ import pytest
 
 from goodfast import KnowledgeTracer, simulate
 from goodfast.errors import DataError
-from goodfast.training import update
+from goodfast.training import lesson, update
 
 SCHOOL = simulate(240, 24)
 NUMBER = SCHOOL.user_id.str[1:].astype(int)
@@ -73,7 +73,16 @@ def test_other_students_are_held_out_each_night(monkeypatch):
     assert tracer.update_["accepted"] and len(held[0] & held[1]) < len(held[0]) / 2
 
 
-def test_with_the_whole_log_the_tables_are_those_of_a_new_fit():
+@pytest.mark.parametrize("backbone", ["tally", "best_lr"])
+def test_with_a_small_whole_log_the_model_is_that_of_a_new_fit(backbone):
+    half = KnowledgeTracer(backbone, progress=False).fit(OLD[OLD.groupby("user_id").cumcount() < 12])
+    fresh = trained(backbone).predict_proba(TEST)
+    assert np.abs(half.predict_proba(TEST) - fresh).mean() > 0.02
+    assert np.abs(half.partial_fit(OLD).predict_proba(TEST) - fresh).mean() < 0.005
+
+
+def test_with_a_large_whole_log_the_tables_are_those_of_a_new_fit(monkeypatch):
+    monkeypatch.setattr(lesson, "MOST_TO_START_AGAIN", 0)
     step = OLD.groupby("user_id").cumcount()
     tracer = KnowledgeTracer(progress=False).fit(OLD[step < 12]).partial_fit(OLD[step < 18]).partial_fit(OLD)
     questions = OLD.question_id.unique().tolist()
