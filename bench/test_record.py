@@ -1,9 +1,12 @@
-"""The training record, on a log of 100 million answers."""
+"""The training record and the search for copied students, on a log of 100 million answers."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from goodfast.data.copied_students import find_copied_students
 from goodfast.data.log import Log
 from goodfast.record.overlap import overlap_of
 from goodfast.record.record import TrainingRecord
@@ -45,3 +48,15 @@ def test_comparing_a_log_with_the_record(measure, log):
 
     row = {"group": "Comparing a log with the training record", "contender": "goodfast", "answers": ANSWERS}
     measure(lambda: overlap_of(record, log).trained, **row, base=True, check=check, once=True)
+
+
+def test_finding_copied_students(measure, log):
+    question, correct = log.question.copy(), np.random.default_rng(1).integers(2, size=ANSWERS, dtype=np.int8)
+    question[-LENGTH:], correct[-LENGTH:] = question[:LENGTH], correct[:LENGTH]
+    with_a_copy = replace(log, question=question, correct=correct)
+
+    def check(copies):
+        assert np.flatnonzero(copies.is_copy).tolist() == [STUDENTS - 1]
+
+    row = {"group": "Finding copied students", "contender": "goodfast", "answers": ANSWERS}
+    measure(lambda: find_copied_students(with_a_copy), **row, base=True, check=check, once=True)

@@ -34,7 +34,7 @@ def copy_rows(model: Model, stand_ins: Mapping[str, np.ndarray]) -> None:
         for name, kind in backbone.tables().items():
             copy(weights[name], kind)
     tables = model.features.tables()
-    for name, kind in getattr(model.features, "id_tables", {}).items():
+    for name, kind in model.features.id_tables.items():
         copy(tables[name], kind)
     model.features.load_tables(tables)
 

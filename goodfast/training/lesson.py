@@ -49,10 +49,7 @@ class Lesson:
         has_all_trained = bool(record.complete and overlap.trained.sum() >= NEARLY_ALL * record.answers)
         quick = settings.recipe().one_cycle or not fitted.plan.backbone.neural
         # The shipped weights fit neither other settings nor the features of an earlier release.
-        settle = fitted.plan.backbone.features.settle
-        built_alike = settings.blueprint(sizes) == fitted.plan and settle(
-            replace(sizes, columns=())
-        ) == settle(sizes)
+        built_alike = settings.blueprint(replace(sizes, columns=())) == fitted.plan
         if has_all_trained and quick and built_alike and len(log) <= MOST_TO_START_AGAIN:
             start = replace(fitted, model=new_model(settings, sizes), record=TrainingRecord())
             start = replace(start, curve=[], best_epoch=0)
