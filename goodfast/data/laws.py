@@ -40,6 +40,7 @@ class Laws:
     warm_up_half_life: float = HOUR
     consolidation: float = 0.0  # how much longer practice lasts for each further day on which there is some
     rust: float = 0.0  # the loss on a neglected concept, for each unit of log(1 + months)
+    study: float = 0.0  # the gain on a concept from lessons in the days after it was last practised
     template_gain: float = 0.0  # from having met another variant of the template
 
     # Remembering the answer to one question
@@ -109,7 +110,7 @@ class Laws:
             extra_concepts=sometimes(0.35, between(0.1, 0.6)),
             guess=sometimes(0.55, between(0, 0.35)),
             open_share=sometimes(0.5, between(0, 0.9)),
-            slip=between(0, 0.06),
+            slip=between(0, 0.06) + sometimes(0.25, between(0, 0.12)),
             template_size=int(scale(2, 50)),
             template_spread=sometimes(0.7, between(0, 1)),
             ability_spread=between(0.3, 1.1),
@@ -124,8 +125,9 @@ class Laws:
             practice_half_life=scale(DAY, 200 * DAY),
             consolidation=between(0.3, 3),
             rust=sometimes(0.8, between(0, 0.45)),
+            study=0.0 if flashcards else sometimes(0.5, between(0, 1)),
             template_gain=sometimes(0.5, between(0, 0.7)),
-            warm_up_gain=sometimes(0.5, between(0, 0.7)),
+            warm_up_gain=sometimes(0.4, between(0, 0.7)),
             warm_up_half_life=scale(2 * MINUTE, 6 * HOUR),
             recall=between(0.8, 1) if flashcards else sometimes(0.6, between(0.1, 0.9)),
             first_stability=scale(10, 4 * DAY),

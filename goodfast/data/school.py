@@ -179,10 +179,11 @@ class School:
         today = laws.mood_spread * self.mood[who] + laws.run_spread * self.run_luck[who]
         ability = self.ability[who] + skill.mean(1) + today
         ability -= laws.fatigue * (np.log1p(self.sitting[who]) - 2)
-        if laws.rust:
+        if laws.rust or laws.study:
             at = who[:, None], concepts
-            months = (self.clock[who, None] - self.practised_at[at]) / (MONTH * self.durability[at])
-            ability -= laws.rust * (np.log1p(months.clip(0)) * (self.practised_at[at] > 0)).mean(1)
+            age = (self.clock[who, None] - self.practised_at[at]) * (self.practised_at[at] > 0)
+            studied = laws.study * age / (age + 2 * DAY) * MONTH / (MONTH + age / 3)
+            ability += (studied - laws.rust * np.log1p(age / (MONTH * self.durability[at]))).mean(1)
         if self.met_template.size:
             at = who, self.bank.template[question]
             ability += self.template_knack[at] + laws.template_gain * self.met_template[at]

@@ -32,7 +32,7 @@ from goodfast.settings import Settings
 from goodfast.training.loop import Loop
 from goodfast.training.schedule import OneCycle
 
-SCHOOLS, EPOCHS = 4000, 10
+SCHOOLS, EPOCHS = 5000, 10
 ANSWERS_A_SCHOOL = 2500  # about this many are trained on; the others only inform the questions' easiness
 UNTRAINED_SHARE = 0.15  # of the schools are met with no knowledge of their questions, as on day one
 DISPLAY_TIME_SHARE = 0.1  # of the schools stamp the time at which a question is shown

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from goodfast.data.answers import Answers
+from goodfast.features.rasch import chance_of, fit_effects, log_odds_of
 
 # Precisions of the priors, on the logit scale: a student round the mean, a set of concepts round the
 # mean, a question round its set, and a question's discrimination round the usual one.
@@ -92,25 +93,15 @@ def _sums(codes: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
 def _fit_students_and_sets(answers: Answers) -> tuple[np.ndarray, ...]:
     """Each row's residual, weight, set's easiness, and student's ability as their other answers show it."""
     y = answers.correct.astype(np.float32)
-    right = y.sum(dtype=np.float64)
-    mean = np.float32(np.log((right + 1) / (len(y) - right + 1)))
-    sets, students = (
-        answers.concept_set.astype(np.intp),
-        (answers.student - answers.student[0]).astype(np.intp),
-    )
-    set_effect, ability = (np.zeros(codes.max() + 1, np.float32) for codes in (sets, students))
-
-    def residual_and_weight() -> tuple[np.ndarray, np.ndarray]:
-        chance = 1 / (1 + np.exp(-mean - set_effect.take(sets) - ability.take(students)))
-        return y - chance, chance * (1 - chance)
-
-    for _ in range(ROUNDS):
-        for codes, effect, prior in ((sets, set_effect, SET_PRIOR), (students, ability, STUDENT_PRIOR)):
-            residual, weight = residual_and_weight()
-            precision = np.bincount(codes, weight) + prior
-            effect += ((np.bincount(codes, residual) - prior * effect) / precision).clip(-2, 2)
-    residual, weight = residual_and_weight()
-    own_pull = residual / precision.astype(np.float32).take(students)
+    mean = np.float32(log_odds_of((y.sum(dtype=np.float64) + 1) / (len(y) + 2)))
+    sets, students = answers.concept_set, answers.student - answers.student[0]
+    priors = (sets, SET_PRIOR), (students, STUDENT_PRIOR)
+    groups = [(codes, np.full(codes.max() + 1, prior)) for codes, prior in priors]
+    effects, log_odds = fit_effects(y, np.full(len(y), mean), groups, ROUNDS)
+    set_effect, ability = (effect.astype(np.float32) for effect in effects)
+    chance = chance_of(log_odds)
+    residual, weight = y - chance, chance * (1 - chance)
+    own_pull = residual / (np.bincount(students, weight) + STUDENT_PRIOR).astype(np.float32).take(students)
     return residual, weight, mean + set_effect.take(sets), ability.take(students) - own_pull
 
 

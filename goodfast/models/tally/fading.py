@@ -20,6 +20,8 @@ ENDS = np.append(STARTS[1:], np.float32(np.inf))
 # The fall over a stretch is the softplus of the head's output × the scale, less the offset. So a new network
 # forgets little, and a small log can soon show that its students forget more or less than simulated ones.
 SCALE, OFFSET = 4.0, 2.5
+# A student can only forget so much: the logit nears a floor about this far below the question's easiness.
+FLOOR, LEAST_ROOM = 2.5, 0.01
 
 
 def ages_of(sizes: Sizes) -> int:
@@ -27,8 +29,13 @@ def ages_of(sizes: Sizes) -> int:
     return len(AGES) * (AGES[0] in columns_of(sizes))
 
 
-def fall(outputs: np.ndarray, ages: np.ndarray) -> np.ndarray:
-    """How far each logit falls, from the head's [rows, ages × stretches] outputs and the [rows, ages]."""
-    slopes = np.log(np.exp(np.minimum(outputs.T * SCALE - OFFSET, 80), order="C") + 1)
+def faded(outputs: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """What to add to each row's easiness, from the head's outputs and the [rows, ages]."""
+    logits, raw = outputs[:, 0], np.multiply(outputs.T, SCALE, order="C")
+    raw -= OFFSET
+    raw[0] = logits + FLOOR
+    positive = np.log(np.exp(np.minimum(raw, 80, out=raw), out=raw) + 1)
+    room, slopes = positive[0] + LEAST_ROOM, positive[1:]
     passed = np.maximum(np.minimum(ages.T[:, None], ENDS[:, None]) - STARTS[:, None], 0)
-    return (slopes * passed.reshape(slopes.shape)).sum(0) / STRETCH
+    fall = (slopes * passed.reshape(slopes.shape)).sum(0) / STRETCH
+    return logits - room * fall / (room + fall)

@@ -10,10 +10,18 @@ from goodfast.data.sizes import Sizes
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.features.base import Features
 from goodfast.features.scan import Scan
-from goodfast.models.tally import columns as names
-from goodfast.models.tally.columns import AGES, KEYS, OF_NEAR_ANSWERS, OF_NEIGHBOURS, columns_of
+from goodfast.models.tally.columns import (
+    AGES,
+    KEYS,
+    OF_NEAR_ANSWERS,
+    OF_NEIGHBOURS,
+    OF_QUESTION,
+    OPEN_TIMING,
+    TIMING,
+    columns_of,
+)
 from goodfast.models.tally.company import COMPANY_KINDS
-from goodfast.models.tally.counts import Counts
+from goodfast.models.tally.counts import SURPRISE, WINS, Counts
 from goodfast.models.tally.easiness import ESTIMATE, KINDS, SET_KINDS, WEIGHT, Estimates, Evidence
 from goodfast.models.tally.extras import extra_features, extra_names
 from goodfast.models.tally.limits import limits_of, sample_of
@@ -23,6 +31,8 @@ from goodfast.models.tally.neighbours import places_of
 from goodfast.models.tally.new_questions import evidence_by_concept, fit_prior, prior_shift, trust_in_sets
 from goodfast.models.tally.surroundings import PLACE, SHIFT, USUAL, Shard, Sums, describe
 from goodfast.models.tally.timing import SPACING_GAIN, Clock, spacing_of
+
+VALUES_AT_ONCE = 2**16  # they stay in the cache
 
 
 def feature_names(sizes: Sizes) -> list[str]:
@@ -52,14 +62,14 @@ class Tallies(Features):
         self._has_surroundings, self._has_ages = OF_NEIGHBOURS[0] in columns, AGES[0] in columns
         self._last = self._counts.row_of("last")
         self._spaced_wins = self._counts.row_of("spaced wins") if self._has_ages else None
-        self._has_open_timing = names.OPEN_TIMING[0] in columns
-        made = [
-            *names.OF_QUESTION,
+        self._has_open_timing = OPEN_TIMING[0] in columns
+        made = [  # in the order in which `_features` makes them
+            *OF_QUESTION,
             *self._counts.names,
             *OF_NEIGHBOURS * self._has_surroundings,
             *(f"usual {name}" for name in self._measures),
-            *(names.TIMING + AGES) * self._has_ages,
-            *names.OPEN_TIMING * self._has_open_timing,
+            *(TIMING + AGES) * self._has_ages,
+            *OPEN_TIMING * self._has_open_timing,
             *extra_names(sizes, KEYS),
             *OF_NEAR_ANSWERS * self._has_surroundings,
         ]
@@ -211,7 +221,7 @@ class Tallies(Features):
             parts += extra_features(answers, scan, self.sizes)
 
         history = self._counts.of(answers, scan, chance, measures, spacing)
-        surprise, state = history[2], history[self._last, 1]
+        surprise, state = history[SURPRISE - WINS], history[self._last, 1]
         if self._has_ages:
             ages -= SPACING_GAIN * history[self._spaced_wins]
         if described is not None:
@@ -223,13 +233,22 @@ class Tallies(Features):
             *(first_attempt, first_attempt * (state == 0), discrimination, discrimination * surprise[0]),
         ]
         made = np.concatenate([np.array(question, np.float32), history.reshape(-1, len(answers)), *parts])
-        features = made.take(self._order, 0)
-        if self._limits is not None:
-            np.minimum(np.maximum(features, self._limits[0], out=features), self._limits[1], out=features)
-        return _rounded_to_half(features).T
+        return self._finished(made).T
+
+    def _finished(self, made: np.ndarray) -> np.ndarray:
+        """The model's own features among those that were made, within their limits and rounded."""
+        features = np.empty((len(self._order), made.shape[1]), np.float32)
+        step = -(-VALUES_AT_ONCE // max(made.shape[1], 1))
+        for some in (slice(start, start + step) for start in range(0, len(features), step)):
+            values = made.take(self._order[some], 0, features[some], "clip")
+            if self._limits is not None:
+                np.maximum(values, self._limits[0, some], out=values)
+                np.minimum(values, self._limits[1, some], out=values)
+            _round_to_half(values)
+        return features
 
 
-def _rounded_to_half(values: np.ndarray) -> np.ndarray:
+def _round_to_half(values: np.ndarray) -> None:
     """Round float32 values in place to the digits of float16, in which training holds them.
 
     NumPy's own conversion takes as long as making the features does.
@@ -237,4 +256,3 @@ def _rounded_to_half(values: np.ndarray) -> np.ndarray:
     bits = values.view(np.uint32)
     bits += (bits >> 13 & 1) + 0xFFF  # ties go to the even side
     bits &= 0xFFFFE000
-    return values

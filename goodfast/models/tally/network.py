@@ -20,7 +20,7 @@ from goodfast.models.tally.definition import (
     input_names,
     reads_lag,
 )
-from goodfast.models.tally.fading import ENDS, OFFSET, SCALE, STARTS, STRETCH, ages_of
+from goodfast.models.tally.fading import ENDS, FLOOR, LEAST_ROOM, OFFSET, SCALE, STARTS, STRETCH, ages_of
 from goodfast.nn.embeddings import Embedded, Embedding
 from goodfast.nn.head import MLP, Linear
 from goodfast.nn.recurrent import Recurrent
@@ -114,7 +114,9 @@ class Tally(Backbone):
             return logits
         starts, ends = self.stretches
         passed = steps.features[:, -self._ages :, None].clamp(starts, ends) - starts
-        return logits - (F.softplus(outputs[:, 1:] * SCALE - OFFSET) * passed.flatten(1)).sum(1) / STRETCH
+        fall = (F.softplus(outputs[:, 1:] * SCALE - OFFSET) * passed.flatten(1)).sum(1) / STRETCH
+        room = F.softplus(outputs[:, 0] + FLOOR) + LEAST_ROOM
+        return logits - room * fall / (room + fall)
 
 
 BACKBONE = Tally

@@ -10,7 +10,7 @@ from goodfast.data.sizes import Sizes
 from goodfast.features.times import times
 from goodfast.models.tally.columns import EASINESS
 from goodfast.models.tally.definition import CONCEPT_SCALE, category_tables, reads_lag
-from goodfast.models.tally.fading import ages_of, fall
+from goodfast.models.tally.fading import ages_of, faded
 from goodfast.models.tally.lstm import LSTM
 
 ROWS_AT_ONCE = 1024  # the head is fastest on as few rows as fit the cache
@@ -108,9 +108,7 @@ class NumpyTally:
                 x = _linear(x, *layer)
                 np.maximum(x, 0, out=x)
             x = _linear(x, *self._head[-1])
-            result[rows] += x[:, 0]
-            if self._ages:
-                result[rows] -= fall(x[:, 1:], features[rows, -self._ages :])
+            result[rows] += faded(x, features[rows, -self._ages :]) if self._ages else x[:, 0]
         return result
 
 
