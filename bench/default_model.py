@@ -1,7 +1,8 @@
-"""`python -m bench.default_model LOG...`: the default model beside an earlier release, on one split.
+"""`python -m bench.default_model LOG...`: the default model beside an earlier release, on the same splits.
 
 For each log it gives the test AUC and the CPU seconds of a whole `fit` on one thread, and the mean AUC after
-training on ten students. GOODFAST_BASELINE names the earlier release, as `bench/release.py` explains.
+training on ten students. Copied students are dropped, and a column `score` is read as credit. Both releases
+are scored on every test answer. GOODFAST_BASELINE names the earlier one, as `bench/release.py` explains.
 """
 
 import argparse
@@ -13,6 +14,8 @@ import numpy as np
 import pandas as pd
 
 from bench.release import baseline_folder, run_python
+from goodfast import read_log
+from goodfast.data.copied_students import without_copies
 
 FOLDS, DRAWS = 5, 3
 
@@ -35,18 +38,23 @@ print(json.dumps(results))
 """
 
 
-def write_splits(path: Path, folder: Path, validation: bool) -> int:
-    """Fold 0 of the students is tested. With `validation`, fold 1 is, and fold 0 is not used at all."""
+def read(path: Path) -> pd.DataFrame:
     log = pd.read_csv(path, dtype={"user_id": str, "question_id": str, "concept_id": str})
+    if "score" in log:
+        log["credit"] = log.pop("score").clip(0, 1)
+    kept = without_copies(read_log(log))
+    return log[log.user_id.isin(kept.students[np.unique(kept.student)])]
+
+
+def write_splits(log: pd.DataFrame, folder: Path, tested: int, validation: bool) -> None:
+    """One fold of the students is tested. With `validation`, the next is, and this one is not used at all."""
     rng = np.random.default_rng(0)
     students = rng.permutation(np.sort(log.user_id.unique()))
-    fold = np.arange(len(students)) % FOLDS
-    tested = 1 if validation else 0
-    parts = {"test": students[fold == tested], "all": students[fold > tested]}
+    fold = (np.arange(len(students)) - tested) % FOLDS
+    parts = {"test": students[fold == validation], "all": students[fold > validation]}
     parts |= {f"ten {draw}": rng.choice(parts["all"], 10, replace=False) for draw in range(DRAWS)}
     for name, chosen in parts.items():
         log[log.user_id.isin(chosen)].to_parquet(folder / f"{name}.parquet")
-    return len(log)
 
 
 def measure(folder: Path, release: Path | None) -> dict[str, float]:
@@ -60,19 +68,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.default_model", description=__doc__)
     parser.add_argument("logs", type=Path, nargs="+")
     parser.add_argument("--validation", action="store_true", help="leave the test students out, for tuning")
+    parser.add_argument("--folds", type=int, default=1, help="how many of the five folds to average over")
     given, rows = parser.parse_args(), []
     os.environ["OMP_NUM_THREADS"] = "1"
     print("| Log | Answers | AUC | Earlier | Seconds | Earlier | Speed-up | Ten students | Earlier |")
     print("|---|" + "---:|" * 8)
     for path in given.logs:
-        with tempfile.TemporaryDirectory() as folder:
-            answers = write_splits(path, Path(folder), given.validation)
-            new, old = (measure(Path(folder), release) for release in (None, baseline_folder()))
+        log, results = read(path), []
+        for fold in range(given.folds):
+            with tempfile.TemporaryDirectory() as folder:
+                write_splits(log, Path(folder), fold, given.validation)
+                results.append([measure(Path(folder), release) for release in (None, baseline_folder())])
+        new, old = (pd.DataFrame(side).mean() for side in zip(*results, strict=True))
         rows.append([new["auc"] - old["auc"], new["ten"] - old["ten"]])
         print(
-            f"| {path.name.split('.')[0]} | {answers:,} | {new['auc']:.4f} | {old['auc']:.4f} | "
-            f"{new['seconds']:.2f} | {old['seconds']:.1f} | {old['seconds'] / new['seconds']:.1f}× | "
-            f"{new['ten']:.3f} | {old['ten']:.3f} |",
+            f"| {path.name.split('.')[0]} | {len(log):,} | {new['auc']:.4f} | {old['auc']:.4f} | "
+            f"{new['seconds']:.2f} | {old['seconds']:.2f} | {old['seconds'] / new['seconds']:.2f}× | "
+            f"{new['ten']:.4f} | {old['ten']:.4f} |",
             flush=True,
         )
     print("\nMean gain in AUC: {:+.4f}, and {:+.4f} with ten students.".format(*np.mean(rows, 0)))
