@@ -1,11 +1,11 @@
 """What must not slow the service: a large store, a whole class, another student's replay. Run with -s."""
 
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import psutil
 import psycopg
 import pytest
 
@@ -60,28 +60,42 @@ def forget_traffic(address):
         )
 
 
-def requests_a_second(server, students, rng):
-    """Random students, who are not in memory at first, each give two answers and get two predictions."""
+def cpu_seconds(server, address):
+    """Of the server, and of the PostgreSQL processes that it is connected to."""
+    with psycopg.connect(address) as connection:
+        others = (
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+        pids = [
+            server.process.pid,
+            *(pid for (pid,) in connection.execute(f"{others} AND usename IS NOT NULL")),
+        ]
+    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+
+
+def requests_a_second(server, address, students, rng):
+    """By the clock and by CPU. Students with no saved state each give two answers and get two predictions."""
     chosen = rng.choice(students, (CONNECTIONS, ACTIVE_STUDENTS // CONNECTIONS), replace=False)
     work = [
         [each for student in own for _ in range(2) for each in pair(f"s{student}", rng)] for own in chosen
     ]
-    start = time.perf_counter()
-    return len(send_all(server.port, work)) / (time.perf_counter() - start)
+    cpu, start = cpu_seconds(server, address), time.perf_counter()
+    count = len(send_all(server.port, work))
+    return count / (time.perf_counter() - start), count / (cpu_seconds(server, address) - cpu)
 
 
 def compare_stores(model, addresses):
-    """For each number of students, the median rate of new servers, which take turns."""
+    """For each number of students, the median rates of new servers, which take turns."""
     rates, rng = {students: [] for students in addresses}, np.random.default_rng(0)
     for _ in range(3):
         for students, address in addresses.items():
             forget_traffic(address)
             with serve(model, address) as server:
-                rates[students].append(requests_a_second(server, students, rng))
+                rates[students].append(requests_a_second(server, address, students, rng))
     for students, each in rates.items():
-        print(f"\n{students * ANSWERS_EACH:,} answers: {np.round(each)} requests a second.")
-    small, large = map(statistics.median, rates.values())
-    print(f"The large store against the small: {large / small:.2f}×.")
+        print(f"\n{students * ANSWERS_EACH:,} answers, by the clock and by CPU: {np.round(each).tolist()}")
+    small, large = (np.median(each, 0) for each in rates.values())
+    print("The large store against the small: {:.2f}× by the clock, {:.2f}× by CPU.".format(*large / small))
 
 
 def test_a_large_postgresql_store(model):
