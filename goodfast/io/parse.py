@@ -163,7 +163,7 @@ class _Parser:
             if has_questions
             else {"had no question or concept": concept_set == 0}
         )
-        usable, skipped = _usable(~blank, reasons | rows.skip)
+        usable, skipped = _usable(~blank, rows.skip | reasons)
         del reasons, no_student
         if "answer_key" in rows.columns:
             marks = matches_key(marks, self.take("answer_key"))

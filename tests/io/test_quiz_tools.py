@@ -119,7 +119,11 @@ def test_moodle_in_another_language_and_with_no_addresses(tmp_path):
     log = read_log(save(tmp_path, german + "Gesamtdurchschnitt;;;0,50;0,00;0,50\n", "Test.csv"))
     assert marks(log) == [("a@example.org", "Test: Q1", 0, 0), ("a@example.org", "Test: Q2", 0, 0.25)]
     frame = pd.read_csv(save(tmp_path, MOODLE)).drop(columns="Email address")
-    assert read_log(frame).students.tolist() == ["Ada Quill", "Bo Fenn"]
+    log = read_log(frame)
+    assert (log.students.tolist(), log.skipped) == (
+        ["Ada Quill", "Bo Fenn"],
+        {"were the class's averages": 2},
+    )
 
 
 def test_moodle_as_a_mark_book_keeps_its_headers_as_names(tmp_path):

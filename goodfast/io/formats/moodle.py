@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
+from goodfast.io.cells import NO_VALUE
 from goodfast.io.formats import sheets
 from goodfast.io.formats.sheets import Question, Sheet
 from goodfast.io.marks import scores_of
@@ -35,6 +36,10 @@ def read(table: Table, plan: Plan) -> Rows:
     headers = {i: found for i, name in enumerate(table.names) if (found := _QUESTION.fullmatch(name))}
     wanted = [*headers] if (outcome := _outcome(table)) is None else [*headers, outcome]
     sheet = sheets.load_sheet(table, plan, wanted, student, sheets.position_of(table, "Completed"))
+    if (names := sheet.rows.student_names) is not None and "user_id" in sheet.rows.columns:
+        # An average has a label in place of a last name, and neither a first name nor an address.
+        has_no_id = sheet.rows.columns["user_id"].is_among(NO_VALUE)
+        sheet.rows.skip["were the class's averages"] = has_no_id & names.is_among(NO_VALUE)
     marked = questions(table, sheet)
     renamed = [q._replace(name=numbered_question(plan.quiz, headers[i][2])) for i, q in marked.items()]
     return sheets.quiz_rows(table, plan, sheet.rows, renamed)
