@@ -90,11 +90,11 @@ def test_credit_says_more_than_the_mark_and_reaches_only_later_answers():
     with_credit, without = (
         KnowledgeTracer(progress=False).fit(rows) for rows in (train, train.drop(columns="credit"))
     )
-    chances = with_credit.predict_proba(test)
-    assert (
-        roc_auc_score(test.correct, chances)
-        > roc_auc_score(test.correct, without.predict_proba(test)) + 0.015
+    chances, later = with_credit.predict_proba(test), test.question_id > 0
+    better, plain = (
+        roc_auc_score(test.correct[later], p[later]) for p in (chances, without.predict_proba(test))
     )
+    assert better > plain + 0.015
     changed = test.assign(credit=test.credit.where(test.question_id == 0, 1 - test.credit))
     assert (with_credit.predict_proba(changed) == chances)[test.question_id < 2].all()
 

@@ -25,6 +25,7 @@ SITTING = pd.DataFrame(
     }
 )
 END = SITTING.timestamp.max()
+REAL_LOGS = ["anki_one_user", "sense2016_swahili", "dbe_kt22"]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def test_the_longer_the_break_the_more_is_forgotten(tracer):
     live = [student.predict("card 0", timestamp=END + gap)[0] for gap in gaps]
     assert live[0] > live[1] + 0.02 > live[2] + 0.04
     assert_allclose(live, [next_answer(tracer, gap) for gap in gaps], atol=1e-5)
-    assert student.predict("card 0")[0] == live[0]
+    assert student.predict("card 0")[0] == student.predict("card 0", timestamp=END + MINUTE)[0]
 
 
 @pytest.mark.parametrize("away", [0, 3 * HOUR])
@@ -85,7 +86,7 @@ def fitted_to(file):
     return KnowledgeTracer(progress=False).fit(log), log
 
 
-@pytest.fixture(params=["pretrained", "simulated", "anki_one_user", "sense2016_swahili", "dbe_kt22"])
+@pytest.fixture(params=["pretrained", "simulated", *REAL_LOGS])
 def model_and_log(request):
     if request.param == "pretrained":
         return KnowledgeTracer.pretrained(), simulate(10)
@@ -122,6 +123,8 @@ def test_if_training_met_no_break_even_the_shortest_lowers_a_prediction():
         assert (student.predict(questions, timestamp=end + HOUR) < student.predict(questions)).all()
 
 
+# The typical simulated school is left out, since its students gain nothing from spacing.
+@pytest.mark.parametrize("model_and_log", ["pretrained", *REAL_LOGS], indirect=True)
 def test_spaced_practice_is_remembered_better_than_cramming(model_and_log):
     model, _ = model_and_log
     crammed, daily = (recall(model, np.arange(15) * gap, 30) for gap in (MINUTE / DAY, 1))
