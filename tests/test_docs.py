@@ -49,7 +49,7 @@ def test_the_python_in_the_training_page_runs(tmp_path, monkeypatch):
 
 def test_the_reference_names_every_command_and_public_name():
     members = [name for name in vars(Tracer) if not name.startswith("_") and name != "fitted"]
-    failures = [name for name in vars(errors) if name.endswith("Error")]
+    failures = ["NotFittedError", *(name for name in vars(errors) if name.endswith("Error"))]
     names = [*typer.main.get_command(app).commands, *goodfast.__all__, *members, *Tracer().get_params()]
     quoted = re.findall(r"`(?:KnowledgeTracer\.)?(\w+)", (ROOT / "docs/reference.md").read_text("utf-8"))
     assert [name for name in (*names, *failures) if name not in quoted] == []
