@@ -2,7 +2,7 @@
 
 import math
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Body, FastAPI, HTTPException, Query, Response
 from fastapi.responses import HTMLResponse
@@ -19,7 +19,9 @@ from goodfast.teaching.tables import group_mastery as mastery_of_students
 
 _UNKNOWN = "There is no such group."
 _NO_ANSWERS = "None of the group's students has answered yet."
-_REPORT = may_be_missing(f"{_UNKNOWN} Or: {_NO_ANSWERS}") | {200: {"content": {"text/html": {}}}}
+_REPORT: dict[Any, Any] = may_be_missing(f"{_UNKNOWN} Or: {_NO_ANSWERS}") | {
+    200: {"content": {"text/html": {}}}
+}
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
