@@ -18,12 +18,12 @@ def goodfast(*arguments):
     assert result.exit_code == 0, result.output
 
 
-def assert_main_job_agrees_with_the_reference(folder, training, *where):
+def assert_main_job_agrees_with_the_reference(folder, training):
     log, model = folder / "log.csv", folder / "model"
     simulate(4, 4).to_csv(log, index=False)
-    options = *SMALL, *ONE_LAYER, *ONE_BLOCK, *training, *where
+    options = *SMALL, *ONE_LAYER, *ONE_BLOCK, *training
     goodfast("train", log, "--backbone", "akt", "--plugin", "good", "--out", model, *options)
-    goodfast("predict", model, log, "--out", folder / "got.csv", *where)
+    goodfast("predict", model, log, "--out", folder / "got.csv")
     goodfast("predict", model, log, "--out", folder / "want.csv", "--device", "cpu", "--backend", "reference")
     got, want = (pd.read_csv(folder / name).probability for name in ("got.csv", "want.csv"))
     np.testing.assert_allclose(got, want, atol=1e-3)
@@ -38,15 +38,10 @@ def kernels_used(monkeypatch):
     return used
 
 
-@pytest.mark.usefixtures("quick_interpreter")
-def test_on_the_kernels(tmp_path, device, kernels_used):
-    assert_main_job_agrees_with_the_reference(tmp_path, [], "--device", device.type, "--backend", "fused")
-    assert kernels_used >= {"adaln", "attention", "temporal_conv", "sampler"}
-
-
-def test_on_a_simulated_gpu_by_default(tmp_path, simulated_cuda, kernels_used, monkeypatch):
+@pytest.mark.filterwarnings("error:Taking a slower path")
+def test_by_default_a_gpu_runs_it_on_the_kernels(tmp_path, any_cuda, kernels_used, monkeypatch):
     monkeypatch.setattr("goodfast.training.graphed.CAPACITY_MULTIPLE", 8)
-    simulated_cuda.run_kernels = True
+    any_cuda.run_kernels = True
     assert_main_job_agrees_with_the_reference(tmp_path, ["--batch-size", 1])
-    assert [graph.replays > 0 for graph in simulated_cuda.graphs] == [True]
-    assert "sampler" in kernels_used
+    assert [graph.replays > 0 for graph in any_cuda.graphs] == [True]
+    assert kernels_used >= {"adaln", "attention", "temporal_conv", "sampler"}

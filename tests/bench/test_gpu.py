@@ -1,9 +1,8 @@
 """`python -m bench.gpu`, with small parts of its own."""
 
 import json
-import subprocess
-import sys
 import zipfile
+from importlib import import_module
 
 import pytest
 
@@ -113,7 +112,7 @@ def test_results_from_elsewhere_are_left_alone(tmp_path, text, capsys):
 def test_every_real_part_names_tests_that_exist():
     paths = {word for part in gpu.parts() for word in part.selection if word.startswith(("bench/", "tests"))}
     assert all((gpu.ROOT / path.partition("::")[0]).exists() for path in paths)
-    benchmarks = [path for path in paths if path.startswith("bench/")]
-    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", *benchmarks]
-    collected = subprocess.check_output(command, cwd=gpu.ROOT, text=True)
-    assert all(f"test_goodfast[{shape.id}-auto]" in collected for shape in SHAPES)
+    for file, _, name in (path.partition("::") for path in paths if "::" in path):
+        assert hasattr(import_module(file.removesuffix(".py").replace("/", ".")), name.partition("[")[0])
+    assert {f"sampler-{shape.id}" for shape in SHAPES} <= {part.name for part in gpu.parts()}
+    import_module("bench.test_samplers")

@@ -1,5 +1,6 @@
 """Shared by the tests of kernels, operations and the fused model."""
 
+import logging
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,10 @@ from goodfast.reference.spans import Spans
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 # Relative to the size of the exact result. Triton's interpreter truncates to bfloat16; a card rounds.
 TOLERANCE = {F32: 2e-5, F16: 2e-3, BF16: 2e-2}
+
+# Pytest gives a handler to each logger that does not propagate. With one, torch's compiler describes every
+# tensor that it traces, which triples its time.
+logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture

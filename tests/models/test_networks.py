@@ -102,9 +102,9 @@ def test_diskt_flags_answers_less_plausible_than_the_earlier_ones():
         tracer.fitted.model.features,
         tracer.fitted.encode(tracer.read(LOG[LOG.user_id == "s1"])),
     )
-    counts = features.counts.clone()
+    counts = features.counts.copy()
     assert 0.8 * len(LOG) < counts.sum() < len(LOG)  # not the students who are held out
-    rate = (counts[:, 1] / counts.sum(1))[answers.concept_set].numpy()
+    rate = counts[answers.concept_set, 1] / counts[answers.concept_set].sum(1)
     plausibility = 0.505 * np.where(answers.correct == 1, rate, 1 - rate)
     bar = pd.Series(plausibility).expanding().mean().shift(fill_value=0.2)
     flags = features.of(answers)[np.arange(len(answers)), answers.correct]
@@ -112,7 +112,7 @@ def test_diskt_flags_answers_less_plausible_than_the_earlier_ones():
     assert flags.tolist() == (plausibility < bar - 1e-6).tolist()
 
     tracer.predict_proba(LOG)
-    assert torch.equal(features.counts, counts)
+    assert np.array_equal(features.counts, counts)
     features.learn(answers, np.arange(len(answers)) >= 3)
     assert features.counts.sum() == counts.sum() + len(answers) - 3
 

@@ -10,9 +10,11 @@ from goodfast import KnowledgeTracer, simulate
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="gloo is tested on Linux")
 
-# One launch serves several tests, since starting the processes is most of their time.
+# The command line, with other work inside its group. One launch serves every test,
+# since starting the processes is most of their time.
 EACH_PROCESS = """
-import gc, pathlib, torch, goodfast
+import contextlib, gc, os, pathlib, runpy, torch, goodfast
+from goodfast.training import distributed
 from goodfast.training.distributed import rank, torchrun_group
 
 def good_in_a_users_loop():
@@ -48,51 +50,58 @@ def buffers_after_a_fit():
 def gloo_workers():
     return sum("gloo_runloop" in name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm"))
 
+@contextlib.contextmanager
+def group_with_other_work(device):
+    with torchrun_group(device) as first:
+        found.update(good=good_in_a_users_loop(), buffers=buffers_after_a_fit(), during=gloo_workers())
+        yield first
+
 gc.disable()  # a collection that happens to run must not hide a reference cycle
-with torchrun_group("cpu"):
-    out = f"{rank()}.pt"
-    found = {"good": good_in_a_users_loop(), "buffers": buffers_after_a_fit(), "during": gloo_workers()}
-torch.save(found | {"after": gloo_workers()}, out)
+found, distributed.torchrun_group = {}, group_with_other_work
+try:
+    runpy.run_module("goodfast", run_name="__main__")
+finally:
+    torch.save(found | {"after": gloo_workers()}, os.environ["RANK"] + ".pt")
 """
-
-
-def torchrun(folder, *arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    done = subprocess.run(
-        [*launcher, *local, *arguments], cwd=folder, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    return done
-
-
-def test_two_processes_train_as_one_does_and_one_of_them_writes(tmp_path):
-    log = simulate(30, 12)
-    log.to_csv(tmp_path / "log.csv", index=False)
-    options = {
-        "backbone": "qdkt",
-        "d_model": 8,
-        "dropout": 0.0,
-        "epochs": 2,
-        "precision": "float32",
-        "device": "cpu",
-    }
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    done = torchrun(tmp_path, "-m", "goodfast", "train", "log.csv", "--out", "model", "--json", *flags)
-    one, two = KnowledgeTracer(**options, progress=False).fit(log), KnowledgeTracer.load(tmp_path / "model")
-    np.testing.assert_allclose(two.history_["loss"], one.history_["loss"], rtol=1e-5)
-    np.testing.assert_allclose(two.predict_proba(log), one.predict_proba(log), atol=1e-3)
-    assert json.loads(done.stdout)["epochs"] == 2 and done.stderr.count("epoch 1 ") == 1
-    written = sorted(file.stem.partition("-")[0] for file in (tmp_path / "model").glob("[!.]*"))
-    assert written == ["model", "record", "weights"]
+LOG = simulate(30, 12)
+OPTIONS = {
+    "backbone": "qdkt",
+    "d_model": 8,
+    "dropout": 0.0,
+    "epochs": 2,
+    "precision": "float32",
+    "device": "cpu",
+}
 
 
 @pytest.fixture(scope="module")
-def findings(tmp_path_factory):
+def launched(tmp_path_factory):
+    """The folder in which `goodfast train` ran under torchrun, and its finished process."""
     folder = tmp_path_factory.mktemp("processes")
     (folder / "each.py").write_text(EACH_PROCESS)
-    torchrun(folder, "each.py")
-    return [torch.load(folder / f"{rank}.pt") for rank in (0, 1)]
+    LOG.to_csv(folder / "log.csv", index=False)
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
+    command = [*launcher, *local, "each.py", "train", "log.csv", "--out", "model", "--json", *flags]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return folder, done
+
+
+@pytest.fixture(scope="module")
+def findings(launched):
+    return [torch.load(launched[0] / f"{rank}.pt") for rank in (0, 1)]
+
+
+def test_two_processes_train_as_one_does_and_one_of_them_writes(launched):
+    folder, done = launched
+    one, two = KnowledgeTracer(**OPTIONS, progress=False).fit(LOG), KnowledgeTracer.load(folder / "model")
+    np.testing.assert_allclose(two.history_["loss"], one.history_["loss"], rtol=1e-5)
+    np.testing.assert_allclose(two.predict_proba(LOG), one.predict_proba(LOG), atol=1e-3)
+    assert json.loads(done.stdout)["epochs"] == 2 and done.stderr.count("epoch 1 ") == 1
+    written = sorted(file.stem.partition("-")[0] for file in (folder / "model").glob("[!.]*"))
+    assert written == ["model", "record", "weights"]
 
 
 def test_good_trains_in_a_users_distributed_loop(findings):

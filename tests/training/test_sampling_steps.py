@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from goodfast.training import loop, sampling_steps
+from goodfast.training import sampling_steps
 from goodfast.training.loop import Validation
 
 
@@ -15,11 +15,11 @@ def chosen(monkeypatch, students, error_at, seed=0):
     truth = rng.normal(size=students)[student] + rng.normal(size=len(student))
     correct = torch.tensor(rng.logistic(size=len(truth)) < truth).long()
 
-    def predict(steps, data):
-        return torch.tensor(truth + error_at(steps) * rng.normal(size=len(truth))).sigmoid()
+    def probabilities(validation, steps):
+        return 1 / (1 + np.exp(-truth - error_at(steps) * rng.normal(size=len(truth))))
 
-    monkeypatch.setattr(loop, "predict", predict)
-    model = SimpleNamespace(with_run=lambda sampling_steps: SimpleNamespace(probability=sampling_steps))
+    monkeypatch.setattr(Validation, "probabilities", probabilities)
+    model = SimpleNamespace(with_run=lambda sampling_steps: sampling_steps)
     validation = Validation(SimpleNamespace(device="cpu"), torch.arange(len(student)), correct, student)
     return sampling_steps.choose_sampling_steps(model, validation)
 
