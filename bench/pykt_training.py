@@ -29,18 +29,6 @@ MODELS = {
         {"emb_size": 64, "lambda_r": 0.01, "lambda_w1": 0.003, "lambda_w2": 3.0, "dropout": 0.2},
     ),
     "kqn": ("kqn", {"n_hidden": 64, "n_rnn_hidden": 64, "n_mlp_hidden": 64, "dropout": 0.2}),
-    "dkvmn": ("dkvmn", {"dim_s": 32, "size_m": 10, "dropout": 0.2}),
-    "atkt": (
-        "atktfix",
-        {
-            "skill_dim": 48,
-            "answer_dim": 16,
-            "hidden_dim": 48,
-            "attention_dim": 48,
-            "epsilon": 10,
-            "beta": 0.2,
-        },
-    ),
 }
 
 
