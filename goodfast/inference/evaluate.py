@@ -137,22 +137,22 @@ def evaluate(
 def by_day(
     probability: np.ndarray, correct: np.ndarray, student: np.ndarray, time: np.ndarray
 ) -> list[dict[str, Any]]:
-    """The figures of each day in UTC that has answers, in order. Answers with no time come last, as None."""
+    """The figures of each day in UTC that has answers, in order. Answers with no time come last, as None.
+
+    A day on which one student of several answered has no figures, since they would tell that student's marks.
+    """
     days, day_of, counts = np.unique(time // DAY_MS, return_inverse=True, return_counts=True)
-    figures = []
+    table, several = [], np.ptp(student) > 0
     for day, rows in zip(days, np.split(day_of.argsort(kind="stable"), counts.cumsum()[:-1]), strict=True):
-        scores = metrics.score(probability[rows], correct[rows])
-        figures.append(
-            {
-                "day": None if np.isnan(day) else str(np.datetime64(int(day), "D")),
-                "answers": len(rows),
-                "students": len(np.unique(student[rows])),
-                **{name: scores[name] for name in ("auc", "kl", "ece")},
-                "predicted": float(probability[rows].mean(dtype=np.float64)),
-                "observed": float(correct[rows].mean()),
-            }
-        )
-    return figures
+        scores, students = metrics.score(probability[rows], correct[rows]), len(np.unique(student[rows]))
+        figures = {name: scores[name] for name in ("auc", "kl", "ece")}
+        figures["predicted"] = float(probability[rows].mean(dtype=np.float64))
+        figures["observed"] = float(correct[rows].mean())
+        if several and students == 1:
+            figures = dict.fromkeys(figures, np.nan)
+        name = None if np.isnan(day) else str(np.datetime64(int(day), "D"))
+        table.append({"day": name, "answers": len(rows), "students": students, **figures})
+    return table
 
 
 def _answers_since(log: Log, since: Any) -> np.ndarray:

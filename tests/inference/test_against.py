@@ -59,7 +59,9 @@ def test_each_day_since_a_date_is_scored_with_the_earlier_ones_as_history(models
         *day[scored].groupby(day).size().items()
     ]
     assert result["answers"] == scored.sum()
-    for row in result["days"]:
+    alone = [row for row in result["days"] if row["students"] == 1]
+    assert 0 < len(alone) < len(result["days"]) and np.isnan([row["observed"] for row in alone]).all()
+    for row in (row for row in result["days"] if row["students"] > 1):
         correct, chance = LOG["correct"][rows := scored & (day == row["day"])], probability[rows]
         loss = -np.log(np.where(correct, chance, 1 - chance)).mean()
         assert [row["kl"], row["predicted"], row["observed"]] == pytest.approx(
