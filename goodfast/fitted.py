@@ -81,7 +81,7 @@ class Fitted:
         )
 
     @cached_property
-    def live_networks(self) -> list[NumpyTally]:
+    def numpy_networks(self) -> list[NumpyTally]:
         """Each member's NumPy form. It is empty for a model that has none."""
         if not self.plan.has_numpy_form:
             return []

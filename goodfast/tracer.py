@@ -518,6 +518,11 @@ def _running(fitted: Fitted, settings: Settings) -> Fitted:
 @explaining_shortages()
 def _to_publish(fitted: Fitted) -> Fitted:
     """The model without the figures of its epochs or rows of its tables that may be one student's."""
+    if fitted.record.answers and not fitted.record.lone:
+        logger.warning(
+            "An earlier release trained this model, and its tables give away the marks on any question that "
+            "only one student answered. Train it again before you publish it."
+        )
     if not fitted.plan.has_numpy_form:  # the default model keeps no such rows
         from goodfast.training.id_tables import without_lone_ids
 

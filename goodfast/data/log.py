@@ -100,11 +100,6 @@ class Log:
         return self.answered & ~self.repeat
 
     @property
-    def break_may_be_an_answer(self) -> bool:
-        """Whether a long gap could be one slow answer, as no duration or time of display rules that out."""
-        return self.timestamp is not None and self.elapsed_ms is None and not self.timestamps_mark_start
-
-    @property
     def position(self) -> np.ndarray:
         """For each row, how many answers its student gave before it."""
         return answers_before(self.student, self.answered)

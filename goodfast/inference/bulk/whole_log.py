@@ -48,7 +48,7 @@ def predict_log(fitted: Fitted, log: Log, wanted: np.ndarray) -> np.ndarray:
 
 
 def _numpy_predictor(fitted: Fitted) -> Callable[[Answers, np.ndarray], np.ndarray]:
-    networks, window = fitted.live_networks, fitted.plan.sizes.window
+    networks, window = fitted.numpy_networks, fitted.plan.sizes.window
     return lambda answers, asked: predict_students(networks, window, answers, fitted.features, asked)
 
 

@@ -118,7 +118,7 @@ def _advance(
     if (of_questions := model.features.of_questions(answers)) is not None:
         features = np.concatenate([features, of_questions[answers.question]], 1)
     states = list(map(_state_after, requests, past.after))
-    if networks := fitted.live_networks:  # these add their hidden states to the new states' statistics
+    if networks := fitted.numpy_networks:  # these add their hidden states to the new states' statistics
         return states, predict_from_hidden_states(networks, model.plan.sizes.window, answers, features, sizes)
 
     from goodfast.inference.live.token_windows import predict_from_windows  # only this way needs torch

@@ -30,7 +30,7 @@ def test_it_equals_the_torch_form(tracer, monkeypatch, piece, answered, wanted):
     )
     answers = fitted.encode(tracer.read(rows))
     asked = rng.random(len(answers)) < wanted
-    got = bulk.predict_students(fitted.live_networks, 8, answers, fitted.features, asked)
+    got = bulk.predict_students(fitted.numpy_networks, 8, answers, fitted.features, asked)
     want = predict(fitted.module.probability, fitted.module.dataset(answers, asked)).numpy()[asked]
     np.testing.assert_allclose(got, want, atol=1e-6)
 
