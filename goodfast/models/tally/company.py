@@ -5,7 +5,7 @@ import numpy as np
 from goodfast.data.answers import Answers
 from goodfast.models.tally.easiness import ESTIMATE, QUESTION_PRIOR, SET_PRIOR, WEIGHT, Evidence
 
-REACH = 3  # answers, on either side
+REACH = 7  # answers, on either side
 # Sums over a question's companions: how much easier than its set each is, and the certainty of that; and how
 # much easier than usual its set is, and the certainty of that.
 COMPANY_KINDS = 4
@@ -24,10 +24,15 @@ class Company:
         self._evidence, self._size = evidence, size
         self._question, self._set = answers.question.astype(np.intp), answers.concept_set.astype(np.intp)
         student, question = answers.student, answers.question
-        self._together = {
-            lag: ((student[lag:] == student[:-lag]) & (question[lag:] != question[:-lag])).astype(np.float32)
-            for lag in range(1, REACH + 1)
-        }
+        rows = np.arange(len(answers))
+        self._start = np.maximum(rows - REACH, student.searchsorted(student))
+        self._stop = np.minimum(rows + REACH + 1, student.searchsorted(student, "right"))
+        # A question is no company for itself, so each row counts how often its own is within reach.
+        self._own_count = np.ones(len(answers), np.float32)
+        for lag in range(1, REACH + 1):
+            again = (student[lag:] == student[:-lag]) & (question[lag:] == question[:-lag])
+            self._own_count[lag:] += again
+            self._own_count[:-lag] += again
 
     def totals(self, among: np.ndarray) -> np.ndarray:
         """[COMPANY_KINDS, questions]: what the new rows `among` these add, going by these rows alone."""
@@ -39,10 +44,8 @@ class Company:
         beyond_set = estimate - (mean + of_set[0]) * weight
         of_question = _shrunk(question, beyond_set, weight, evidence.of_questions.shared, QUESTION_PRIOR)
         own = np.concatenate([of_question, of_set])
-        around = np.zeros_like(own)
-        for lag, together in self._together.items():
-            around[:, lag:] += own[:, :-lag] * together
-            around[:, :-lag] += own[:, lag:] * together
+        so_far = np.pad(own, ((0, 0), (1, 0))).cumsum(1, np.float64)
+        around = so_far.take(self._stop, 1) - so_far.take(self._start, 1) - own * self._own_count
         return evidence.by_question(around, among, self._size)
 
 

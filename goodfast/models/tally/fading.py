@@ -19,7 +19,7 @@ STARTS = (np.log(300) / LOG_SCALE + STRETCH * np.arange(5)).astype(np.float32)
 ENDS = np.append(STARTS[1:], np.float32(np.inf))
 # The fall over a stretch is the softplus of the head's output × the scale, less the offset. So a new network
 # forgets little, and a small log can soon show that its students forget more or less than simulated ones.
-SCALE, OFFSET = 4.0, 2.5
+SCALE, OFFSET = 12.0, 2.5
 # A student can only forget so much: the logit nears a floor about this far below the question's easiness.
 FLOOR, LEAST_ROOM = 2.5, 0.01
 
