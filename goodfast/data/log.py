@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from goodfast.data.schema import Schema
-from goodfast.errors import ArgumentError
+from goodfast.errors import unknown
 
 UNANSWERED = -1
 PER_ANSWER = (
@@ -27,7 +27,7 @@ def answers_before(student: np.ndarray, answered: np.ndarray) -> np.ndarray:
     return before
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Log:
     """A log as `read_log` gives it. Every method of a tracer takes one in place of a path.
 
@@ -58,6 +58,8 @@ class Log:
     repeat: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
 
     schema: Schema = field(default_factory=Schema)
+    # By id, where a quiz tool knows students by their addresses and gives names too. No two are alike.
+    student_names: dict[str, str] = field(default_factory=dict)
 
     # For each row of the source, in its order: the answer that it became, or -1 if it was skipped.
     answer_of_row: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
@@ -78,6 +80,10 @@ class Log:
 
     def __len__(self) -> int:
         return len(self.student)
+
+    def __repr__(self) -> str:
+        sizes = {"rows": self, "students": self.students, "questions": self.questions}
+        return f"<Log of {', '.join(f'{len(own):,} {noun}' for noun, own in sizes.items())}>"
 
     @property
     def format(self) -> str:
@@ -108,11 +114,17 @@ class Log:
         """This log without `answer_of_row`, which takes memory and is needed only to write predictions."""
         return replace(self, answer_of_row=np.empty(0, np.int32))
 
+    def student_code(self, student: str) -> int:
+        """The index in `students` of this id or name. Raises `ArgumentError` if there is none."""
+        id_of = {name.casefold(): own for own, name in self.student_names.items()}
+        own = student if student in self.students else id_of.get(str(student).casefold())
+        if own is None:
+            raise unknown("student", student, [self.student_names.get(own, own) for own in self.students])
+        return int(self.students.get_indexer(pd.Index([own], dtype=object))[0])
+
     def of_student(self, student: str) -> "Log":
-        """A log of the answers of the student with this id. Raises `ArgumentError` if there is none."""
-        if student not in self.students:
-            raise ArgumentError(f"The log has no student {student!r}. Its first is {self.students[0]!r}.")
-        return self.select(self.student == self.students.get_loc(student))
+        """A log of the answers of the student with this id or name."""
+        return self.select(self.student == self.student_code(student))
 
     def select(self, keep: np.ndarray) -> "Log":
         """A log of some of the answers.

@@ -107,7 +107,8 @@ def workbook_table(path: Path, plan: Plan) -> Table:
         spaced=True,
         path=path,
         sheet=sheet,
-        other_sheet=lambda name: _cells(book, name, HEADER_ROWS) if name in book.sheet_names else [],
+        sheet_names=book.sheet_names,
+        other_sheet=lambda name: _cells(book, name, HEADER_ROWS),
     )
 
 

@@ -45,7 +45,8 @@ def in_natural_order(paths: Iterable[Path]) -> list[Path]:
     """Sorted by name, with "part-2" before "part-10"."""
 
     def parts(path: Path) -> list[str | int]:
-        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
+        name = path.name.lower().replace("_", " ")  # some tools write one for the other
+        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
     return sorted(sorted(paths), key=parts)
 

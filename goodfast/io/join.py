@@ -17,53 +17,11 @@ from goodfast.errors import DataError
 from goodfast.io.cells import Column, numbered
 from goodfast.io.options import flag
 from goodfast.io.parse import Parsed
-from goodfast.io.rows import Rows
 
 _LISTED = 10  # how many files a note names
 
 
-def unite_students(files: Sequence[Rows]) -> None:
-    """Give a student one id in the files of every tool, as far as the files show who they are.
-
-    Some tools know an email address, and others only a name. A name becomes the address that another file
-    gives for it. Where students share a name, each keeps the tool's own id beside it.
-    """
-    named = [(rows, rows.student_names) for rows in files if rows.student_names is not None]
-    people = [
-        list(zip(rows.columns["user_id"].text().to_pylist(), names.text().to_pylist(), strict=True))
-        for rows, names in named
-    ]
-    everyone = sorted({person for listed in people for person in listed if all(person)})
-    addresses = defaultdict[str, set[str]](set)
-    spelling: dict[str, str] = {}  # students type their own names, in any letter case
-    for own_id, name in everyone:
-        spelling.setdefault(name.casefold(), name)
-        if "@" in own_id:
-            addresses[name.casefold()].add(own_id.lower())
-    shared = {name for name, found in addresses.items() if len(found) > 1}
-    # Ids that pass from one name to another only number a file's rows, and so count within that file alone.
-    numbered_anew = (
-        max(Counter(own_id for own_id, _ in everyone if "@" not in own_id).values(), default=0) > 1
-    )
-    for listed in people if numbered_anew else [everyone]:
-        with_ids = {
-            (own_id, name.casefold()) for own_id, name in listed if own_id != name and "@" not in own_id
-        }
-        shared |= {name for name, count in Counter(name for _, name in with_ids).items() if count > 1}
-
-    def united(own_id: str, name: str) -> str:
-        if "@" in own_id or not (own_id and name):
-            return own_id.lower() if "@" in own_id else own_id
-        if name.casefold() in shared:
-            return name if own_id == name else f"{name} ({own_id})"
-        return next(iter(addresses[name.casefold()]), spelling[name.casefold()])
-
-    for (rows, _), listed in zip(named, people, strict=True):
-        ids = pa.array([united(*person) for person in listed], pa.string())
-        rows.columns["user_id"] = rows.columns["user_id"].holding(ids)
-
-
-def join(files: Mapping[str, Parsed], stated: Schema) -> Parsed:
+def join(files: Mapping[str, Parsed], stated: Schema, student_names: Mapping[str, str]) -> Parsed:
     """The answers of `files`, by name, one after another. `stated` is what the user said of them all."""
     parts = list(files.values())
     if len(parts) == 1:
@@ -79,7 +37,7 @@ def join(files: Mapping[str, Parsed], stated: Schema) -> Parsed:
     }
     is_answer = [np.ones(len(p.answers), bool) if p.is_answer is None else p.is_answer for p in parts]
     skipped_rows = [part.skipped_rows for part in parts if part.skipped_rows is not None]
-    notes = [f"The log is {len(parts):,} files: {_listed(list(files))}.", *_absences(files)]
+    notes = [f"The log is {len(parts):,} files: {_listed(list(files))}.", *_absences(files, student_names)]
     return Parsed(
         ParsedRows(student, question, **values),
         students,
@@ -163,18 +121,19 @@ def _joined_schema(schemas: Sequence[Schema], stated: Schema) -> Schema:
         for name in ("encoding", "lines", "key_row", "by_quiz")
     }
     formats, first = {schema.format for schema in schemas}, schemas[0]
-    if len(formats) > 1:  # of all the formats, only a mark book's has to be remembered
-        first = replace(stated, format="wide" if "wide" in formats else "mixed", merge=None)
+    if len(formats) > 1:  # every format is recognised again, except a mark book that needed options
+        had_options = stated.format == "wide" or stated.key_row or stated.column("question_id").name
+        first = replace(stated, format="wide" if "wide" in formats and had_options else "mixed", merge=None)
     return replace(first, columns=columns, **source)
 
 
-def _absences(files: Mapping[str, Parsed]) -> list[str]:
+def _absences(files: Mapping[str, Parsed], student_names: Mapping[str, str]) -> list[str]:
     """A note on the students who are in only some of the quizzes. A misspelt name shows here."""
     quizzes = {name: part for name, part in files.items() if part.schema.by_quiz}
     found = defaultdict[str, list[str]](list)
     for name, part in quizzes.items():
         for student in part.students.take(np.unique(part.answers.student)).to_pylist():
-            found[student].append(name)
+            found[student_names.get(student, student)].append(name)
 
     def described(student: str) -> str:
         own = found[student]
@@ -186,7 +145,10 @@ def _absences(files: Mapping[str, Parsed]) -> list[str]:
     if not some:
         return []
     listed = "; ".join(map(described, some[: 4 * _LISTED])) + "; ..." * (len(some) > 4 * _LISTED)
-    return [f"{len(some):,} of {len(found):,} students are in only some of the files: {listed}."]
+    return [
+        f"{len(some):,} of {len(found):,} students are in only some of the files: {listed}. If two of them "
+        "are one student, add a class list to the folder, with the columns Name, Email and Nickname."
+    ]
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -99,7 +99,7 @@ class _Parser:
 
     def __init__(self, rows: Rows, plan: Plan, advance: Callable[[float], None]):
         self.rows, self.plan, self.advance = rows, plan, advance
-        self.known = plan.settle(rows.columns, rows.own)
+        self.known = plan.settle(rows.columns, rows.own, rows.maxima is not None)
         self.usable: np.ndarray | None = None  # the positions of the rows that are answers, unless all are
 
     def take(self, role: str) -> Column:

@@ -101,9 +101,12 @@ class Plan:
         return names | self.given
 
     def settle(
-        self, columns: Mapping[str, Column], own: Mapping[str, ColumnSchema]
+        self, columns: Mapping[str, Column], own: Mapping[str, ColumnSchema], has_maxima: bool = False
     ) -> dict[str, ColumnSchema]:
-        """What is known of each role's column before its cells are parsed. `own` is what the format knows."""
+        """What is known of each role's column before its cells are parsed.
+
+        `own` is what the format knows. `has_maxima` says that the source gives each question's full marks.
+        """
         known = {role: ColumnSchema("") for role, name in self.names(()).items() if not name}
         for role, column in columns.items():
             before = self.remembered.column(role)
@@ -121,7 +124,7 @@ class Plan:
                 if given:  # a new scale replaces the old, but a new pass mark keeps the maximum
                     kept = () if "right_answer" in given else ("full_marks",)
                     remembered, usual = {n: v for n, v in (usual | remembered).items() if n in kept}, {}
-                elif not usual:
+                elif not usual and not has_maxima:
                     _refuse_another_scale(column, ColumnSchema(**remembered))
             known[role] = ColumnSchema(column.name, **usual | remembered | given)
         return known

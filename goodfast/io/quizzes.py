@@ -33,6 +33,11 @@ def quiz_names(sources: Sequence[Any]) -> list[str]:
     return names or [""]
 
 
+def is_question_label(header: str) -> bool:
+    """Whether a header begins by numbering a question, as Q1, Q. 2b and Question 3 do."""
+    return bool(re.match(r"q(uestion)?[. ]*\d", header, re.I))
+
+
 def question_id(quiz: str, label: str) -> str:
     """The id of a question that is called `label` within its quiz. A DataFrame's quiz has no name."""
     return f"{quiz}: {label}" if quiz else label

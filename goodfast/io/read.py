@@ -8,18 +8,19 @@ from typing import Any
 from goodfast.data.concepts import ConceptSets
 from goodfast.data.log import Log
 from goodfast.data.schema import SETTINGS_OF_ROLE, Schema
-from goodfast.errors import ArgumentError, DataError
+from goodfast.errors import ArgumentError, DataError, MissingColumnError
 from goodfast.io import formats
 from goodfast.io.columns import MEANING
 from goodfast.io.files import is_utf8
 from goodfast.io.folders import sources_in
-from goodfast.io.join import join, unite_students
+from goodfast.io.join import join
 from goodfast.io.options import ReadOptions
 from goodfast.io.parse import parse, to_log
 from goodfast.io.plan import Plan
 from goodfast.io.quizzes import quiz_names
 from goodfast.io.rows import Rows
 from goodfast.io.sources import Source, explained, has_encoding
+from goodfast.io.students import ClassList, unite_students
 
 
 def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = False, **options: Any) -> Log:
@@ -45,19 +46,24 @@ def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = Fals
     whole = Plan(given, schema, formats.PUBLISHED_NAMES, among_several=len(sources) > 1)
 
     files: list[tuple[Source, Plan, Rows]] = []
+    class_lists: list[ClassList] = []
     for place, quiz in zip(sources, quiz_names(sources), strict=True):
         with explained(place):
             plan = replace(whole, quiz=quiz, encoding=_encoding(place, whole, "encoding" in stated))
             try:
                 files.append((place, *formats.read_rows(place, plan)))
+            except formats.ListsStudentsError as found:
+                class_lists.append(found.class_list)
+                notes.append(f"Read {place} as a list of the class.")
             except formats.ListsQuestionsError:
-                if len(sources) == 1:
-                    raise
                 notes.append(f"Left out {place}, which lists questions and holds no answers.")
     if not files:
         raise DataError("None of the files holds answers.")
     _refuse_unused_options(given, [rows for _, _, rows in files], sources)
-    unite_students([rows for _, _, rows in files])
+    for role, name in whole.given.items():
+        if not any(role in plan.given for _, plan, _ in files):
+            raise MissingColumnError(f"None of the files has a column {name!r}.")
+    student_names = unite_students([rows for _, _, rows in files], class_lists)
 
     sets, parts = ConceptSets(), {}
     for place, plan, rows in files:
@@ -65,9 +71,9 @@ def read_log(source: Any, *, schema: Schema | None = None, keep_ids: bool = Fals
             parts[plan.quiz] = parse(rows, plan, sets)
     del files, rows
     with explained(source):
-        parsed = join(parts, schema.with_options(options))
+        parsed = join(parts, schema.with_options(options), student_names)
         parsed.notes += notes
-        return to_log(parsed, whole, sets, keep_ids)
+        return replace(to_log(parsed, whole, sets, keep_ids), student_names=student_names)
 
 
 def _already_read(log: Log, options: ReadOptions, stated: list[str]) -> Log:

@@ -74,6 +74,7 @@ def describe_reading(log: Log) -> list[str]:
     details = reading_details(log)
     roles = [[role, repr(found["column"]), found["read_as"]] for role, found in details["columns"].items()]
     ignored, answers = details["ignored_columns"], details["first_answers"]
+    ignored = [name[:40] for name in ignored]
     more = f" and {len(ignored) - 20:,} more" if len(ignored) > 20 else ""
     cells = [["" if value is None else str(value)[:40] for value in answer.values()] for answer in answers]
     return [

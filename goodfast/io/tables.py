@@ -37,6 +37,7 @@ class Table:
     spaced: bool = False  # typed or exported by people, so that an empty row is only spacing
     path: Path | None = None
     sheet: str | None = None
+    sheet_names: Sequence[str] = ()
     other_sheet: Callable[[str], list[list[Any]]] | None = None  # the first rows of a sheet, by its name
     fetch_unquoted: Fetch | None = None  # for delimited text whose quotes may be ordinary characters
 

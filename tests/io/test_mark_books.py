@@ -87,9 +87,8 @@ def test_questions_with_different_maxima_are_advised_a_row_of_them(tmp_path):
 
 def test_marks_out_of_an_unknown_number_are_asked_about(tmp_path):
     path = sheet(tmp_path, HEADER, *ROWS)
-    options = advised(refusal(path), "format")
-    assert "--full-marks" in refusal(path, **options)
-    assert_is_the_class(read_log(path, **options, full_marks=5))
+    assert "--full-marks" in refusal(path)
+    assert_is_the_class(read_log(path, full_marks=5))
 
 
 def test_students_may_be_called_max_and_mark(tmp_path):

@@ -60,7 +60,11 @@ USUAL = [(ADA, FIRST, 1, 1), (ADA, SECOND, 0, 0.25), (BO, FIRST, 0, 0)]
 QUIZZES = {
     "moodle": (MOODLE, "Sums-grades.csv", [(s, q[:8], *rest) for s, q, *rest in USUAL]),
     "google-forms": (GOOGLE, "Sums.csv", USUAL),
-    "microsoft-forms": (MICROSOFT, "Sums(1-2).csv", [USUAL[0], (ADA, SECOND, 1, 1), USUAL[2]]),
+    "microsoft-forms": (
+        MICROSOFT,
+        "Sums(1-2).csv",
+        [(ADA, "Sums: Q2. 1+1?", 1, 1), (ADA, "Sums: Q3. Why?", 1, 1), (BO, "Sums: Q2. 1+1?", 0, 0)],
+    ),
     "canvas": (
         CANVAS,
         "Sums Student Analysis Report.csv",
@@ -186,6 +190,14 @@ def test_microsoft_forms_asks_for_the_maximum_of_partial_marks(tmp_path):
         assert log.credit.tolist() == [1, 0.5, 0, 0.25]
 
 
+def test_microsoft_forms_keeps_the_form_s_numbers_whatever_is_graded(tmp_path):
+    ungraded = MICROSOFT.replace(",2,1,,so", ",2,,,so").replace(",1,0,,as", ",1,,,as")
+    assert read_log(save(tmp_path, ungraded, "a.csv")).questions.tolist() == ["a: Q3. Why?"]
+    zeros = MICROSOFT.replace(",9,,,", ",9,0,,")
+    assert len(read_log(save(tmp_path, zeros), columns="user_id=Class").questions) == 2
+    assert len(read_log(save(tmp_path, zeros + "Full marks,,,,,,,,0,,,,,,,\n")).questions) == 2
+
+
 def test_a_canvas_question_that_lost_its_points_is_not_dropped(tmp_path):
     assert "'53: Why?' is not followed" in refusal(save(tmp_path, CANVAS.replace("Why?,2.0", "Why?,")))
 
@@ -212,6 +224,14 @@ def test_kahoot_tells_questions_apart_by_number_and_leaves_out_polls(tmp_path):
     assert set(log.timestamp) == {time_ms("2023-05-10")}
 
 
+def test_kahoot_s_newer_report_names_a_poll_only_by_its_sheet(tmp_path):
+    raw = KAHOOT.assign(**{"Question Number": [1, 1, 2, 3], "Question": "Is&nbsp;<b>x</b> &lt; 2?"})
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        pd.DataFrame([["Enjoying it?"]]).to_excel(book, sheet_name="2 Poll")
+        raw.to_excel(book, sheet_name="Raw Report Data", index=False)
+    assert read_log(path).questions.tolist() == ["a: Q1. Is x < 2?", "a: Q3. Is x < 2?"]
+
+
 def statement(number, verb, thing, parent=None, **result):
     return {
         "id": f"s{number}",
@@ -229,7 +249,7 @@ STATEMENTS = [
     statement(2, "answered", "a", "quiz", success=False, score={"raw": 3, "max": 4}, duration="PT1M2.5S"),
     statement(3, "answered", "b", "quiz", score={"scaled": 1}),
     statement(4, "answered", "quiz", success=True),
-    statement(5, "answered", "a", success=True),
+    statement(5, "evaluated", "a", success=True),
     statement(6, "answered", "b", success=True),
     statement(7, "voided", "s6"),
 ]

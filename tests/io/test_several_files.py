@@ -9,7 +9,7 @@ from goodfast.io.questions import read_questions
 from goodfast.io.read import read_log
 from goodfast.io.write import prediction_table
 from tests.io.logs import advised, answers, marks, one_student, refusal, save
-from tests.io.test_quiz_tools import ADA, BO, CANVAS, GOOGLE, MOODLE, save_kahoot
+from tests.io.test_quiz_tools import ADA, BO, CANVAS, GOOGLE, MICROSOFT, MOODLE, save_kahoot
 
 LATER = MOODLE.replace("3 May", "9 May").replace("bo@example.org", "b0@example.org")
 
@@ -27,7 +27,7 @@ def test_each_quiz_keeps_its_own_questions_and_absences_are_named(term):
     own = [q for student, q, *_ in marks(log) if student == ADA]
     assert own[:4] == ["Y9 Quiz 2: Q1", "Y9 Quiz 2: Q2", "Y9 Quiz 10: Q1", "Y9 Quiz 10: Q2"]
     assert (len(log.questions), len(set(log.bundle))) == (6, 6)
-    assert f"b0@example.org (only in Y9 Quiz 10); {BO} (not in Y9 Quiz 10)" in " ".join(log.notes)
+    assert f"(b0@example.org) (only in Y9 Quiz 10); Bo Fenn ({BO}) (not in Y9 Quiz 10)" in " ".join(log.notes)
     assert marks(read_log(sorted(term.iterdir()))) == marks(read_log(term, schema=log.schema)) == marks(log)
     assert set(read_log(term / "Sums.csv", schema=log.schema).questions) < set(log.questions)
 
@@ -48,6 +48,52 @@ def test_a_name_becomes_the_address_that_another_file_gives_for_it(tmp_path):
     assert read_log(files).students.tolist() == [ADA, BO]
     namesakes = read_log(save(tmp_path, CANVAS.replace("Bo Fenn", "Ada Quill")))
     assert namesakes.students.tolist() == ["Ada Quill (7)", "Ada Quill (8)"]
+
+
+@pytest.mark.parametrize("typed", ["ZOË  OAK", "Zoe\u0308 Oak", "Zoe Oak", "Oak, Zoë"])
+def test_a_name_is_one_student_however_it_is_typed(tmp_path, typed):
+    save(tmp_path, MOODLE.replace("Quill,Ada", "Oak,Zoë"), "a.csv")
+    save(tmp_path, f'Name,Q1,Q2\n"{typed}",1,0\n', "b.csv")
+    log = read_log(tmp_path)
+    assert (log.students.tolist(), log.student_names[ADA]) == ([ADA, BO], "Zoë Oak")
+    assert len(log.of_student("zoë oak")) == len(log.of_student(ADA)) == 4
+    with pytest.raises(ArgumentError, match="Zoë Oak"):
+        log.of_student("Zoë")
+
+
+def test_accents_tell_apart_the_students_of_one_file(tmp_path):
+    for name in "ab":
+        save(tmp_path, "Name,Q1,Q2\nLê An,1,0\nLe An,0,0\n", f"{name}.csv")
+    assert read_log(tmp_path).students.tolist() == ["Le An", "Lê An"]
+
+
+def test_a_class_list_joins_addresses_names_and_nicknames(tmp_path):
+    save(tmp_path, GOOGLE.replace('"Name', '"Who'), "a.csv")
+    save(tmp_path, "Name,Q1,Q2\nAda Quill,1,0\nBobo,0,1\n", "b.csv")
+    log = read_log(tmp_path)
+    assert len(log.students) == 4 and "Name, Email and Nickname" in " ".join(log.notes)
+    save(tmp_path, f"Name,Email,Nickname\nAda Quill,{ADA},\nBo Fenn,{BO},B; bobo\n", "class.csv")
+    log = read_log(tmp_path, schema=log.schema)
+    assert (log.students.tolist(), log.student_names) == ([ADA, BO], {ADA: "Ada Quill", BO: "Bo Fenn"})
+
+
+def test_full_marks_for_one_quiz_leave_the_others_alone(tmp_path):
+    save(tmp_path, MICROSOFT.replace("as,,", "as,1,"), "a.csv")
+    save(tmp_path, "Name,Q1,Q2\nAda Quill,1,0\n", "b.csv")
+    save_kahoot(tmp_path / "c.xlsx")
+    log = read_log(tmp_path, full_marks=4)
+    assert log.of_student(ADA).credit.tolist() == [1, 0.5, 1, 0, 1, 0]
+    assert (log.format, marks(read_log(tmp_path, schema=log.schema))) == ("mixed", marks(log))
+
+
+def test_a_named_column_holds_for_the_quizzes_that_have_it(tmp_path):
+    save(tmp_path, MOODLE, "a.csv")
+    save(tmp_path, GOOGLE.replace('"Name', '"Who'), "b.csv")
+    save(tmp_path, "Name,Age,Q1,Q2,Q3\nAda Quill,14,1,0,1\n", "c.csv")
+    log = read_log(tmp_path, columns="user_id=Who,question_id=Q*")
+    assert (log.students.tolist(), len(log.questions)) == ([ADA, BO], 7)
+    assert answers(read_log(tmp_path, schema=log.schema)) == answers(log)
+    assert "None of the files has a column 'Whom'" in refusal(tmp_path, columns="user_id=Whom,question_id=Q*")
 
 
 def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path):

@@ -15,6 +15,7 @@ from goodfast.io.files import head_of
 from goodfast.io.formats import (
     assistments,
     canvas,
+    class_list,
     datashop,
     ednet,
     export,
@@ -37,6 +38,7 @@ from goodfast.io.formats import (
 from goodfast.io.plan import Plan
 from goodfast.io.rows import Rows
 from goodfast.io.sources import Source, is_json, is_plain_text, open_table
+from goodfast.io.students import ClassList
 from goodfast.io.tables import Table
 
 QUIZ_FORMATS: dict[str, Any] = {
@@ -69,6 +71,14 @@ class ListsQuestionsError(DataError):
     """The file is a table of questions and their concepts, and no log."""
 
 
+class ListsStudentsError(DataError):
+    """The file is a list of the class, and no log."""
+
+    def __init__(self, class_list: ClassList) -> None:
+        super().__init__()
+        self.class_list = class_list
+
+
 def read_rows(source: Source, plan: Plan) -> tuple[Plan, Rows]:
     """The rows of one source, and the plan by which they are to be parsed."""
     format = plan.format or (_format_of_file(source, plan) if isinstance(source, Path) else None)
@@ -76,6 +86,8 @@ def read_rows(source: Source, plan: Plan) -> tuple[Plan, Rows]:
         found = open_table(source, plan)
         format = _format_of_table(found, plan)
         plan = _for_format(plan, format)
+        if plan.among_several and format in (*QUIZ_FORMATS, "wide"):
+            plan = _for_one_quiz(plan, found, format)
         rows = TABLE_FORMATS[format].read(found, plan)
     elif not isinstance(source, Path) or not (format == "ednet" or is_plain_text(source) or is_json(source)):
         raise DataError(f"The format {format} is read from its own text files, but this is a table.")
@@ -114,6 +126,11 @@ def _format_of_table(found: Table, plan: Plan) -> str:
     roles = {role for role, names in NAMES_OF_ROLE.items() if not names.isdisjoint(found.keys)}
     roles |= {role for role, name in plan.names(found.keys).items() if name and found.has(name)}
     has_students = roles & {"user_id", "correct"} or found.first_of(*sheets.NAMES)
+    if fitting == "table" and not roles & {"question_id", "concept_id"} and "correct" not in plan.given:
+        if has_students and wide.has_numbered_questions(found):
+            fitting = "wide"
+        elif plan.among_several and class_list.recognises(found) and not wide.could_be(found):
+            raise ListsStudentsError(class_list.read(found))
     if plan.among_several and fitting == "table" and "concept_id" in roles and not has_students:
         raise ListsQuestionsError
     if fitting in QUIZ_FORMATS and (plan.format or before.format) == "wide":
@@ -128,6 +145,16 @@ def _format_of_table(found: Table, plan: Plan) -> str:
             return str(before.format)
     has_answers = "correct" in roles and roles & {"question_id", "concept_id"}
     return "wide" if fitting == "table" and before.format == "wide" and not has_answers else fitting
+
+
+def _for_one_quiz(plan: Plan, found: Table, format: str) -> Plan:
+    """`plan`, less the columns that the user named for another quiz of the folder."""
+
+    def is_here(role: str, name: str) -> bool:
+        return format == "wide" if role == "question_id" else not name or name.isdecimal() or found.has(name)
+
+    given = {role: name for role, name in plan.given.items() if is_here(role, name)}
+    return replace(plan, options=replace(plan.options, columns=given))
 
 
 def _for_format(plan: Plan, format: str) -> Plan:

@@ -1,5 +1,8 @@
 """The raw data of a Kahoot report, with a row for each player and question."""
 
+import html
+import re
+
 import numpy as np
 import pyarrow as pa
 
@@ -15,7 +18,8 @@ COLUMNS = named(user_id="Player", question_id="Question Number", correct="Correc
     "elapsed_ms": ColumnSchema("Answer Time (seconds)", elapsed_unit="s")
 }
 NAMES = (*names_in(COLUMNS), "Correct / Incorrect")
-# A question's number is followed by its kind, as in "3 Quiz". These kinds have no right answer.
+# A question's own sheet is named after its number and its kind, as in "3 Quiz". In older reports the number
+# in the raw data is too. These kinds have no right answer.
 _UNMARKED = (
     "poll",
     "survey",
@@ -41,15 +45,23 @@ def read(table: Table, plan: Plan) -> Rows:
     numbers = rows.columns.pop("Question Number", rows.columns["question_id"])
     wordings = rows.columns.pop("Question", numbers.holding(pa.nulls(len(numbers))))
     parts = [text.partition(" ") for text in numbers.text().to_pylist()]
-    rows.skip["were not quiz questions"] = np.array([kind.lower() in _UNMARKED for _, _, kind in parts], bool)
+    kinds = dict(name.partition(" ")[::2] for name in table.sheet_names)
+    unmarked = [(kind or kinds.get(number, "")).lower() in _UNMARKED for number, _, kind in parts]
+    rows.skip["were not quiz questions"] = np.array(unmarked, bool)
+    rows.maxima = np.ones(len(numbers))  # whatever full marks are given for a folder's other quizzes
     if rows.columns["question_id"].name == numbers.name:
-        pairs = zip(parts, wordings.text().to_pylist(), strict=True)
+        pairs = zip(parts, map(_plain, wordings.text().to_pylist()), strict=True)
         ids = [number and numbered_question(plan.quiz, number, wording) for (number, _, _), wording in pairs]
         rows.columns["question_id"] = numbers.holding(pa.array(ids, pa.string()))
-    overview = table.other_sheet("Overview") if table.other_sheet else []
+    overview = table.other_sheet("Overview") if table.other_sheet and "Overview" in table.sheet_names else []
     played = [id_text(row[1]) for row in overview if len(row) > 1 and row[0] == "Played on"]
     if played and "timestamp" not in plan.names(table.keys):
         rows.columns["timestamp"] = numbers.holding(pa.array(played[:1] * len(numbers)), "Played on")
     rows.student_names = rows.columns.get("user_id")
     rows.source["by_quiz"] = bool(plan.quiz) or None
     return rows
+
+
+def _plain(wording: str) -> str:
+    """A question as the players saw it. The report keeps its entities, and its bold and italic tags."""
+    return html.unescape(re.sub("</?[bi]>", "", wording))

@@ -37,11 +37,13 @@ def read(table: Table, plan: Plan) -> Rows:
     rows.skip["gave the full marks"] = is_maxima = cells[0].is_among(["full marks"])
     usual = plan.mark_setting("full_marks")
     questions: list[Question] = []
-    for i in points:
+    for number, i in enumerate(points, 1):  # the form numbers all its questions, marked or not
         score = scores_of(cells[i])
-        if np.isnan(score).all():  # it asks for a name or an opinion
+        wording = cells[i].name.removeprefix(_POINTS)
+        earned, stated = np.unique(score[score > 0]), score[is_maxima & (score >= 0)]
+        asks_who = "user_id" in rows.columns and rows.columns["user_id"].name == wording
+        if np.isnan(score).all() or asks_who or 0 in stated:  # it is worth nothing, or is not graded yet
             continue
-        earned, stated = np.unique(score[score > 0]), score[is_maxima & (score > 0)]
         full = stated[0] if len(stated) else usual if len(earned) > 1 else earned.max(initial=0) or 1
         if full is None:
             raise DataError(
@@ -49,6 +51,6 @@ def read(table: Table, plan: Plan) -> Rows:
                 f"with {flag('full_marks', 'X')}. If it differs between questions, add a row with "
                 "'Full marks' in its first cell and each such question's under its points."
             )
-        name = numbered_question(plan.quiz, len(questions) + 1, cells[i].name.removeprefix(_POINTS))
+        name = numbered_question(plan.quiz, number, wording)
         questions.append(Question(name, sheets.numbers_only(cells[i]), float(full)))
     return sheets.quiz_rows(table, plan, rows, questions)

@@ -23,7 +23,7 @@ from goodfast.io.formats.wide_rows import RowKinds, row_kinds
 from goodfast.io.marks import RIGHT, WRONG, scores, scores_of
 from goodfast.io.options import flag
 from goodfast.io.plan import Plan
-from goodfast.io.quizzes import question_id
+from goodfast.io.quizzes import is_question_label, question_id
 from goodfast.io.rows import Rows
 from goodfast.io.tables import Table, is_mark
 
@@ -35,8 +35,13 @@ _KEY_ADVICE = f"add a row with the right answers, label it Key, and use {flag('k
 
 
 def recognises(table: Table) -> bool:
-    """Never, since other tables have columns of ones and zeros too. The user asks for this format."""
+    """Never by its cells alone, since other tables have columns of ones and zeros too."""
     return False
+
+
+def has_numbered_questions(table: Table) -> bool:
+    """Whether most of the headers are a series of questions, like Q1 and Q2."""
+    return 2 * sum(map(is_question_label, table.names)) > max(len(table.names), 2)
 
 
 def could_be(table: Table) -> bool:
@@ -139,7 +144,15 @@ def _questions(
     if any(question.full_marks for question in questions.values()):
         usual = plan.mark_setting("full_marks")
         return {i: q._replace(full_marks=q.full_marks or usual) for i, q in questions.items()}
+    # Full marks that were given for a folder are another quiz's, if this one has only ones and zeros.
+    has_scale = plan.names_quizzes and plan.mark_setting("full_marks") is not None
+    if has_scale and all(_is_binary(question.marks, kinds.students) for question in questions.values()):
+        return {i: q._replace(full_marks=1) for i, q in questions.items()}
     return questions
+
+
+def _is_binary(marks: Column, students: np.ndarray) -> bool:
+    return bool(np.isin(np.nan_to_num(scores_of(marks)[students]), (0, 1)).all())
 
 
 def _refuse_unknown_scales(questions: Mapping[int, Question], plan: Plan, students: np.ndarray) -> None:
@@ -148,9 +161,7 @@ def _refuse_unknown_scales(questions: Mapping[int, Question], plan: Plan, studen
     if len(lacking) == len(questions):
         if any(plan.mark_setting(name) is not None for name in ("full_marks", "pass_mark", "right_answer")):
             return
-        lacking = [
-            marks for marks in lacking if not np.isin(np.nan_to_num(scores_of(marks)[students]), (0, 1)).all()
-        ]
+        lacking = [marks for marks in lacking if not _is_binary(marks, students)]
     if lacking:
         raise DataError(
             f"The sheet does not give the full marks of {lacking[0].name!r}. Give them for each question "

@@ -1,4 +1,4 @@
-"""xAPI statements: an array, one on each line, or a record store's reply. Those that say "answered" count."""
+"""xAPI statements: an array, one on each line, or a record store's reply."""
 
 import re
 from pathlib import Path
@@ -29,7 +29,7 @@ def read(path: Path, plan: Plan) -> Rows:
             verb = str(value_at(statement, ["verb", "id"])).rpartition("/")[2]
             if verb == "voided":
                 voided.add(str(value_at(statement, ["object", "id"])))
-            elif verb == "answered":
+            elif verb in ("answered", "evaluated"):  # Open edX sends the second
                 answers.append(cells_of(statement, _cells(statement), plan))
                 parents = value_at(statement, ["context", "contextActivities", "parent"])
                 parents = parents if isinstance(parents, list) else [parents]
