@@ -50,7 +50,7 @@ QUESTIONS_PRINTED = 40
 def recommend(
     model: ModelPath,
     logs: Logs,
-    student: Annotated[str, typer.Option(help="The student's id in the log.")],
+    student: Annotated[str, typer.Option(help="The student's id or name in the log.")],
     count: Annotated[int, typer.Option("--count", "-n", help="How many questions.")] = 10,
     goal: Annotated[str, typer.Option(help="learn, review what may be forgotten, or assess.")] = "learn",
     target: Annotated[float, typer.Option(help="The chance of success to aim for.")] = 0.7,
@@ -67,7 +67,17 @@ def recommend(
 ) -> None:
     """List what a student should practise next, and why."""
     tracer, answers = opened(model, logs, running, reading)
-    live = tracer.student(answers.of_student(student))
+    try:
+        own = answers.of_student(student)
+        student = answers.students[answers.student_code(student)]
+    except ArgumentError:
+        if goal != "assess":
+            raise
+        own = None
+        logger.warning(f"The log has no student {student!r}, so this test is for a newcomer.")
+    if among is None:
+        _retire_suspects(tracer, answers)
+    live = tracer.student(own)
     filters: Given = {"concept": concept, "among": among, "course": course, "exclude_seen": exclude_seen}
     table = live.recommend(count, goal=goal, target=target, timestamp=at, seed=seed or student, **filters)
     about = {"student": student, "answers": len(live), "target": target}
@@ -89,11 +99,13 @@ def mastery(
     """Write each student's mastery of each concept. A concept that is not attempted gets no row."""
     from goodfast.io.single_values import parse_timestamp
     from goodfast.io.write import check_output, write_table
-    from goodfast.teaching.classroom import class_mastery
+    from goodfast.teaching.classroom import class_mastery, note_on_missing_concepts
 
     check_output(out, [*sources, running.get("questions")])
     catalogue, answers, schema = _catalogue_and_log(sources, running, reading)
     table = class_mastery(catalogue, answers, parse_timestamp(at, schema))
+    if note := note_on_missing_concepts(catalogue, answers):
+        logger.warning(note)
     write_table(table, out)
     logger.info(f"Wrote {len(table):,} rows to {out}. A concept with no row for a student is not attempted.")
 
@@ -150,10 +162,21 @@ def report(
     check_output(out, [*sources, running.get("questions")])
     tracer, answers = _tracer_and_log(sources, running, reading)
     if not tracer.__sklearn_is_fitted__():
-        tracer.fit(answers)
+        tracer.fit(answers)  # this says how the log was read
     scoring: Given = {"include_trained": every, "trained_on": trained_on}
-    write_report(tracer, answers, out, students=student, timestamp=at, title=title, **scoring)
+    findings = write_report(tracer, answers, out, students=student, timestamp=at, title=title, **scoring)
+    if findings.missing_concepts:
+        logger.warning(findings.missing_concepts)
     logger.info(f"Wrote {out}.")
+
+
+def _retire_suspects(tracer: "Tracer", answers: "Log") -> None:
+    """Nobody should be sent to practise a question whose key may be wrong. The saved model is not changed."""
+    table = tracer.question_analysis(answers)
+    known = tracer.fitted.vocabulary.questions.code
+    if suspects := [name for name in table["question_id"][table["suspect"]] if name in known]:
+        tracer.retire_questions(suspects)
+        logger.info(f"Left out {len(suspects):,} suspect question(s), which `goodfast questions` lists.")
 
 
 def _tracer_and_log(sources: list[Path], running: Given, reading: Given) -> tuple["Tracer", "Log"]:
@@ -165,7 +188,7 @@ def _tracer_and_log(sources: list[Path], running: Given, reading: Given) -> tupl
 
     first, *others = sources
     if not (first.expanduser() / MANIFEST).exists():
-        return Tracer(**running), noted(read_log(sources, **reading))
+        return Tracer(**running), read_log(sources, **reading)
     if not others:
         raise ArgumentError(f"{first} is a model. Name the log of answers after it.")
     table = running.pop("questions", None)
@@ -188,5 +211,5 @@ def _catalogue_and_log(
     from goodfast.teaching.fit import fit_mastery
     from goodfast.training.inputs import choose_inputs
 
-    vocabulary, _, schema = choose_inputs(answers, answers.answered, tracer.settings)
+    vocabulary, _, schema = choose_inputs(noted(answers), answers.answered, tracer.settings)
     return Catalogue(vocabulary, fit_mastery(answers, vocabulary), frozenset()), answers, schema

@@ -1,5 +1,6 @@
 """Everything that the report shows, as tables. Nothing here draws."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -21,10 +22,10 @@ from goodfast.report.baseline import question_baseline, shrunk_rate
 from goodfast.report.over_time import StudentMastery, chosen_students, student_mastery
 from goodfast.report.overview import ClassOverview, class_overview
 from goodfast.report.plan import Plan, make_plan
-from goodfast.teaching.classroom import class_mastery
+from goodfast.teaching.classroom import class_mastery, note_on_missing_concepts
 from goodfast.teaching.mastery import as_dates
 from goodfast.teaching.questions import question_analysis
-from goodfast.teaching.tracks import concepts_of_sets
+from goodfast.teaching.tracks import concepts_of_sets, credit_of
 from goodfast.tracer import Tracer
 
 HARDEST, FEWEST_TO_RANK = 10, 5
@@ -35,16 +36,19 @@ HISTORY_EDGES = np.array([0, 1, 5, 10, 20, 50, 100, 200, 500, 1000])
 class Findings:
     """Everything that the report shows."""
 
-    # For the teacher. These cover the whole log.
+    # For the teacher. These cover the whole log, and part marks count in every rate.
     plan: Plan
     overview: ClassOverview
     questions: pd.DataFrame  # as `KnowledgeTracer.question_analysis` gives it
     hardest_concepts: pd.DataFrame
     hardest_questions: pd.DataFrame
     mastery: list[StudentMastery]
+    student_names: dict[str, str]  # as in Log
+    share_of_marks: float
     period: tuple[pd.Timestamp, pd.Timestamp] | None  # the first and the last answer's times
     read: dict[str, Any]  # what `goodfast inspect` counts
     notes: list[str]  # what the reader assumed
+    missing_concepts: str | None  # a note on the questions that have none
 
     # The model's diagnostics. These cover the scored answers.
     model: dict[str, Any]  # backbone, plugin, protocol and sampling_steps
@@ -60,6 +64,14 @@ class Findings:
     best_epoch: int
     calibration: pd.DataFrame
     by_history: pd.DataFrame
+
+    def name_of(self, student: str) -> str:
+        """What the page calls the student with this id."""
+        return self.student_names.get(student, student)
+
+    def names_of(self, students: Iterable[str]) -> list[str]:
+        """`name_of` each of them."""
+        return list(map(self.name_of, students))
 
     @property
     def repeats_note(self) -> str:
@@ -107,9 +119,12 @@ def findings_of(
         hardest_concepts=_hardest_concepts(scored_log, scored_answers),
         hardest_questions=_hardest_questions(scored_log),
         mastery=[student_mastery(fitted.catalogue, log, student) for student in shown],
+        student_names=log.student_names,
+        share_of_marks=float(credit_of(log.correct, log.credit).mean()),
         period=_period(log),
         read=read,
         notes=notes,
+        missing_concepts=note_on_missing_concepts(fitted.catalogue, log),
         **_diagnostics(fitted, log, include_trained, trained_on),
     )
 
@@ -167,19 +182,21 @@ def _hardest_concepts(log: Log, answers: Answers) -> pd.DataFrame:
     sets, concepts = concepts_of_sets(members, np.arange(len(members)))
     wins, asked = (
         np.bincount(concepts, np.bincount(concept_set, weights, len(members))[sets], len(names))
-        for weights in (log.correct, None)
+        for weights in (credit_of(log.correct, log.credit), None)
     )
     return _hardest(log, names, wins, asked * vocabulary.has_concepts)
 
 
 def _hardest(log: Log, names: pd.Index, wins: np.ndarray, answers: np.ndarray) -> pd.DataFrame:
-    """The lowest rates of right answers. They are ranked after shrinking, so a few misses do not lead."""
+    """The lowest shares of the marks. They are ranked after shrinking, so a few misses do not lead."""
     asked = np.flatnonzero(answers >= np.clip(answers.max(initial=0), 1, FEWEST_TO_RANK))
-    worst = asked[np.argsort(shrunk_rate(wins, answers, log.correct.mean())[asked], kind="stable")[:HARDEST]]
+    shrunk = shrunk_rate(wins, answers, credit_of(log.correct, log.credit).mean())
+    worst = asked[np.argsort(shrunk[asked], kind="stable")[:HARDEST]]
     columns = {"correct_rate": wins[worst] / answers[worst], "answers": answers[worst].astype(int)}
     return pd.DataFrame(columns, names[worst]).sort_values("correct_rate", kind="stable")
 
 
 def _hardest_questions(log: Log) -> pd.DataFrame:
-    wins, answers = (np.bincount(log.question, w, len(log.questions)) for w in (log.correct, None))
+    credit = credit_of(log.correct, log.credit)
+    wins, answers = (np.bincount(log.question, w, len(log.questions)) for w in (credit, None))
     return _hardest(log, log.questions, wins, answers * log.has_questions)

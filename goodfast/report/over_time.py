@@ -10,10 +10,10 @@ import pandas as pd
 from goodfast.data.log import Log
 from goodfast.data.log_events import events_of
 from goodfast.data.splits import answers_by_student
-from goodfast.errors import unknown
 from goodfast.teaching.catalogue import Catalogue, id_list
 from goodfast.teaching.mastery import DAY_MS, as_dates
 from goodfast.teaching.tables import mastery_after
+from goodfast.teaching.tracks import credit_of
 
 STUDENTS_SHOWN, CONCEPTS_SHOWN, MOMENTS = 3, 12, 12
 
@@ -24,7 +24,7 @@ class StudentMastery:
 
     student: str
     answers: int
-    correct_rate: float  # NaN with no answers
+    correct_rate: float  # their share of the marks; NaN with no answers
     practised: int  # how many concepts they attempted; `table` holds the most practised
     # A row for each concept, which is NaN until it is attempted. A column is the end of a day in UTC or, for
     # work that has no dates or only one, a number of answers.
@@ -44,16 +44,12 @@ class StudentMastery:
 def chosen_students(log: Log, names: Any) -> list[int]:
     """The codes of these students. By default: a low, a middling and a high scorer, with long histories."""
     if names is not None:
-        names = id_list(names, "student")
-        for name in names:
-            if name not in log.students:
-                raise unknown("student", name, log.students.tolist())
-        return log.students.get_indexer(pd.Index(names, dtype=object)).tolist()
+        return [log.student_code(name) for name in id_list(names, "student")]
     length = answers_by_student(log)
     students = np.flatnonzero(length)
     enough = min(np.median(length[students]), np.sort(length[students])[-STUDENTS_SHOWN:][0])
     students = students[length[students] >= enough]
-    rate = np.bincount(log.student, log.correct)[students] / length[students]
+    rate = np.bincount(log.student, credit_of(log.correct, log.credit))[students] / length[students]
     places = np.linspace(0.1, 0.9, STUDENTS_SHOWN) * (len(students) - 1)
     return students[np.argsort(rate, kind="stable")][np.unique(places.round().astype(int))].tolist()
 
@@ -72,7 +68,7 @@ def student_mastery(catalogue: Catalogue, log: Log, student: int) -> StudentMast
         mastery, attempted = mastery_after(catalogue, events, concepts, counts)
         table = pd.DataFrame(np.where(attempted, mastery, np.nan).T, concepts, labels)
         table = table.iloc[np.argsort(mastery[-1], kind="stable")]
-    rate = float(own.correct.mean()) if len(own) else np.nan
+    rate = float(credit_of(own.correct, own.credit).mean()) if len(own) else np.nan
     return StudentMastery(log.students[student], len(own), rate, len(practice), table)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from goodfast.data.answers import Answers
 from goodfast.report.needs import own_needs
 from goodfast.report.plan import class_problems
+from goodfast.teaching.tracks import credit_of
 
 # A larger class is shown in tenths, and only the most practised concepts get a column.
 MOST_ROWS, BANDS, MOST_CONCEPTS = 60, 10, 48
@@ -58,7 +59,9 @@ def class_overview(
     thin = (width > WIDEST_INTERVAL) | (mastery["answers"] < FEWEST_ANSWERS)
     mastery = mastery.assign(struggling=mastery["status"] == "struggling", thin=thin)
     count = np.bincount(answers.student, None, len(names))
-    rate = np.bincount(answers.student, answers.correct, len(names)) / count.clip(1)
+    rate = np.bincount(answers.student, credit_of(answers.correct, answers.credit), len(names)) / count.clip(
+        1
+    )
     students = pd.DataFrame({"answers": count, "correct_rate": rate}, names)[count > 0]
 
     every_concept = mastery.groupby("concept_id").agg(

@@ -17,6 +17,19 @@ from goodfast.teaching.tracks import Tracks
 ANSWERS_AT_ONCE = 150_000
 
 
+def note_on_missing_concepts(catalogue: Catalogue, log: Log) -> str | None:
+    """Name the questions that count towards no mastery, as when a table of topics lacks the latest quiz."""
+    if not (catalogue.vocabulary.has_concepts and log.has_questions):
+        return None
+    asked = np.unique(log.question[(log.concept_sets[:, 0] < 0)[log.concept_set]])
+    codes = catalogue.vocabulary.codes_for(log)
+    names = log.questions[asked[codes.of_question[1, asked] == 0]]
+    if names.empty:
+        return None
+    listed = ", ".join(map(repr, names[:5])) + ", ..." * (len(names) > 5)
+    return f"{len(names):,} question(s) have no concept, and so count towards no mastery: {listed}."
+
+
 def class_mastery(catalogue: Catalogue, log: Log, timestamp_ms: float = math.nan) -> pd.DataFrame:
     """`KnowledgeTracer.class_mastery`, for a log that has been read. A time of NaN means no fading."""
     codes = catalogue.vocabulary.codes_for(log)
@@ -36,4 +49,9 @@ def class_mastery(catalogue: Catalogue, log: Log, timestamp_ms: float = math.nan
         return pd.DataFrame(columns, copy=False).take(order)
 
     with progress_bar("Following mastery", len(log)) as advance:
-        return pd.concat(in_parallel(follow, student_blocks(log.student, ANSWERS_AT_ONCE)), ignore_index=True)
+        table = pd.concat(
+            in_parallel(follow, student_blocks(log.student, ANSWERS_AT_ONCE)), ignore_index=True
+        )
+    if log.student_names:
+        table["name"] = table["user_id"].map(log.student_names).fillna(table["user_id"])
+    return table

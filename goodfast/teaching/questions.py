@@ -50,10 +50,11 @@ def question_analysis(log: Log, vocabulary: Vocabulary | None = None) -> pd.Data
     nobody = (students >= NOBODY_OF) & (np.bincount(question, score, size) == 0)
 
     answers = np.bincount(log.question[answered], None, size)
+    marks = np.bincount(log.question[answered], credit_of(log.correct, log.credit)[answered], size)
     table = {
         "question_id": log.questions,
         "answers": answers,
-        "correct_rate": np.bincount(log.question[log.correct == 1], None, size) / answers.clip(1),
+        "correct_rate": marks / answers.clip(1),
         "difficulty": -easiness,
         "discrimination": discrimination,
         "suspect": nobody | (enough & (factor > needed)),

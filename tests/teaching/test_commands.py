@@ -1,6 +1,7 @@
 """The teacher's commands, with a model and without."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -29,7 +30,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def run(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout
+    return lambda line: CliRunner().invoke(app, shlex.split(line), catch_exceptions=False).stdout
 
 
 def test_with_no_model_named_the_default_one_is_fitted(run, folder):
@@ -68,3 +69,32 @@ sys.exit(" ".join({"torch", "sklearn", "matplotlib"}.intersection(sys.modules)) 
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_no_suspect_question_is_recommended(run):
+    student = LOG.user_id[0]
+    listed = json.loads(run(f"recommend model marks.csv --student '{student}' --goal review -n 500 --json"))
+    assert len(listed["questions"]) > 50
+    assert WRONG_KEY not in [row["question_id"] for row in listed["questions"]]
+
+
+def test_only_a_placement_test_takes_a_newcomer(run):
+    listed = json.loads(run("recommend model marks.csv --student Newcomer --goal assess -n 3 --json"))
+    assert (listed["answers"], len(listed["questions"])) == (0, 3)
+    with pytest.raises(ArgumentError, match="Unknown student 'Newcomer'"):
+        run("recommend model marks.csv --student Newcomer")
+
+
+def test_a_gradescope_class_is_shown_by_name_and_by_its_share_of_the_marks(run, folder):
+    header = "Name,Email,Total Score,Max Points,1: Long (4.0 pts),2: Short (1.0 pts)\n"
+    rows = [f"<b>Pupil {i},p{i}@example.org,,5,3,{int(i < 4)}\n" for i in range(8)]
+    (folder / "a.csv").write_text(header + "".join(rows))
+    listed = json.loads(run("questions a.csv --json"))["questions"]
+    assert [row["correct_rate"] for row in listed] == [0.75, 0.5]
+    (folder / "a topics.csv").write_text("Question,Topic\n1,Proof\n2,\n")
+    run("mastery a.csv --questions 'a topics.csv' --out names.csv")
+    assert set(pd.read_csv("names.csv")["name"]) == {f"<b>Pupil {i}" for i in range(8)}
+    run("report model a.csv --questions 'a topics.csv' --out names.html")
+    page = (folder / "names.html").read_text()
+    assert "&lt;b&gt;Pupil 3" in page and "@example.org" not in page and "62%</b>of the marks" in page
+    assert "1 question(s) have no concept, and so count towards no mastery: &#39;a: Q2. Short&#39;." in page
