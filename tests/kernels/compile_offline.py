@@ -4,8 +4,7 @@
 
 Triton's interpreter must be off. With no case named, it compiles them all. `--ptxas` is the release
 that the Hopper guard is told of, in place of the real one. `--quick` assembles the sampler without
-optimising it, which leaves its shared memory as it is, but not its registers and spills. It also leaves out
-the rescue pass of the wide samplers, whose tiling is the smallest there is, at every width.
+optimising it, which leaves its shared memory as it is, but not its registers and spills.
 """
 
 import argparse
@@ -128,8 +127,6 @@ def compile_only(capability, quick=False):
     toolchain.card = lambda device: toolchain.Card("absent", capability, 108, 164 * 1024)
 
     def compile_instead(kernel, *arguments, warmup, **options):
-        if quick and options.get("RESCUE") and options["D"] > 64:
-            return None
         if quick and kernel is sampler.sample_kernel:
             options["ptx_options"] = "--opt-level=0"
         binary = run(kernel, *arguments, warmup=True, **options)

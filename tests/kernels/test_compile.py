@@ -11,9 +11,8 @@ import pytest
 
 SHARED_KIB = {80: 163, 89: 99, 90: 227}
 DEFAULT_SIZES = "rowwise-64", "conv-64", "cross-16", "monotonic-8", "packing-200", "sampler-64-many"
-# Compiling is slow, so only the card with the least shared memory gets every case. Triton gives an A100 the
-# same code as that card, so what is left to see there is spills, which the sampler may have.
-CASES = {80: DEFAULT_SIZES[:-1], 89: (), 90: DEFAULT_SIZES}
+# Compiling is slow, so only the card with the least shared memory gets every case.
+CASES = {80: DEFAULT_SIZES, 89: (), 90: DEFAULT_SIZES}
 SCRIPT = Path(__file__).with_name("compile_offline.py")
 
 
@@ -36,8 +35,7 @@ def test_every_kernel_fits_the_card(capability):
     from goodfast.kernels import toolchain
 
     binaries = compiled(capability, *CASES[capability])
-    missing = declared_kernels() - {binary["kernel"] for binary in binaries}
-    assert missing == ({"pack_kernel", "sample_kernel"} if capability == 80 else set())
+    assert {binary["kernel"] for binary in binaries} == declared_kernels()
     for binary in binaries:
         assert binary["target"] == str(capability), binary
         assert binary["shared"] <= SHARED_KIB[capability] * 1024, binary
