@@ -1,7 +1,7 @@
 """A table with a row for each question: its concepts, its course, and whatever else describes it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
@@ -22,7 +22,7 @@ from goodfast.io.columns import find, match, missing_column
 from goodfast.io.concepts import read_concepts
 from goodfast.io.options import ReadOptions
 from goodfast.io.plan import Plan
-from goodfast.io.quizzes import QuizQuestions, question_id
+from goodfast.io.quizzes import QuizQuestions, is_question_label, question_id
 from goodfast.io.sources import as_source, explained, open_table
 from goodfast.io.tables import Table
 from goodfast.io.values import feature
@@ -52,7 +52,7 @@ class Questions:
 
 
 def read_questions(
-    source: Any, schema: Schema | None = None, known: Iterable[str] = (), **options: Any
+    source: Any, schema: Schema | None = None, known: Collection[str] = (), **options: Any
 ) -> Questions:
     """Read a table of questions from a path or a DataFrame.
 
@@ -81,8 +81,8 @@ def read_questions(
         columns = {label: column.take(np.flatnonzero(filled)) for label, column in columns.items()}
         if not filled.any():
             raise DataError("The table has no questions.")
-        if schema.by_quiz and (known := list(known)):
-            columns = _by_quiz(columns, known)
+        if (schema.by_quiz or _numbers_a_mark_book(columns, schema, known)) and len(known):
+            columns = _by_quiz(columns, list(known))
         question, names = columns["question_id"].ids()
         if (question < 0).any():
             columns["question_id"].refuse(question < 0, "but every question needs an id.")
@@ -128,6 +128,13 @@ def _positions(table: Table, options: ReadOptions, schema: Schema) -> dict[str, 
     return positions
 
 
+def _numbers_a_mark_book(columns: dict[str, Column], schema: Schema, known: Collection[str]) -> bool:
+    """Whether the table says 1 and 2, where the headers of the log's one mark book say Q1 and Q2."""
+    if schema.format != "wide" or not all(map(is_question_label, known)):
+        return False
+    return all(text[:1].isdecimal() for text in columns["question_id"].text().to_pylist())
+
+
 def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
     """The table with a row for each of the `known` questions that a row refers to.
 
@@ -146,15 +153,11 @@ def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
         for quiz, question in zip(quizzes, questions, strict=True)
     ]
     missed = [question_id(q, own) for q, own, ids in zip(quizzes, questions, found, strict=True) if not ids]
-    if len(missed) == len(found):
-        raise DataError(
-            f"No row names a question of the log, such as {known[0]!r}. Give each file's name in a column "
-            "called Quiz, and the question's number or wording in one called Question."
-        )
     if missed:
         listed = ", ".join(map(repr, missed[:5])) + ", ..." * (len(missed) > 5)
         logging.getLogger("goodfast").warning(
-            f"{len(missed):,} of the listed questions are in no quiz: {listed}."
+            f"{len(missed):,} listed questions are in no quiz: {listed}. Unless they are new, give each "
+            "file's name in a column called Quiz, and the number or wording in one called Question."
         )
     unmatched = (own and question_id(quiz, own) for quiz, own in zip(quizzes, questions, strict=True))
     found = [ids or list(filter(None, [other])) for ids, other in zip(found, unmatched, strict=True)]

@@ -14,7 +14,9 @@ from goodfast.io.files import COMPRESSED
 _TOOLS_ENDING = re.compile(r"(-grades|[ _]Student[ _]Analysis[ _]Report|_scores| ?\(\d+-\d+\))$", re.I)
 _LONGEST_WORDING = 80
 _NUMBERED = re.compile(
-    r"(?:question|[a-z]{0,2})\.? ?0*(\d+(?:\.\d+)*)(?:[.:)](?: (.*))?| ?/ ?[\d.,]+| quiz)?", re.I
+    r"(?:question|[a-z]{0,2})\.? ?0*(\d+(?:\.\d+)*(?:[a-z]| ?\([a-z]\))?)"  # as in 2, 2.1, 2b or 2(b)
+    r"(?:[.:)](?: (.*))?| ?/ ?[\d.,]+| [(\[].*[)\]]| quiz)?",
+    re.I,
 )
 
 
@@ -64,7 +66,8 @@ class QuizQuestions:
             quiz, label = (quiz, label) if separator else ("", question)
             names = {"", _shortened(label).casefold()}
             if numbered := _NUMBERED.fullmatch(" ".join(label.split())):
-                names |= {f"#{numbered[1]}", (numbered[2] or "").casefold()}
+                whole = re.split(r"\D", numbered[1])[0]  # a question stands for all its parts
+                names |= {_by_number(numbered[1]), _by_number(whole), (numbered[2] or "").casefold()}
             for name in names:
                 self._ids[quiz][name].append(question)
 
@@ -76,7 +79,7 @@ class QuizQuestions:
         names = [_shortened(question).casefold()]
         if numbered:  # Canvas puts its own id before the wording, so the wording goes first
             names += [_shortened(numbered[2]).casefold()] if numbered[2] else []
-            names += [f"#{numbered[1]}"]
+            names += [_by_number(numbered[1])]
         quizzes = self._quizzes(quiz) if quiz else list(self._ids)
         for name in names:
             found = {own: self._ids[own][name] for own in quizzes if name in self._ids[own]}
@@ -99,6 +102,11 @@ class QuizQuestions:
             if found := [quiz for quiz in words if fits(words[quiz], wanted)]:
                 return found
         return [""] if list(self._ids) == [""] else []
+
+
+def _by_number(number: str) -> str:
+    """The name under which a question is found by its number."""
+    return "#" + re.sub("[ ()]", "", number.casefold())
 
 
 def _words(name: str) -> str:

@@ -52,7 +52,7 @@ def unite_students(files: Sequence[Rows], lists: Sequence[ClassList] = ()) -> di
     spelling: dict[str, str] = {}  # the most usual one
     addresses = defaultdict[str, set[str]](set)
     for person, _ in Counter(person for people in classes for person in sorted(people)).most_common():
-        spelling.setdefault(key[person.name], person.name)
+        spelling.setdefault(key[person.name], unicodedata.normalize("NFC", person.name))
         if person.address:
             addresses[key[person.name]].add(person.address)
     shared = {name for name, found in addresses.items() if len(found) > 1} | _namesakes(classes, key)

@@ -16,6 +16,7 @@ from goodfast.io.cells import NO_VALUE, Column, Values, id_text, numbered, text_
 from goodfast.io.columns import NAMES_OF_ROLE, find, key
 from goodfast.io.marks import RIGHT, WRONG
 from goodfast.io.plan import Plan
+from goodfast.io.quizzes import is_question_label
 
 HEADER_ROWS = 50  # how far down a header is looked for, and how many rows show what a column holds
 _MOSTLY_DISTINCT = ("timestamp", "elapsed_ms", "record_id", "order")
@@ -76,6 +77,8 @@ def header_score(cells: Sequence[Any], known: Set[str]) -> tuple[int, int]:
     """How many known names a row has, and how many cells. A single name may be chance, like "correct"."""
     names = [key(cell) for cell in cells[:2000] if cell != ""]
     named = len(known & set(names))
+    if named == 1 and sum(map(is_question_label, names)) > 1:  # a mark book's Name, Q1, Q2
+        named = 2
     return named if named > 1 else 0, sum(map(bool, names))
 
 

@@ -199,3 +199,13 @@ def _year_first(
     century = pc.if_else(pc.equal(pc.binary_length(year), 4), "", pc.if_else(pc.less(year, "69"), "20", "19"))
     rewritten = pc.binary_join_element_wise(century, year, "-", month, "-", day, rest, "")
     return pc.coalesce(rewritten, texts), replace(known, date_order=order)
+
+
+def holds_days(dates: Column, decimal: str | None) -> bool:
+    """Whether a column that is called a date holds a spreadsheet's day numbers."""
+    return 0 < largest_number(dates, decimal) < SPREADSHEET_2100
+
+
+def largest_number(column: Column, decimal: str | None) -> float:
+    """The largest of the cells that are numbers, or 0."""
+    return float(np.fmax.reduce(numbers(column, decimal)[0], initial=0))

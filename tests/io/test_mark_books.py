@@ -154,3 +154,18 @@ def test_columns_of_one_name_are_not_one_question(tmp_path):
 def test_a_fraction_in_a_header_is_no_maximum(tmp_path):
     log = read_log(sheet(tmp_path, "Name,Simplify 6/8,Halve 1/4", "Ann,1,0"), format="wide")
     assert marks(log) == [("Ann", "Simplify 6/8", 1, None), ("Ann", "Halve 1/4", 0, None)]
+
+
+@pytest.mark.parametrize("above", ["", "Year 9 test\n\n", ",,Ratio,Ratio,Surds\n"])
+def test_numbered_questions_need_no_option(tmp_path, above):
+    log = read_log(sheet(tmp_path, above + "Name,Class,Q1,Q2,Q3", "Ann,9B,1,0,1"))
+    assert (log.students.tolist(), log.correct.tolist()) == (["Ann"], [1, 0, 1])
+
+
+def test_other_headers_are_first_advised_the_wide_format(tmp_path):
+    message = refusal(path := sheet(tmp_path, "Name,1a,1b,2", "Ann,1,0,1"))
+    assert "user_id=" not in message and len(read_log(path, **advised(message, "format"))) == 3
+
+
+def test_a_sheet_with_a_row_for_each_question_is_refused(tmp_path):
+    assert "Transpose" in refusal(sheet(tmp_path, "Question,Ann,Bo", "Q1,1,0", "Q2,0,0"), format="wide")

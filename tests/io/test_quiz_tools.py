@@ -198,6 +198,13 @@ def test_microsoft_forms_keeps_the_form_s_numbers_whatever_is_graded(tmp_path):
     assert len(read_log(save(tmp_path, zeros + "Full marks,,,,,,,,0,,,,,,,\n")).questions) == 2
 
 
+def test_microsoft_forms_in_french_and_with_a_student_who_did_not_sign_in(tmp_path):
+    text = MICROSOFT.replace("Start time,Completion time,Email,Name", "Début,Fin,Adresse de messagerie,Nom")
+    log = read_log(save(tmp_path, text.replace(f"{BO},Bo Fenn", "anonymous,")))
+    assert (log.students.tolist(), log.skipped) == ([ADA], {"had no student": 1})
+    assert set(log.timestamp) == {time_ms("2023-05-03 09:24")}
+
+
 def test_a_canvas_question_that_lost_its_points_is_not_dropped(tmp_path):
     assert "'53: Why?' is not followed" in refusal(save(tmp_path, CANVAS.replace("Why?,2.0", "Why?,")))
 

@@ -172,10 +172,32 @@ def test_a_question_is_named_by_its_wording_its_id_or_its_whole_quiz(term, caplo
     assert "'Quiz 11: 1'" in caplog.text
 
 
-@pytest.mark.parametrize(("question", "message"), [(1, "could be in the quiz"), ("W1 Q1", "No row names")])
-def test_a_list_that_does_not_settle_its_questions_is_refused(term, question, message):
-    with pytest.raises(DataError, match=f"{message}.*called Quiz"):
-        topics_of(read_log(term), Question=[question], Topic="a")
+def test_a_number_that_could_be_in_several_quizzes_is_refused(term):
+    with pytest.raises(DataError, match=r"could be in the quiz.*called Quiz"):
+        topics_of(read_log(term), Question=[1], Topic="a")
+
+
+def test_a_list_may_hold_only_questions_that_are_not_set_yet(term, caplog):
+    assert topics_of(read_log(term), Question=["W1 Q1"], Topic="a") == {"W1 Q1": "a"}
+    assert "called Quiz" in caplog.text
+
+
+@pytest.mark.parametrize("files", ["a", "ab"])
+def test_a_number_names_a_mark_book_s_question_or_all_its_parts(tmp_path, files):
+    for name in files:
+        save(
+            tmp_path, "Name,Q1a,Q1b,Q2(a),Q2(b),Q3 (1 mark)\nOut of,1,1,1,1,1\nAnn,1,0,1,0,1\n", f"{name}.csv"
+        )
+    quiz = {"Quiz": "a"} if len(files) > 1 else {}
+    topics = topics_of(read_log(tmp_path), **quiz, Question=["1", "2a", "2 (b)", "3"], Topic=[*"wxyz"])
+    assert list(topics.values()) == [*"wwxyz"]
+
+
+@pytest.mark.parametrize("date", ["2023-05-05", "45051"])
+def test_a_date_places_a_mark_book_among_the_quizzes(term, date):
+    save(term, f"Name,Date,Q1,Q2,Q3\nAda Quill,{date},1,0,1\n", "Paper.csv")
+    own = [question for student, question, *_ in marks(read_log(term)) if student == ADA]
+    assert own[1:6] == ["Y9 Quiz 2: Q2", "Paper: Q1", "Paper: Q2", "Paper: Q3", "Y9 Quiz 10: Q1"]
 
 
 def test_one_quiz_needs_no_name(term):

@@ -1,6 +1,7 @@
 """The workbook of a quiz in Microsoft Forms, with a column `Points - <question>` for each question."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from goodfast.errors import DataError
 from goodfast.io.formats import sheets
@@ -14,6 +15,7 @@ from goodfast.io.tables import Table
 
 NAMES = ("Start time", "Completion time", "Email", "Name", "Total points", "Quiz feedback")
 _POINTS = "Points - "
+_ANONYMOUS = "anonymous"  # in place of the address of one who did not sign in
 
 
 def recognises(table: Table) -> bool:
@@ -27,13 +29,15 @@ def read(table: Table, plan: Plan) -> Rows:
     The workbook does not say what a question is worth. Forms marks by itself all or nothing, so a question's
     one score above 0 is full marks. Where a teacher gave partial marks, they have to say.
     """
-    student = sheets.position_of(table, "Email")
-    is_anonymous = student is not None and set(table.sample(student)) <= {"anonymous"}
+    student, time = sheets.position_of(table, "Email"), sheets.position_of(table, "Completion time")
+    if time is None and sheets.position_of(table, "Total points") == 5:  # the first five are translated
+        student, time = 3, 2
+    is_anonymous = student is not None and set(table.sample(student)) <= {_ANONYMOUS}
     points = [i for i, name in enumerate(table.names) if name.startswith(_POINTS)]
-    time = sheets.position_of(table, "Completion time")
     rows, cells = sheets.load_sheet(table, plan, [0, *points], None if is_anonymous else student, time)
-    if "user_id" in rows.columns and rows.columns["user_id"].is_among(["", "anonymous"]).all():
-        del rows.columns["user_id"]
+    students = rows.columns.pop("user_id", None)
+    if students is not None and not (unknown := students.is_among(["", _ANONYMOUS])).all():
+        rows.columns["user_id"] = students.holding(pc.if_else(unknown, "", students.text()))
     rows.skip["gave the full marks"] = is_maxima = cells[0].is_among(["full marks"])
     usual = plan.mark_setting("full_marks")
     questions: list[Question] = []

@@ -28,11 +28,11 @@ def recognises(table: Table) -> bool:
 
 def read(table: Table, plan: Plan) -> Rows:
     """A row for each mark of each attempt."""
-    student = sheets.position_of(table, "Email address", "Email")
+    student = sheets.position_of(table, *sheets.ADDRESSES)
     if student is None:
         student = sheets.column_of_addresses(table, range(len(table.names)))
     if student is None:
-        student = sheets.position_of(table, "Username", "ID number")
+        student = sheets.position_of(table, *sheets.LOGINS)
     headers = {i: found for i, name in enumerate(table.names) if (found := _QUESTION.fullmatch(name))}
     wanted = [*headers] if (outcome := _outcome(table)) is None else [*headers, outcome]
     sheet = sheets.load_sheet(table, plan, wanted, student, sheets.position_of(table, "Completed"))

@@ -16,7 +16,9 @@ from goodfast.io.plan import Plan
 from goodfast.io.rows import Rows, load_rows
 from goodfast.io.tables import Table
 
-NAMES = ("Email address", "Email", "Username", "ID number", "First name", "Last name", "Surname", "Name")
+ADDRESSES = ("Email address", "Email")
+LOGINS = ("Username", "ID number")
+NAMES = (*ADDRESSES, *LOGINS, "First name", "Last name", "Surname", "Name")
 HEADER = "the header"  # what a schema calls the column of questions, unless patterns chose them
 _FIRST_NAMES = ("First name", "Forename", "Given name")
 _LAST_NAMES = ("Last name", "Surname", "Family name")

@@ -2,24 +2,23 @@
 
 import re
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from goodfast.data.schema import ColumnSchema, key
 from goodfast.errors import DataError
 from goodfast.io.cells import Column
-from goodfast.io.columns import MILLISECONDS_NAMES, RANKS, SECONDS_NAMES
-from goodfast.io.formats import wide
+from goodfast.io.columns import MILLISECONDS_NAMES, RANKS, SECONDS_NAMES, listing
+from goodfast.io.formats import sheets, wide
 from goodfast.io.options import flag
 from goodfast.io.plan import Plan
 from goodfast.io.rows import Reader, Rows, choose_columns, load_rows, require_roles
 from goodfast.io.tables import Table, is_mark
-from goodfast.io.timestamps import SPREADSHEET_2100
-from goodfast.io.values import numbers
+from goodfast.io.timestamps import holds_days, largest_number
 
 NAMES = ()  # they are in columns.py
 
+_SUBJECTS = {"question_id", "concept_id"}  # a log needs one of these
 _SPEAKS_OF_TIME = re.compile(r"time|date|stamp|when|day|week")
 _MOMENT = re.compile(r"\d{1,4}[./-]\d\d?[./-]\d{2,4}([ T,].{,40})?|.{,30} \d{4},? +\d\d?:\d\d.{,40}")
 _SINCE_1970 = re.compile(r"[1-3]\d{9}(\d{3}){0,3}(\.\d+)?")  # from 2001, in seconds or a finer unit
@@ -48,7 +47,7 @@ def read(table: Table, plan: Plan) -> Rows:
         positions["clock"] = clocks[0]
         free.remove(clocks[0])
     needs_student = bool(free) and stated.get("user_id") != ""
-    if not positions.keys() >= {"user_id", "correct"} or not positions.keys() & {"question_id", "concept_id"}:
+    if not positions.keys() >= {"user_id", "correct"} or not positions.keys() & _SUBJECTS:
         require_roles(table.names, positions, needs_student, _advice(table, positions))
     is_settled = "timestamp" in positions.keys() | stated.keys() or plan.remembered.format == "table"
     notes = (
@@ -61,7 +60,7 @@ def read(table: Table, plan: Plan) -> Rows:
         rows.columns["timestamp"] = _with_clock(rows.columns["timestamp"], rows.columns.pop("clock"))
     if time_key == "timestampms":
         rows.own["timestamp"] = ColumnSchema(time_unit="ms")
-    elif time_key == "date" and 0 < _largest(rows.columns["timestamp"], plan) < SPREADSHEET_2100:
+    elif time_key == "date" and holds_days(rows.columns["timestamp"], plan.options.decimal):
         rows.own["timestamp"] = ColumnSchema(time_unit="days")
     elif time_key in ("time", "answertime") and "timestamp" not in stated:
         _refuse_durations(rows.columns["timestamp"], plan)
@@ -97,9 +96,14 @@ def _ask_about_times(table: Table, free: list[int], is_ordered: bool) -> list[st
 
 def _advice(table: Table, positions: dict[str, int]) -> str:
     """What may help to read a table that lacks a column."""
-    if "correct" in positions and positions.keys() & {"question_id", "concept_id"}:
+    if "correct" in positions and positions.keys() & _SUBJECTS:
         return "If every row is one learner's, give user_id= with no name."
     wide.refuse_typed_answers(table)
+    if sheets.name_columns(table) and wide.could_be(table) and not positions.keys() & _SUBJECTS:
+        raise DataError(
+            f"No column holds the question. {listing(table.names)} If this is a mark book, with a column for "
+            f"each question, use {flag('format', 'wide')}. If not, name each role's column with --columns."
+        )
     advice = (
         [f"For a column for each question, use {flag('format', 'wide')}."] if wide.could_be(table) else []
     )
@@ -115,7 +119,7 @@ def _advice(table: Table, positions: dict[str, int]) -> str:
 
 def _refuse_durations(column: Column, plan: Plan) -> None:
     """Sorting by how long each answer took would scramble every history."""
-    if 0 < _largest(column, plan) < 1e7:
+    if 0 < largest_number(column, plan.options.decimal) < 1e7:
         raise DataError(
             f"{column.name!r} could be when an answer was given or how long it took. Say which with "
             f"--columns timestamp={column.name} or {flag('columns', f'elapsed_ms={column.name}')}."
@@ -128,10 +132,6 @@ def _with_clock(date: Column, clock: Column) -> Column:
     joined = pc.binary_join_element_wise(pc.replace_substring(days, "T00:00:00", ""), clocks, " ")
     is_clock = pc.and_(pc.match_substring_regex(clocks, r"^\d\d?:\d\d"), pc.not_equal(days, ""))
     return date.holding(pc.if_else(is_clock, joined, days))
-
-
-def _largest(column: Column, plan: Plan) -> float:
-    return np.fmax.reduce(numbers(column, plan.options.decimal)[0], initial=0)
 
 
 # The table of DisKT and CL4KT has common names, and its zeros for "no time" are read as such.

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goodfast.data.schema import ColumnSchema
 from goodfast.errors import DataError
 from goodfast.io.cells import NO_VALUE, Column, is_among
-from goodfast.io.columns import match
+from goodfast.io.columns import NAMES_OF_ROLE, match
 from goodfast.io.formats import moodle, sheets
 from goodfast.io.formats.sheets import Question
 from goodfast.io.formats.wide_columns import (
@@ -26,9 +27,10 @@ from goodfast.io.plan import Plan
 from goodfast.io.quizzes import is_question_label, question_id
 from goodfast.io.rows import Rows
 from goodfast.io.tables import Table, is_mark
+from goodfast.io.timestamps import holds_days
 
 NAMES = ()
-_STUDENT_NAMES = ("Email address", "Email", "Username", "ID number", "id", "Name", "Full name")
+_STUDENT_NAMES = (*sheets.ADDRESSES, *sheets.LOGINS, "id", "Name", "Full name")
 _ABSENT = ("", "-", "absent", "abs", "excused")
 _NOT_MARKED = (*NO_VALUE, *_ABSENT, "requires grading")
 _KEY_ADVICE = f"add a row with the right answers, label it Key, and use {flag('key_row', 'Key')}"
@@ -40,8 +42,8 @@ def recognises(table: Table) -> bool:
 
 
 def has_numbered_questions(table: Table) -> bool:
-    """Whether most of the headers are a series of questions, like Q1 and Q2."""
-    return 2 * sum(map(is_question_label, table.names)) > max(len(table.names), 2)
+    """Whether three of the headers, or most of them, number a question as Q1 does."""
+    return sum(map(is_question_label, table.names)) > min(len(table.names) / 2, 2)
 
 
 def could_be(table: Table) -> bool:
@@ -66,10 +68,18 @@ def read(table: Table, plan: Plan) -> Rows:
     patterns = plan.given.get("question_id") or (None if remembered == sheets.HEADER else remembered)
     positions = sheets.stated_columns(table, plan)
     student = None if "user_id" in plan.names(table.keys) else _student_column(table, set(positions.values()))
+    # A date places one quiz among the others of its folder.
+    time = sheets.position_of(table, "Date") if plan.names_quizzes else None
     features = match(table.names, {name: name for name in plan.features}, ())
-    taken = {*positions.values(), *features.values(), student, *sheets.name_columns(table)}
+    taken = {*positions.values(), *features.values(), student, time, *sheets.name_columns(table)}
     free = [i for i in range(len(table.names)) if i not in taken]
-    rows, cells = sheet = sheets.load_sheet(table, plan, free or [0], student)
+    rows, cells = sheet = sheets.load_sheet(table, plan, free or [0], student, time)
+    if (
+        time is not None
+        and "timestamp" in rows.columns
+        and holds_days(rows.columns["timestamp"], plan.options.decimal)
+    ):
+        rows.own["timestamp"] = ColumnSchema(time_unit="days")
     kinds = row_kinds(table, plan, rows.columns.get("user_id"), cells, free)
 
     named = (i for i in free if table.keys[i] and not is_summary(table.names[i], table.names))
@@ -107,6 +117,11 @@ def _student_column(table: Table, taken: set[int]) -> int | None:
     if found is not None or sheets.name_columns(table):
         return found
     first = [text.lower() for text in table.sample(0)]
+    if table.keys[0] in NAMES_OF_ROLE["question_id"]:
+        raise DataError(
+            "This sheet has a row for each question, but a mark book needs one for each student. Copy it, "
+            "and paste it into a new sheet with Transpose."
+        )
     is_label = not table.keys[0] or not all(map(is_mark, first))
     is_number = len(set(first)) == len(first) > 2 and all(map(str.isdecimal, first))
     is_question = not table.names[0].isdecimal() and is_in_a_series(table.names[0], table.names)
