@@ -13,7 +13,7 @@ from goodfast.data.splits import PROTOCOLS
 from goodfast.errors import ArgumentError, DataError, require_choice, require_whole_number
 from goodfast.evaluation.comparison import Comparison, Design
 from goodfast.evaluation.kept_runs import results_folder
-from goodfast.evaluation.results import Group
+from goodfast.evaluation.results import Group, keys_text
 from goodfast.evaluation.runs import finish, runs_over_folds
 from goodfast.evaluation.scores import Scores
 from goodfast.evaluation.search import Search, tracer_named
@@ -85,10 +85,16 @@ def compare(
         except DataError as error:
             error.args = (f"{log}: {error}",) if len(sources) > 1 else error.args
             raise
+    keys = {
+        (log, share): ({"log": log} if len(divided) > 1 else {})
+        | ({"train_share": share} if shares != [1] else {})
+        for log, share in product(divided, shares)
+    }
     runs = {}
-    for log, share, name in product(divided, shares, named):
+    for (log, share), name in product(keys, named):
         choices = searches[name].choices() if name in searches else ()
         how = {"steps_ahead": steps_ahead, "choices": choices, "keep_model": keep_models}
+        how["group"] = keys_text(keys[log, share])
         runs[log, share, name] = {
             each.seed: runs_over_folds(name, each, divided[log], reading, share, **how)
             for each in seeded[name]
@@ -98,8 +104,8 @@ def compare(
     )
 
     groups = []
-    for (log, each), share in product(divided.items(), shares):
-        keys = ({"log": log} if len(divided) > 1 else {}) | ({"train_share": share} if shares != [1] else {})
+    for (log, share), its_keys in keys.items():
+        each = divided[log]
         scores = {
             name: Scores(
                 each,
@@ -107,7 +113,7 @@ def compare(
             )
             for name in named
         }
-        groups.append(Group(log, each, each.for_training(first.validation_share, share), keys, scores))
+        groups.append(Group(log, each, each.for_training(first.validation_share, share), its_keys, scores))
     return Comparison(groups, baseline, Design(settings, searches, steps_ahead))
 
 

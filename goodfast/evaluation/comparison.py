@@ -22,6 +22,7 @@ from goodfast.evaluation.results import Group, Results
 from goodfast.evaluation.scores import Scores
 from goodfast.evaluation.search import Search
 from goodfast.evaluation.slices import Slices
+from goodfast.evaluation.split_log import as_list
 from goodfast.inference import metrics
 from goodfast.io.write import write_table
 from goodfast.settings import Settings
@@ -159,7 +160,7 @@ class Comparison(Results):
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
-        """For each model, ten equal bins: the mean `predicted` chance and the `observed` share right."""
+        """For each model, ten equally full bins: the mean `predicted` chance and the `observed` share."""
         parts = []
         for group in self._groups:
             for model, scores in group.scores.items():
@@ -224,22 +225,27 @@ class Comparison(Results):
 
         return plots.calibration(self._groups, self.calibration)
 
-    def save(self, folder: str | os.PathLike, layout: str = "long", slices: Sequence[Slices] = ()) -> None:
+    def save(
+        self, folder: str | os.PathLike, layout: str = "long", slices: Sequence[Slices | str] = ()
+    ) -> None:
         """Write the tables and figures in a folder that is new, empty, or `compare`'s `out`.
 
-        They are comparison.md, .tex, .csv and .png, runs.csv and calibration.png. Each of the `slices` is
-        written likewise, as slices-1.md and so on.
+        They are comparison.md, .tex, .csv and .png, runs.csv and calibration.png. Each of the `slices`, a
+        result of `by` or a column for it, is written likewise, as slices-1.md and so on.
         """
         from goodfast.report.style import image
 
         path = results_folder(folder, [])
-        texts = {"comparison": (self.to_markdown(layout), self.to_latex(layout))}
-        tables: dict[str, Comparison | Slices] = {f"slices-{n}": each for n, each in enumerate(slices, 1)}
-        texts |= {name: (each.to_markdown(), each.to_latex()) for name, each in tables.items()}
+        tables: dict[str, tuple[Comparison | Slices, str, str]] = {
+            "comparison": (self, self.to_markdown(layout), self.to_latex(layout))
+        }
+        for number, given in enumerate(as_list(slices), 1):
+            sliced = given if isinstance(given, Slices) else self.by(given)
+            tables[f"slices-{number}"] = sliced, sliced.to_markdown(), sliced.to_latex()
         make_runs_folder(path)
-        for name, each in ({"comparison": self} | tables).items():
-            for suffix, text in zip((".md", ".tex"), texts[name], strict=True):
-                write_file(path / (name + suffix), text.encode())
+        for name, (each, markdown, latex) in tables.items():
+            write_file(path / f"{name}.md", markdown.encode())
+            write_file(path / f"{name}.tex", latex.encode())
             write_table(each.table.reset_index(), path / f"{name}.csv")
             write_file(path / f"{name}.png", image(each.plot(), "png"))
         records = {

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from goodfast.evaluation.results import Group, key_text
+from goodfast.evaluation.results import Group, key_text, keys_text
 from goodfast.report.style import BLUE, GREY, PALETTE, RULE, literal, panels, title
 
 MARKERS = "osD^vPX"
@@ -39,8 +39,13 @@ def intervals(groups: list[Group], table: pd.DataFrame, baseline: str) -> Figure
     return figure
 
 
-def curves(groups: list[Group], table: pd.DataFrame, key: str, label: str, baseline: str) -> Figure:
-    """Each model's AUC and gain along the groups' last `key`, with a row of panels for each of the others."""
+def curves(
+    groups: list[Group], table: pd.DataFrame, key: str, label: str, baseline: str, joined: bool = True
+) -> Figure:
+    """Each model's AUC and gain along the groups' last `key`, with a row of panels for each of the others.
+
+    Only values that have an order should be `joined` by a line.
+    """
     models, (first, table_rows) = list(groups[0].scores), (0, table.reset_index())
     rows = [list(run) for _, run in groupby(groups, lambda group: list(group.keys.values())[:-1])]
     figure, axes = panels(2 * len(rows), (max(5.0, 0.3 * max(map(len, rows))), 3.3), across=2)
@@ -54,15 +59,16 @@ def curves(groups: list[Group], table: pd.DataFrame, key: str, label: str, basel
             for i, (model, colour, marker) in enumerate(zip(models, cycle(PALETTE), cycle(MARKERS))):
                 own = figures[figures["model"] == model]
                 x = np.arange(len(own)) + 0.3 * (i - (len(models) - 1) / 2) / len(models)
-                ax.plot(x, own[column].to_numpy(), color=colour, marker=marker, markersize=4, linewidth=1)
+                style = marker + ("-" if joined else "")
+                ax.plot(x, own[column].to_numpy(), style, color=colour, markersize=4, linewidth=1)
                 ax.vlines(x, own[f"{column}_low"], own[f"{column}_high"], color=colour, linewidth=1)
                 unbounded = x[np.isinf(own[f"{column}_low"])]
                 ax.vlines(unbounded, 0, 1, colour, ":", linewidth=1, transform=ax.get_xaxis_transform())
             _fit_to_points(ax, figures[column], figures[f"{column}_high"] - figures[f"{column}_low"])
             ax.set_xticks(range(len(row)), ticks, **options)
             ax.set_xlabel(axis_label, **label_options)
-        others = [key_text(name, value) for name, value in row[0].keys.items() if name != key]
-        title(left, ", ".join(others) or row[0].log_name)
+        others = {name: value for name, value in row[0].keys.items() if name != key}
+        title(left, keys_text(others) or row[0].log_name)
         title(right, f"Gain over {baseline}")
         left.set_ylabel(AUC_LABEL)
         right.axhline(0, color=GREY, linewidth=0.8)

@@ -38,7 +38,12 @@ class Group:
     @property
     def title(self) -> str:
         """The keys in words, or else the log's name."""
-        return ", ".join(key_text(name, value) for name, value in self.keys.items()) or self.log_name
+        return keys_text(self.keys) or self.log_name
+
+
+def keys_text(keys: dict[str, Any]) -> str:
+    """A group's keys in words."""
+    return ", ".join(key_text(name, value) for name, value in keys.items())
 
 
 def key_text(name: str, value: Any) -> str:

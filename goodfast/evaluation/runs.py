@@ -58,6 +58,7 @@ class Run:
     probe: Probe | None = None
     choices: tuple[dict[str, Any], ...] = ()  # the parameters of each trial of a search
     keep_model: bool = False
+    group: str = ""  # what tells it from the same model's runs on other logs or train shares
 
     @property
     def candidates(self) -> list[Settings]:
@@ -203,7 +204,7 @@ def finish(runs: Iterable[Run], folder: Path | None, jobs: int | None) -> dict[s
     for count, (place, outcome) in enumerate(as_they_finish(work, jobs), 1):
         run = missing[place]
         outcomes[run.key] = outcome
-        about = f"{run.name!r}, seed {run.settings.seed}, fold {run.number}"
+        about = f"{run.name!r}{run.group and f' on {run.group}'}, seed {run.settings.seed}, fold {run.number}"
         logger.info("Run %d of %d (%s): AUC %.4f", count, len(missing), about, outcome.figures["auc"])
     return outcomes
 

@@ -11,6 +11,8 @@ from goodfast.evaluation.split_log import SplitLog
 from goodfast.inference import metrics
 from goodfast.inference.intervals import Interval, Resampled, auc_interval, interval, resampled_auc
 
+Predicted = list[tuple[np.ndarray, np.ndarray]]  # for each fold, the probabilities and their rows of the log
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -29,8 +31,9 @@ class Scores:
         return float(np.nanmean(values)) if not np.isnan(values).all() else np.nan
 
     def spread(self, figure: str) -> float | None:
-        """The figure's standard deviation over folds, or None if there is one fold."""
+        """The figure's standard deviation over the folds that have it, or None if fewer than two do."""
         by_fold = self.values(figure).mean(0)
+        by_fold = by_fold[~np.isnan(by_fold)]
         return float(by_fold.std(ddof=1)) if len(by_fold) > 1 else None
 
     @property
@@ -61,17 +64,17 @@ class Scores:
         correct, tests = self.log.first.test.correct, [fold.test for fold in self.log.folds.values()]
         usable = [i for i, test in enumerate(tests) if np.ptp(correct[test])] or [0]
         return [
-            Resampled.mean([self._auc(outcomes[i].arrays["probability"], tests[i]) for i in usable])
+            Resampled.mean([self._auc([(outcomes[i].arrays["probability"], tests[i])]) for i in usable])
             for outcomes in self.outcomes.values()
         ]
 
-    def _auc(self, probability: np.ndarray, rows: np.ndarray) -> Resampled:
+    def _auc(self, folds: Predicted) -> Resampled:
         log = self.log.first.test
-        auc = resampled_auc(probability, log.correct[rows], log.student[rows], len(log.students))
+        auc = _auc_within(folds, log.correct, log.student, len(log.students))
         if not self.log.split.samples_questions:
             return auc
         # Leaving out each question as well as each student adds the two variances.
-        by_question = resampled_auc(probability, log.correct[rows], log.question[rows], len(log.questions))
+        by_question = _auc_within(folds, log.correct, log.question, len(log.questions))
         shift = np.append(auc.shift, by_question.shift)
         return Resampled(auc.value, shift, np.append(auc.answers, by_question.answers))
 
@@ -112,4 +115,28 @@ class PooledScores(Scores):
 
     @cached_property
     def _aucs(self) -> list[Resampled]:
-        return [self._auc(each, self.rows) for each in self.probabilities]
+        sizes = [np.count_nonzero(fold.test) for fold in self.log.folds.values()]
+        fold = np.repeat(np.arange(len(sizes)), sizes)[self.inside]
+        return [
+            self._auc([(each[fold == i], self.rows[fold == i]) for i in np.unique(fold)])
+            for each in self.probabilities
+        ]
+
+
+def _auc_within(folds: Predicted, correct: np.ndarray, unit: np.ndarray, units: int) -> Resampled:
+    """The AUC over the pairs of a right and a wrong answer that share a fold. Each `unit` is left out once.
+
+    Answers of two folds must not be ranked against each other. A fold with many right answers has a model
+    that learned from few, so a model that knows only the share of right answers would score below 0.5.
+    """
+    won, pairs, answers = np.zeros(units + 1), np.zeros(units + 1), np.zeros(units, np.int64)
+    for probability, rows in folds:
+        auc = resampled_auc(probability, correct[rows], unit[rows], units)
+        rights = np.bincount(unit[rows], correct[rows], units + 1)  # in the last place, nothing is left out
+        wrongs = np.append(auc.answers, 0) - rights
+        its_pairs = (rights.sum() - rights) * (wrongs.sum() - wrongs)
+        won += np.where(its_pairs > 0, its_pairs * (auc.value + np.append(auc.shift, 0)), 0)
+        pairs += its_pairs
+        answers += auc.answers
+    aucs = won / np.where(pairs > 0, pairs, np.nan)
+    return Resampled(float(aucs[-1]), aucs[:-1] - aucs[-1], answers)

@@ -31,13 +31,17 @@ class Slices(Results):
     def __init__(
         self, groups: list[Group], baseline: str, method: str, by: str, bins: Sequence[float] | None
     ) -> None:
-        self._by, self._method = by, method
+        bins = COUNT_EDGES if bins is None and by in COUNTS else bins
+        self._by, self._method, self._ordered = by, method, bins is not None
         super().__init__([part for group in groups for part in _sliced(group, by, bins)], baseline)
 
     @property
     def method(self) -> str:
         """How the figures were measured, in a few sentences that can be a table's caption."""
-        return f"Sliced by {COUNTS.get(self._by, self._by)}. A slice pools the folds' answers. {self._method}"
+        return (
+            f"Sliced by {COUNTS.get(self._by, self._by)}. A slice pools the folds' answers, and its AUC "
+            f"ranks each against those of its own fold. {self._method}"
+        )
 
     def _further_figures(self, scores: Scores) -> dict[str, Any]:
         return {"students": len(np.unique(scores.log.first.test.student[scores.tested]))}
@@ -46,11 +50,11 @@ class Slices(Results):
         """A matplotlib figure of each model's AUC and gain in each slice, with intervals."""
         from goodfast.evaluation.plots import curves
 
-        return curves(self._groups, self.table, "slice", self._by, self.baseline)
+        return curves(self._groups, self.table, "slice", self._by, self.baseline, joined=self._ordered)
 
 
 def _sliced(group: Group, by: str, bins: Sequence[float] | None) -> list[Group]:
-    labels = _labels(_values(group, by), by, COUNT_EDGES if bins is None and by in COUNTS else bins)
+    labels = _labels(_values(group, by), by, bins)
     if len(labels.categories) > MOST_SLICES:
         raise ArgumentError(
             f"{by!r} has {len(labels.categories):,} different values, and the limit is {MOST_SLICES}. If "

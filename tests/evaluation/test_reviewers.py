@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import t as student_t
 from sklearn.metrics import roc_auc_score
 
 import goodfast
@@ -27,6 +28,12 @@ def result():
 
 def auc_of(rows):
     return roc_auc_score(rows["correct"], rows["probability"])
+
+
+def auc_within_folds(rows):
+    folds = [fold for _, fold in rows.groupby("fold") if fold["correct"].nunique() == 2]
+    pairs = [fold["correct"].value_counts().prod() for fold in folds]
+    return np.average([auc_of(fold) for fold in folds], weights=pairs)
 
 
 def test_a_prediction_joins_back_to_its_row_and_a_kept_model_repeats_it(result):
@@ -90,7 +97,7 @@ def test_slices_hold_the_right_answers(result):
         (result.by("concept_id"), LOG["concept_id"]),
     ]:
         groups = rows.assign(slice=labels[rows["row"]].to_numpy()).groupby(["slice", "model"], observed=True)
-        aucs, table = groups.apply(auc_of), slices.table
+        aucs, table = groups.apply(auc_within_folds), slices.table
         assert table["auc"].to_dict() == pytest.approx(aucs.to_dict())
         assert table["answers"].to_dict() == groups.size().to_dict()
         gains = table.xs("best_lr", level="model")
@@ -101,6 +108,48 @@ def test_slices_hold_the_right_answers(result):
         result.by("nowhere")
     with pytest.raises(ArgumentError, match="rising"):
         result.by("history", bins=[5, 1])
+
+
+def test_a_slice_in_which_no_model_can_tell_answers_apart_has_an_auc_of_one_half():
+    first = LOG["timestamp"] == LOG.groupby("user_id")["timestamp"].transform("min")
+    log = LOG.assign(question_id=LOG["question_id"].mask(first, "q"), concept_id="c")
+    cold_start = compare(["irt", "bkt"], log, seeds=1, jobs=1).by("history").table.loc["0"]
+    assert cold_start["auc"].tolist() == [0.5, 0.5] and cold_start["gain"]["bkt"] == 0
+
+
+def test_a_slices_interval_is_that_of_leaving_out_each_student(result):
+    rows = result.predictions.query("seed == 0")
+    rows = rows[LOG["school"][rows["row"]].to_numpy() == "north"]
+    without = [
+        rows[rows["user_id"] != each].groupby("model").apply(auc_within_folds).diff()["pfa"]
+        for each in rows["user_id"].unique()
+    ]
+    error = np.sqrt((len(without) - 1) * np.var(without))
+    gain = result.by("school").table.loc["north", "best_lr"]
+    answers = rows["user_id"].value_counts().to_numpy()
+    margin = student_t.ppf(0.975, answers.sum() ** 2 / (answers**2).sum() - 1) * error
+    assert gain["gain_high"] - gain["gain"] == pytest.approx(margin)
+
+
+def test_slices_are_saved_by_name_and_only_ordered_ones_are_joined_by_a_line(result, tmp_path):
+    result.save(tmp_path, slices="history")
+    assert (tmp_path / "slices-1.tex").read_text() == result.by("history").to_latex()
+    styles = [result.by(column).plot().axes[0].lines[0].get_linestyle() for column in ("history", "school")]
+    assert styles == ["-", "None"]
+
+
+def test_the_spread_over_folds_leaves_out_a_fold_with_no_auc():
+    tested = compare("pfa", LOG, split=ByStudent(3), fold=0, seeds=1).predictions["user_id"]
+    log = LOG.assign(correct=LOG["correct"].mask(LOG["user_id"].isin(tested), 1))
+    found = cross_validate(KnowledgeTracer("pfa"), log, folds=3, jobs=1)
+    none, *aucs = (fold["auc"] for fold in found["folds"])
+    assert np.isnan(none) and found["auc_std"] == pytest.approx(np.std(aucs, ddof=1))
+
+
+def test_a_runs_message_names_its_log_and_share(caplog):
+    with caplog.at_level("INFO", "goodfast"):
+        compare("pfa", {"a": LOG, "b": LOG[:500]}, train_share=0.5, fold=0, **QUICK)
+    assert "('pfa' on b, 50%, seed 0, fold 0)" in caplog.text
 
 
 def test_a_questions_frequency_is_counted_in_training():
