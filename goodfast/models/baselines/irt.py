@@ -5,13 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, log_expit, softmax
+from scipy.special import log_expit, softmax
 from torch import Tensor, nn
 
 from goodfast.batching.batch import Steps
 from goodfast.data.answers import Answers
 from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
+from goodfast.features.rasch import fit_effects
 from goodfast.features.scan import Scan
 from goodfast.models.logistic import Coefficients, Logistic, Term, question_term, update
 from goodfast.models.weights import as_arrays, as_tensors
@@ -60,15 +61,8 @@ class Abilities(Features):
     def for_training(self, answers: Answers, new: np.ndarray) -> np.ndarray:
         """Each student's fitted θ is the likeliest one, given the learned easiness and a standard prior."""
         students, student = np.unique(answers.student[new], return_inverse=True)
-        easiness, correct, ability = (
-            self._easiness(answers)[new],
-            answers.correct[new],
-            np.zeros(len(students)),
-        )
-        for _ in range(NEWTON_STEPS):
-            chance = expit(easiness + ability[student])
-            slope = np.bincount(student, correct - chance) - ability
-            ability += (slope / (np.bincount(student, chance * (1 - chance)) + 1)).clip(-1, 1)
+        prior = [(student, np.ones(len(students)))]
+        (ability,), _ = fit_effects(answers.correct[new], self._easiness(answers)[new], prior, NEWTON_STEPS)
         features = self.over(answers)
         features[new, FITTED] = ability[student]
         return features
