@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 from torch import Tensor, nn
 
 from goodfast.batching.batch import Batch, Steps
@@ -11,6 +12,17 @@ from goodfast.data.sizes import Sizes
 from goodfast.features.base import Features
 from goodfast.models.recipe import Pretrained, Recipe
 from goodfast.nn.embeddings import Embedded, id_tables
+
+KINDS = ("questions", "concept_sets", "concepts")  # the fields of `Sizes` that count ids
+
+
+class FoundTable(NamedTuple):
+    """A tensor with rows for one of the `KINDS` of id along one axis. Other rows may lie among them."""
+
+    name: str
+    axis: int
+    kind: str
+    rows: np.ndarray  # [ids, rows of each]
 
 
 class Backbone(nn.Module):
@@ -44,6 +56,10 @@ class Backbone(nn.Module):
         That is "questions", "concept_sets" or "concepts". An id may have several adjacent rows.
         """
         return id_tables(self)
+
+    def found_tables(self) -> list[FoundTable]:
+        """The tables of code that cannot declare them in `tables`, and may lay them out in any way."""
+        return []
 
     def embed(self, steps: Steps, history: History) -> Embedded:
         """Each token's embedding of its question alone, and of its question with its answer."""

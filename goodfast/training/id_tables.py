@@ -11,13 +11,12 @@ from goodfast.data.blocks import blocks
 from goodfast.data.log import Log
 from goodfast.data.sizes import Sizes
 from goodfast.fitted import Fitted
+from goodfast.models.base import KINDS
 from goodfast.models.model import Member, Model
-
-KINDS = ("questions", "concept_sets", "concepts")  # the fields of `Sizes` that count ids
 
 
 def copy_rows(model: Model, stand_ins: Mapping[str, np.ndarray]) -> None:
-    """Give each id the rows of its stand-in, in every table that the model declares.
+    """Give each id the rows of its stand-in, in every table of the model.
 
     Args:
         stand_ins: for each of `KINDS`, the code whose rows each code is to take. That may be its own.
@@ -33,6 +32,9 @@ def copy_rows(model: Model, stand_ins: Mapping[str, np.ndarray]) -> None:
         weights = backbone.state_dict()
         for name, kind in backbone.tables().items():
             copy(weights[name], kind)
+        for name, axis, kind, rows in backbone.found_tables():
+            table = weights[name].movedim(axis, 0)
+            table[rows.ravel()] = table[rows[stand_ins[kind]].ravel()]
     tables = model.features.tables()
     for name, kind in model.features.id_tables.items():
         copy(tables[name], kind)

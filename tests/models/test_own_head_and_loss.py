@@ -93,15 +93,9 @@ def test_an_own_loss_works_with_plug_ins_and_bundles(plugin):
     assert 0 < abs(plain - adversarial).max() < 0.5
 
 
-def test_rows_that_only_an_unseen_id_reads_are_zero_and_tables_are_known():
+def test_rows_that_only_an_unseen_id_reads_are_zero():
     tracer = fitted(Headed)
     module = module_of(tracer)
     for weight, unseen in ((module.question.weight, 1), (module.pair.weight, 2), (module.easiness, 1)):
         assert not weight[:unseen].any() and weight[unseen:].all()
     assert module.answer.weight.all()
-    tables = tracer.fitted.module.members[0].backbone.tables()
-    assert {name: ids for name, ids in tables.items() if name.startswith("module.")} == {
-        "module.question.weight": "questions",
-        "module.pair.weight": "concept_sets",
-        "module.easiness": "concept_sets",
-    }

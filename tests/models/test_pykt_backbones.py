@@ -1,6 +1,7 @@
 """pyKT's own classes as backbones. Three need pyKT's main branch, and skip without it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -56,6 +57,16 @@ def test_new_concepts_leave_the_old_ones_as_they_were(name):
     before, new = tracer.predict_proba(LOG), LOG.assign(user_id="new", question_id="new", concept_id="new")
     tracer.set_params(learning_rate=1e-9).partial_fit(new[:1], force=True)
     np.testing.assert_allclose(tracer.predict_proba(LOG), before, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_published_model_cannot_tell_apart_ids_that_one_student_answered(name, tmp_path):
+    a, b = (LOG[:4].assign(user_id=ids, question_id=ids, concept_id=ids) for ids in "ab")
+    tracer = tracer_of(name).fit(pd.concat([LOG, a, b]), validation=LOG[:20].assign(user_id="c"))
+    assert not np.allclose(tracer.predict_proba(a), tracer.predict_proba(b), atol=1e-6)
+    tracer.save(tmp_path, record=False)
+    published = KnowledgeTracer.load(tmp_path)
+    np.testing.assert_allclose(published.predict_proba(a), published.predict_proba(b), atol=1e-6)
 
 
 def test_the_prediction_is_that_of_pykts_class():

@@ -4,8 +4,9 @@ import copyreg
 import inspect
 import sys
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import cache, cached_property, reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -23,8 +24,8 @@ from goodfast.errors import ArgumentError
 from goodfast.features.base import Features
 from goodfast.features.times import INTERVAL, UNKNOWN
 from goodfast.models import registry
-from goodfast.models.base import Backbone
-from goodfast.models.custom.id_rows import KINDS_OF_ID, blank_rows_of_unseen_ids, tables_of
+from goodfast.models.base import KINDS, Backbone, FoundTable
+from goodfast.models.custom.id_rows import UNSEEN, Codes, blank_rows_of_unseen_ids, find_tables
 from goodfast.models.custom.outputs import Outputs, described
 from goodfast.models.custom.pykt import pykt_class
 from goodfast.models.custom.sequences import CONCEPT_SLOTS, Sequences
@@ -78,7 +79,8 @@ class AdaptedModule(Backbone):
 
         self.eval()
         blank_rows_of_unseen_ids(self._try_out)
-        embedded, outputs = self._try_out(seen=False)
+        with torch.no_grad():
+            embedded, outputs = self._try_out(UNSEEN)
         self.train()
         if outputs.states is None and not own_head:
             raise ArgumentError(
@@ -92,12 +94,11 @@ class AdaptedModule(Backbone):
         if own_head and not self._brings_head:
             self.head = Head(self.d_state, self.dropout)
 
-    @torch.no_grad()
-    def _try_out(self, seen: bool) -> tuple[Embedded, Outputs]:
-        """A run on two sequences of two steps, whose ids are all the first that training sees, or unseen."""
+    def _try_out(self, codes: Codes) -> tuple[Embedded, Outputs]:
+        """A run on two sequences of two steps, which have these codes, or the last that there is."""
         sizes, correct = self._sizes, torch.tensor([0, 1, 1, 0])
         question, concept, member = (
-            torch.full((4,), int(seen and getattr(sizes, kind) > 1)) for kind in KINDS_OF_ID
+            torch.full((4,), min(codes[kind], getattr(sizes, kind) - 1)) for kind in KINDS
         )
         numbers, extra = (torch.zeros(4, len(names)) for names in (sizes.question_features, sizes.features))
         steps = Steps(
@@ -106,9 +107,19 @@ class AdaptedModule(Backbone):
         index = torch.arange(4).view(2, 2)
         return self._embed(steps), self._run(self._sequences(_rows(steps, None), index, index >= 0))
 
-    def tables(self) -> dict[str, str]:
-        found = tables_of(self.module, partial(self.module_type, **self._options), self._sizes)
-        return super().tables() | {f"module.{name}": kind for name, kind in found.items()}
+    def found_tables(self) -> list[FoundTable]:
+        return self._found_tables
+
+    @cached_property
+    def _found_tables(self) -> list[FoundTable]:
+        def build(sizes: Sizes) -> tuple[nn.Module, Callable[[Codes], list[Tensor]]]:
+            # It gets noise, so it must share no weight with the model, as two builds of a module may.
+            new = deepcopy(type(self)(sizes, self._own_head, **self._options)).eval()
+            return new.module, lambda codes: [
+                x for part in new._try_out(codes) for x in part if isinstance(x, Tensor)
+            ]
+
+        return [each._replace(name=f"module.{each.name}") for each in find_tables(build, self._sizes)]
 
     def _sequences(self, rows: tuple[Tensor, ...], index: Tensor, mask: Tensor) -> Sequences:
         return Sequences(Steps(*rows[:-1]), rows[-1], index, mask, self._sizes)
