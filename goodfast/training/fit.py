@@ -52,7 +52,9 @@ def fit(
 
     No prediction depends on mastery, so a model that will only be scored can leave that unfitted.
     """
-    if saved and (finished := saved.begin(log, validation)):
+    table = question_table(log, settings)
+    settings = replace(settings, questions=table)  # so that its file is read, and warned of, once
+    if saved and (finished := saved.begin(log, validation, table)):
         return finished
     start, data, judged = prepare(log, settings, validation, trained_on, with_mastery)
     fitted = train(start, data, judged, settings, settings.epochs, saved, callbacks)

@@ -10,11 +10,11 @@ from goodfast.checkpoint import folder, packing
 from goodfast.data.log import Log
 from goodfast.errors import ArgumentError
 from goodfast.fitted import Fitted
+from goodfast.io.questions import Questions
 from goodfast.models.weights import as_arrays, as_tensors
 from goodfast.record.hashing import hash_log
 from goodfast.settings import Settings
 from goodfast.training import distributed
-from goodfast.training.inputs import question_table
 from goodfast.training.loop import Loop
 
 
@@ -29,10 +29,10 @@ class SavedRun:
         self._earlier = folder.read(path, with_training=True) if resume and has_model else None
         distributed.wait_for_all()  # no process may find the files that another has begun to write
 
-    def begin(self, log: Log, validation: Log | None) -> Fitted | None:
+    def begin(self, log: Log, validation: Log | None, table: Questions | None) -> Fitted | None:
         """Check that this is the run in the folder, if there is one. Gives its model if it has finished."""
         self._log_hash = "".join(hash_log(part) for part in (log, validation) if part is not None)
-        if table := question_table(log, self._settings):
+        if table:
             self._log_hash += joblib.hash([table.ids.tolist(), table.concepts, table.numbers])
         if self._earlier is None:
             return None
