@@ -13,7 +13,7 @@ from goodfast.cli.show import show, show_records
 _STORE_HELP = "A SQLite file, or a postgresql:// URL."
 StoreAddress = Annotated[str, typer.Argument(metavar="STORE", help=_STORE_HELP)]
 StoreOption = Annotated[str, typer.Option(envvar="GOODFAST_STORE", help=_STORE_HELP)]
-CLEARLY_WORSE = 3  # an exit status, as for `evaluate --fail-if`
+REFUSED = 3  # an exit status, as for `evaluate --fail-if`
 
 store_commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(store_commands, name="store", help="Load answers into the service's store, or export them.")
@@ -70,8 +70,8 @@ def retrain(
         )
     outcome = {"outcome": result.outcome, "reason": retraining.REASONS[result.outcome]}
     show({"days": result.days if as_json else [], "models": result.models, **outcome}, as_json)
-    if result.outcome == "worse":
-        raise typer.Exit(CLEARLY_WORSE)
+    if result.outcome in ("worse", "incomplete"):
+        raise typer.Exit(REFUSED)
 
 
 @app.command()

@@ -41,8 +41,13 @@ class Overlap:
         )
 
 
-def overlap_of(record: TrainingRecord, log: Log, trained_on: str | None = None) -> Overlap:
-    """Which of the log's answers are new to the model. `trained_on` is the user's word, from `TRAINED_ON`."""
+def overlap_of(
+    record: TrainingRecord, log: Log, trained_on: str | None = None, *, warn: bool = True
+) -> Overlap:
+    """Which of the log's answers are new to the model. `trained_on` is the user's word, from `TRAINED_ON`.
+
+    With `warn`, the user is told how to settle the unsure answers.
+    """
     if trained_on is not None:
         require_choice("value of trained_on", trained_on, TRAINED_ON)
     if not record.complete and trained_on != "none":
@@ -64,7 +69,7 @@ def overlap_of(record: TrainingRecord, log: Log, trained_on: str | None = None) 
     if votes > 0:
         unsure |= if_clock_moved & ~trained
     overlap = Overlap(log.answered & ~trained & ~unsure, trained, unsure)
-    if overlap.note:
+    if warn and overlap.note:
         logger.warning(overlap.note)
     return overlap
 

@@ -1,5 +1,6 @@
 """Runs long jobs in other processes. On a thread they would hold Python's lock, and stall every request."""
 
+import logging
 import multiprocessing
 import os
 import pickle
@@ -83,6 +84,8 @@ def _start_process() -> None:
 
     threading.Thread(target=end_with_the_worker, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the worker, which then stops this process
+    # A report's warnings advise on a command's options, and may quote ids. Neither belongs in this log.
+    logging.getLogger("goodfast").setLevel(logging.ERROR)
     if hasattr(os, "nice"):
         os.nice(NICENESS)
 

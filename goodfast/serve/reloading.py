@@ -78,9 +78,8 @@ class ServedModel:
         listing = set()
         with suppress(OSError):
             for file in self._folder.iterdir():
-                if file.is_file() and not file.name.startswith(
-                    "."
-                ):  # locks and half-written files are hidden
+                # Locks and half-written files are hidden.
+                if file.is_file() and not file.name.startswith("."):
                     status = file.stat()
                     listing.add((file.name, status.st_ino, status.st_size, status.st_ctime_ns))
         return listing

@@ -82,7 +82,6 @@ def _check_model_and_store(settings: ServiceSettings) -> None:
             f"The store {file} lies in the model's folder, where a new model could replace it. "
             "Choose another place with --store."
         )
-    with closing(
-        Store(settings.store)
-    ) as store:  # this upgrades it, which may take longer than a worker waits
+    # Opening the store upgrades it, which may take longer than a worker waits.
+    with closing(Store(settings.store)) as store:
         logger.info(f"Serving {settings.model}, with the students in {store.name}.")

@@ -208,7 +208,7 @@ def replay(fitted: Fitted, store: Store, queries: list[Query], most_for_each: fl
     try:
         tracker.save_states(store)
     except StoreError as error:  # the predictions are right without them
-        logger.warning(str(error))
+        logger.error(str(error))
     return predictions
 
 

@@ -45,8 +45,8 @@ def term(days=3, students=40, seed=0):
     return log.assign(concept_id=[f"c{q % 3}" for q in question], record_id=log.index)
 
 
-def add(rows):
-    with closing(Store("students.db")) as store:
+def add(rows, address="students.db"):
+    with closing(Store(address)) as store:
         transfer.import_log(store, goodfast.read_log(rows, keep_ids=True))
 
 
@@ -58,6 +58,12 @@ def run(*arguments, status=0):
 
 def fingerprint(path="model"):
     return KnowledgeTracer.load(path).fitted.fingerprint
+
+
+def trained_on(log):
+    """The log's students, but for those whom the model held out."""
+    ids = np.array(log.user_id.unique())
+    return ids[KnowledgeTracer.load("model").fitted.record.holds(ids)]
 
 
 def start(rows):
@@ -111,19 +117,57 @@ def test_one_students_figures_would_tell_their_marks():
 
 
 def test_a_clearly_worse_model_is_used_only_by_force_and_the_first_is_never_lost():
-    KnowledgeTracer("irt", progress=False).fit(term(students=100)).save("model")
-    before, few = fingerprint(), term(days=1, students=20, seed=1)
-    add(few)  # the first model's log was never imported, so a fresh fit has these few answers to go on
+    log = term(students=100)
+    KnowledgeTracer("irt", progress=False).fit(log).save("model")
+    before, pupils = fingerprint(), trained_on(log)
+    part, left_out = log[log.user_id.isin(pupils[:60])], len(pupils) - 60
+    add(part.assign(correct=~part.correct))  # a part of the log was imported, with its marks reversed
+    add(term(days=1, students=20, seed=1))
     result = run("retrain", "model", status=3)
     assert (result["outcome"], fingerprint()) == ("worse", before)
-    trained_on = len(KnowledgeTracer.load("model").fitted.record)
-    assert result["models"] == [{"model": "model", "erased_students": trained_on}]
+    assert result["models"] == [{"model": "model", "erased_students": left_out}]
 
     for seed in (2, 3):
         add(term(days=1, students=3, seed=seed))
         models = run("retrain", "model", "--force", "--keep", "1")["models"]
-    assert [model["erased_students"] for model in models] == [0, 0, trained_on]
+    assert [model["erased_students"] for model in models] == [0, 0, left_out]
     assert fingerprint(models[-1]["model"]) == before
+
+
+@pytest.mark.parametrize("made_from_another_store", [False, True])
+def test_a_few_answers_do_not_replace_a_model_whose_log_was_not_imported(made_from_another_store):
+    log = term()
+    KnowledgeTracer("irt", progress=False).fit(log).save("model")
+    if made_from_another_store:
+        add(log, "other.db")
+        run("retrain", "model", "--store", "other.db")
+    before = fingerprint()
+    add(term(seed=1).head(2).assign(correct=[True, False]))
+    assert (run("retrain", "model", status=3)["outcome"], fingerprint()) == ("incomplete", before)
+    add(log)
+    assert run("retrain", "model")["outcome"] == "replaced"
+
+
+def test_late_answers_bring_no_advice_that_retrain_cannot_take(caplog):
+    log = term()
+    start(log[(log.day == 0) & ~(log.index % 18).isin([1, 3])])  # two of each student's answers come late
+    held_out = 40 - len(trained_on(log))
+    add(log)
+    days = run("retrain", "model")["days"]
+    # The record knows a student's longest pause, so only the late answer in that one is surely new.
+    assert [day["answers"] for day in days] == [6 * held_out + (40 - held_out), 240, 240]
+    assert "--trained-on" not in caplog.text
+
+
+def test_erased_students_are_counted_after_a_move_to_another_store():
+    log = term()
+    start(log[log.day == 0])
+    add(log)
+    run("retrain", "model")
+    # A newcomer takes the number that the erased student had in the first store.
+    add(pd.concat([log[log.user_id != "pupil0.7"], term(students=1, seed=1)]), "moved.db")
+    models = run("retrain", "model", "--store", "moved.db")["models"]
+    assert [model["erased_students"] for model in models] == [0, 1, 1]
 
 
 def test_an_erased_student_leaves_the_weights_and_the_kept_models_are_named():

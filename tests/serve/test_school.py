@@ -55,6 +55,10 @@ def test_a_change_to_the_catalogue_reaches_another_worker_at_once(client, model,
         client.put("/questions", json=[{"question_id": "a/b"}, {"question_id": "q1", "course": None}])
         assert offered(other, course=9) == {"a/b": "surds"}
 
+        twice = [{"question_id": "twice", "concepts": "surds"}, {"question_id": "twice", "course": 10}]
+        client.put("/questions", json=twice).raise_for_status()
+        assert offered(other, course=10) == {"twice": "surds"}
+
 
 def test_the_catalogue_outlives_a_model_that_knows_none_of_it(model, tmp_path, monkeypatch):
     def put_in_use(tracer):
@@ -157,3 +161,13 @@ def test_a_groups_report_is_about_its_students_alone(model, tmp_path):
     assert response.headers["content-type"].startswith("text/html")
     assert all(text in response.text for text in ("&lt;b&gt;Ann", "Bobby", "&lt;i&gt;7b"))
     assert not any(text in response.text for text in ("<b>Ann", "<i>7b", "Outsider"))
+
+
+def test_a_report_puts_no_advice_for_a_command_in_the_log(model, tmp_path, capfd):
+    answers = [{"question_id": f"q{n}", "correct": n % 2} for n in range(1, 6)]  # not as they were trained on
+    with in_process(model, tmp_path / "students.db") as client:
+        client.put("/groups/7b", json={"user_ids": ["s1", "s2"]}).raise_for_status()
+        for student in ("s1", "s2"):
+            client.post(f"/students/{student}/answers", json=answers).raise_for_status()
+        client.get("/groups/7b/report").raise_for_status()
+    assert "--trained-on" not in capfd.readouterr().err

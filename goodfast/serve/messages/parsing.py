@@ -1,6 +1,8 @@
 """Hands a request's values to `goodfast.io.single_values`, and says where in the request a refused one is."""
 
+import math
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from fastapi.exceptions import RequestValidationError
@@ -47,20 +49,25 @@ def candidates_from(body: requests.Questions, schema: Schema) -> Candidates:
 
 def listings_from(changes: list[requests.QuestionChange], schema: Schema) -> dict[str, dict[str, Any]]:
     """By question, the fields of its `Listing` that are to be set."""
-    listings = {}
+    listings: dict[str, dict[str, Any]] = {}
     for index, change in enumerate(changes):
         fields: dict[str, Any] = {"retired": False, **change}
         if concepts := _read(
             ("body", index), single_values.parse_concepts, fields.pop("concepts", None), schema
         ):
             fields["concepts"] = concepts
-        listings[fields.pop("question_id")] = fields
+        listings.setdefault(fields.pop("question_id"), {}).update(fields)
     return listings
 
 
 def time_from(query: requests.Moment, schema: Schema) -> float:
     """A query's timestamp in milliseconds since 1970, or NaN if it has none."""
     return _read(("query",), single_values.parse_timestamp, query.timestamp, schema)
+
+
+def as_datetime(time_ms: float) -> datetime | None:
+    """The moment that is this many milliseconds after 1970, or None for NaN."""
+    return None if math.isnan(time_ms) else datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=time_ms)
 
 
 def _renamed(fields: Any) -> dict[str, Any]:

@@ -4,10 +4,10 @@ Each step leaves a whole model in the folder, and the outgoing one is kept befor
 kill, the worst that can be found is a kept model that equals the one in use, or one that was never finished.
 """
 
+import dataclasses
 import re
 import shutil
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ _NAME = re.compile(rf"\d{{6}}({WITHDRAWN})?")
 _KEY = "origin"  # in a checkpoint's description
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Origin:
     """What a model learned from, in the store's terms. It is saved with the model, and holds no id.
 
@@ -31,11 +31,13 @@ class Origin:
         others: how many more it learned from, who were not in the store when this was written. It is
             None for a model that was saved without its training record.
         contents: a hash of the store's contents, if there is no point in fitting on those again.
+        store: the identity of the store that gave those numbers. In another they mean other students.
     """
 
     students: list[int]
     others: int | None
     contents: str | None = None
+    store: str | None = None
 
     @staticmethod
     def of(checkpoint: Checkpoint) -> "Origin | None":
@@ -44,8 +46,13 @@ class Origin:
 
     def save_in(self, checkpoint: Checkpoint) -> Checkpoint:
         """Add this to a checkpoint, and return that."""
-        checkpoint.description[_KEY] = asdict(self)
+        checkpoint.description[_KEY] = dataclasses.asdict(self)
         return checkpoint
+
+    @property
+    def is_mostly_elsewhere(self) -> bool:
+        """Whether the store may have lacked most of the model's students."""
+        return self.others is None or self.others > len(self.students)
 
     def absent(self, stored: Collection[int]) -> int | None:
         """How many of the model's students are not among those who have these numbers."""
@@ -111,7 +118,7 @@ def roll_back(model: Path) -> tuple[Path, Path | None]:
         withdrawn = _keep(model, current, WITHDRAWN) if current else None  # a damaged one is not kept
         if current and (fitted_on := Origin.of(current)) and (origin := Origin.of(earlier)):
             # Until the store changes, retraining would only bring back the model that is being withdrawn.
-            Origin(origin.students, origin.others, fitted_on.contents).save_in(earlier)
+            dataclasses.replace(origin, contents=fitted_on.contents).save_in(earlier)
         folder.write(model, earlier)
         for path in kept(model):
             if path.name >= source.name and not path.name.endswith(WITHDRAWN):
@@ -149,7 +156,6 @@ def _numbered_folders(model: Path) -> list[Path]:
 
 
 def _delete(path: Path) -> None:
-    (path / folder.MANIFEST).unlink(
-        missing_ok=True
-    )  # first, so that what a kill leaves is not taken for a model
+    # The manifest goes first, so that what a kill leaves is not taken for a model.
+    (path / folder.MANIFEST).unlink(missing_ok=True)
     shutil.rmtree(path)

@@ -15,12 +15,12 @@ from goodfast.checkpoint import folder, packing
 from goodfast.cores import single_threaded
 from goodfast.data.log import Log
 from goodfast.data.splits import hold_out
-from goodfast.errors import DataError, OutputError
+from goodfast.errors import DataError, GoodfastError, OutputError
 from goodfast.fitted import Fitted
 from goodfast.inference.evaluate import probabilities
 from goodfast.inference.intervals import clearly_worse
-from goodfast.inference.unseen import untrained
 from goodfast.io.questions import Questions
+from goodfast.record.overlap import overlap_of
 from goodfast.serve import catalogue, transfer
 from goodfast.serve.reloading import require_working
 from goodfast.serve.retraining import earlier_models
@@ -37,6 +37,10 @@ REASONS = {
     "replaced": "The new model is in use.",
     "unchanged": "The store has not changed since the last retraining.",
     "too early": "Training needs both right and wrong answers, and the store does not have them yet.",
+    "incomplete": (
+        "The model in use may have learned mostly from students who are not in the store, and a fresh fit "
+        "would lose that. Import the log that it was trained on. --force fits on the store as it is."
+    ),
     "worse": "A fresh fit is clearly worse on answers that neither model has seen. --force uses it anyway.",
     "busy": "Another retraining of this model is under way.",
     "overtaken": "The model was replaced while this one was being trained.",
@@ -92,7 +96,7 @@ def retrain(
         outgoing, tracer = folder.read(model), Tracer.load(model, **loading or {})
         result = _retrain(model, outgoing, tracer, store, force, show_days)
         earlier_models.prune(model, keep)
-        result.models = _absent_students(model, tracer.fitted, store)
+        result.models = _absent_students(model, store, loading or {})
         return result
     finally:
         lock.release()
@@ -107,9 +111,12 @@ def _retrain(
     show_days: Callable[[Days], None],
 ) -> Retrained:
     catalogue.copy_to_store(tracer.fitted, store)
+    identity = store.identity()
     with store.reading() as transaction:
         everyone = students.everyone(transaction)
-        origin = Origin.of(outgoing) or _origin_by_record(tracer.fitted, everyone)
+        origin = Origin.of(outgoing)
+        if origin is None or origin.store != identity:
+            origin = _origin_by_record(tracer.fitted, everyone, identity)
         contents = _hash_of_contents(transaction, everyone)
         if contents == origin.contents and not force:
             return Retrained("unchanged")
@@ -119,11 +126,14 @@ def _retrain(
     if log is None:
         return Retrained("too early")
 
-    new, days = untrained(served, log), []
-    if (new & log.scored).any():
-        show_days(days := score_by_day(served, log, store))
+    new, days = overlap_of(served.record, log, warn=False).new, []
+    if (scored := new & log.scored).any():
+        show_days(days := score_by_day(probabilities(served, log, scored), log, scored, store))
     if not _has_both_marks(log):
         return Retrained("too early", days)
+    # A trial cannot guard against this: the fewer answers the store has, the less it can show.
+    if not force and origin.is_mostly_elsewhere and not _is_as_large_as_training(log, served):
+        return Retrained("incomplete", days)
     settings = replace(tracer.settings, features=list(served.schema.features) or None, progress=False)
     settings = replace(settings, questions=_table_of_questions(served, listings, log))
     if not force and _fresh_fit_is_worse(served, log, new, settings):
@@ -132,7 +142,7 @@ def _retrain(
     fitted = replace(catalogue.with_listings(_fit(log, settings), listings), schema=served.schema)
     require_working(fitted)
     numbers = sorted(student.number for student in everyone.values())
-    checkpoint = Origin(numbers, 0, contents).save_in(packing.pack(fitted, tracer.settings))
+    checkpoint = Origin(numbers, 0, contents, identity).save_in(packing.pack(fitted, tracer.settings))
     replaced = earlier_models.replace(model, origin.save_in(outgoing), checkpoint)
     return Retrained("replaced" if replaced else "overtaken", days)
 
@@ -162,6 +172,10 @@ def _fit(log: Log, settings: Settings, with_mastery: bool = True) -> Fitted:
         return fit(log, settings, with_mastery=with_mastery)
 
 
+def _is_as_large_as_training(log: Log, fitted: Fitted) -> bool:
+    return fitted.record.complete and int(log.answered.sum()) >= fitted.record.answers
+
+
 def _has_both_marks(log: Log) -> bool:
     return bool((log.correct == 0).any() and (log.correct == 1).any())
 
@@ -182,21 +196,28 @@ def _hash_of_contents(transaction: Transaction, everyone: Mapping[str, StoredStu
     return sha256(json.dumps([checksums, questions.stated_listings(transaction)]).encode()).hexdigest()
 
 
-def _origin_by_record(fitted: Fitted, everyone: Mapping[str, StoredStudent]) -> Origin:
-    """The origin of a model that was not made from the store, as far as its training record tells."""
+def _origin_by_record(fitted: Fitted, everyone: Mapping[str, StoredStudent], store: str) -> Origin:
+    """The origin of a model that was not made from this store, as far as its training record tells."""
     held = zip(everyone.values(), fitted.record.holds(everyone), strict=True)
     numbers = sorted(student.number for student, holds in held if holds)
     record = fitted.record
-    return Origin(numbers, len(record) + record.forgotten - len(numbers) if record.complete else None)
+    others = len(record) + record.forgotten - len(numbers) if record.complete else None
+    return Origin(numbers, others, store=store)
 
 
-def _absent_students(model: Path, outgoing: Fitted, store: Store) -> list[dict[str, Any]]:
+def _absent_students(model: Path, store: Store, loading: Mapping[str, Any]) -> list[dict[str, Any]]:
     with store.reading() as transaction:  # afresh, since someone may have been erased during training
         everyone = students.everyone(transaction)
-    numbers = {student.number for student in everyone.values()}
-    origins = {path: earlier_models.origin_in(path) for path in (model, *earlier_models.kept(model))}
-    origins[model] = origins[model] or _origin_by_record(outgoing, everyone)
-    return [
-        {"model": str(path), "erased_students": origin and origin.absent(numbers)}
-        for path, origin in origins.items()
-    ]
+    numbers, identity = {student.number for student in everyone.values()}, store.identity()
+
+    def absent_from(path: Path) -> int | None:
+        origin = earlier_models.origin_in(path)
+        if origin is None or origin.store != identity:
+            try:
+                origin = _origin_by_record(Tracer.load(path, **loading).fitted, everyone, identity)
+            except GoodfastError:  # a kept model may be damaged, or need other options to load
+                return None
+        return origin.absent(numbers)
+
+    paths = model, *earlier_models.kept(model)
+    return [{"model": str(path), "erased_students": absent_from(path)} for path in paths]

@@ -1,7 +1,5 @@
 """Requests about a group of students, such as a class."""
 
-import math
-from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 from fastapi import Body, FastAPI, HTTPException, Query, Response
@@ -80,7 +78,4 @@ def report_page(fitted: Fitted, store: Store, title: str, user_ids: list[str], t
         log = transfer.stored_log(transaction, students.find(transaction, user_ids), fitted)
     if log is None:
         return None
-    moment = (
-        None if math.isnan(time_ms) else datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=time_ms)
-    )
-    return report_html(fitted, log, title=title, timestamp=moment)
+    return report_html(fitted, log, title=title, timestamp=parsing.as_datetime(time_ms))

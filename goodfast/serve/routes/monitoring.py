@@ -32,9 +32,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
     def prometheus_metrics() -> Response:
         """Metrics in Prometheus's text format."""
         scores = None
-        with (
-            suppress(StoreError),
-            service.store.reading() as transaction,
-        ):  # the counts matter most in an outage
+        # The counts matter most in an outage, so they are given even if the store fails.
+        with suppress(StoreError), service.store.reading() as transaction:
             scores = transaction.fact(SCORES_FACT)
         return Response(metrics.exposition(scores), media_type=CONTENT_TYPE_LATEST)

@@ -1,7 +1,6 @@
 """Requests that store, correct, predict from, export and erase students' answers."""
 
 import math
-from datetime import UTC, datetime, timedelta
 from itertools import repeat
 from typing import Annotated
 
@@ -22,7 +21,6 @@ from goodfast.serve.store import groups, students
 from goodfast.serve.store.database import Store
 
 _UNKNOWN = "Nothing is stored about this student."
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -108,9 +106,7 @@ def _as_stored_answer(event: Event) -> responses.StoredAnswer:
         "correct": None if event.correct == UNANSWERED else bool(event.correct),
         "record_id": event.record_id,
         "concepts": list(event.concepts),
-        "timestamp": None
-        if math.isnan(event.timestamp)
-        else _EPOCH + timedelta(milliseconds=event.timestamp),
+        "timestamp": parsing.as_datetime(event.timestamp),
         "elapsed_ms": None if math.isnan(event.elapsed_ms) else event.elapsed_ms,
         "bundle_id": event.bundle_id,
         "features": event.features,

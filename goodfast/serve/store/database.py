@@ -123,6 +123,13 @@ class Store:
         limits = {"patience_ms": self._patience_ms, "lock_wait_ms": row_wait_ms or self._patience_ms}
         return self._transaction(self._dialect.begin_writing.format(**limits))
 
+    def identity(self) -> str:
+        """Random text that stays with this store and its backups. It is drawn when it is first asked for."""
+        with self.writing() as transaction:
+            drawn = tables.IDENTITY_FACT, json.dumps(secrets.token_hex(8))
+            transaction.insert(tables.facts, [drawn])
+            return transaction.fact(tables.IDENTITY_FACT)
+
     def ping(self) -> None:
         """Only see that the database answers, and is not one that refuses every change."""
         with self.reading() as transaction:

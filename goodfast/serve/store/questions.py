@@ -45,9 +45,8 @@ def find(transaction: Transaction, ids: Iterable[str]) -> dict[str, Listing]:
 
 def state(transaction: Transaction, changes: Mapping[str, Mapping[str, Any]]) -> dict[str, Listing]:
     """Set some fields of these questions' listings, adding any that is new. Returns the whole listings."""
-    transaction.set_fact(
-        QUESTIONS_FACT, new_stamp()
-    )  # first, so that those who change the catalogue take turns
+    # The stamp is set first, so that those who change the catalogue take turns.
+    transaction.set_fact(QUESTIONS_FACT, new_stamp())
     before = find(transaction, changes)
     after = {name: before.get(name, Listing())._replace(**fields) for name, fields in changes.items()}
     _write(transaction, after, stated=True)

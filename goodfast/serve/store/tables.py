@@ -93,6 +93,7 @@ members = sql.Table(
 
 # Single values, by name.
 QUESTIONS_FACT = "questions"  # a stamp that is drawn again whenever a question changes
+IDENTITY_FACT = "identity"  # random text, by which a model tells this store from another
 SCORES_FACT = "scores"  # what `goodfast retrain` found when it last scored a model
 facts = sql.Table(
     "goodfast_facts",
