@@ -146,7 +146,7 @@ def test_the_demo_shows_good_beside_its_backbone(as_json):
         ("predict model log.csv.gz --out model/model.json", "input"),
         ("report model log.csv.gz --out log.csv.gz", "input"),
         ("evaluate log.csv.gz model", "No model"),
-        ("recommend model log.csv.gz --student nobody", "no student 'nobody'"),
+        ("recommend model log.csv.gz --student nobody", "Unknown student 'nobody'"),
         ("cv log.csv.gz --fold 5", "from 0 to 4"),
         ("cv log.csv.gz --folds 50", "Too few students"),
         ("cv log.csv.gz --protocol papers", "Did you mean 'paper'"),
