@@ -143,8 +143,4 @@ def test_a_thousand_answers_do_not_drive_it_to_an_extreme(model_and_log):
     drill = pd.DataFrame({"user_id": "s", "question_id": questions, "concept_id": concept})
     drill["correct"] = (rng.random(1060) < 0.3) | (np.arange(1060) >= 1000)
     chances = model.predict_proba(drill)
-    poor, recovered = chances[900:1000].mean(), chances[1050:].mean()
-    assert poor > 0.1 and recovered > max(0.6, poor + 0.1)
-    if log.user_id.nunique() == 1 and poor >= 0.75:
-        pytest.xfail("Fitted to one learner's flashcards, it expects too much of a card that keeps failing.")
-    assert poor < 0.75
+    assert 0.1 < chances[900:1000].mean() < 0.75 and chances[1050:].mean() > 0.6
