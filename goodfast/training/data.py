@@ -3,6 +3,7 @@
 from goodfast.batching.dataset import Dataset
 from goodfast.batching.shards import Shards
 from goodfast.batching.windows import Windows
+from goodfast.data.answers import opens_run
 from goodfast.models.model import Model
 from goodfast.progress import tracked
 
@@ -18,19 +19,21 @@ class TrainingData:
     Attributes:
         windows: how many windows each shard has.
         tokens: how many answers all the windows hold together.
+        students: how many students gave them.
     """
 
     def __init__(self, model: Model, shards: Shards, overlap: bool) -> None:
         self._model, self._shards, self._overlap = model, shards, overlap
         self._held: dict[int, Dataset] = {}
         self.windows: list[int] = []
-        self.tokens = 0
+        self.tokens = self.students = 0
         for shard in tracked(range(len(shards)), "Preparing the answers", len(shards)):
             answers, wanted = shards[shard]
             model.features.learn(answers, wanted)
             lengths = Windows.for_training(answers, wanted, model.plan.sizes.window, overlap).length
             self.windows.append(len(lengths))
             self.tokens += int(lengths.sum())
+            self.students += int(opens_run(answers.student[wanted]).sum())
 
     def __len__(self) -> int:
         return len(self._shards)

@@ -99,6 +99,8 @@ ANSWERS_A_STEP = {80: 10, 4_000: 500, 20_000: 500, 80_000: 2000, 1_000_000: 2000
 # Where each question has many answers, the tables already know most of what the network could learn.
 EPOCHS_BY_ANSWERS_A_QUESTION = {30: 5, 150: 3, 1500: 2}
 MOST_ANSWERS_TRAINED = 3_000_000  # over all epochs, though there is always one
+# Fewer students than this show so few kinds of history that a full rate would make the network lose the rest.
+STUDENTS_FOR_FULL_RATE = 9
 
 
 def one_cycle(
@@ -121,7 +123,8 @@ def one_cycle(
     if rate is None:
         # The shipped network knows nothing of extra features, so with those it has further to go.
         share = (answers / 60_000) ** 0.4 * min(answers / 300, 1) * (2.5 if sizes.features else 1)
-        rate = recipe.learning_rate * min(share, 1) * (0.3 if further else 1)
+        share = min(share, 1) * min(data.students / STUDENTS_FOR_FULL_RATE, 1) ** 0.5
+        rate = recipe.learning_rate * share * (0.3 if further else 1)
     wanted = round(_along(EPOCHS_BY_ANSWERS_A_QUESTION, 0 if sizes.features else answers / sizes.questions))
     epochs = int(np.clip(MOST_ANSWERS_TRAINED // answers, 1, wanted))
     return OneCycle(epochs, rate, math.ceil(answers_a_step), prefers_last=not further)
