@@ -107,14 +107,21 @@ def _limit_loaded_libraries() -> None:
     for library in _blas_libraries(len(sys.modules)):
         if library.filepath not in _limits.limited:
             _limits.limited.add(library.filepath)
-            _limits.blas.callback(library.set_num_threads, library.num_threads)
-            library.set_num_threads(1)
+            _limits.blas.callback(_set_blas_threads, library, library.num_threads)
+            _set_blas_threads(library, 1)
     if torch := _loaded_torch():
         # Torch has a count for each thread, and a new thread starts with the last one that any thread set.
         _limits.torch_threads = _limits.torch_threads or torch.get_num_threads()
         _this_thread.limited_torch = True
         if torch.get_num_threads() > 1:
             torch.set_num_threads(1)
+
+
+def _set_blas_threads(library: Any, count: int) -> None:
+    library.set_num_threads(count)
+    # Newer releases of threadpoolctl ignore every other thread until the first to set a count lets go.
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()
 
 
 def _restore() -> None:

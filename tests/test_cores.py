@@ -72,3 +72,12 @@ def test_the_lowest_limit_holds(three_cores, monkeypatch):
     assert available_cores() == 2
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert available_cores() == 1
+
+
+def test_any_thread_can_limit_blas_after_another_has():
+    def limited():
+        with single_threaded():
+            return blas_threads()
+
+    before = blas_threads()
+    assert limited() == in_new_thread(limited) == {1} and blas_threads() == before
