@@ -200,7 +200,7 @@ def answer_weights(answers: Answers) -> np.ndarray:
     row = _stable_order(answers.question)
     question = answers.question[row]
     gap_ms = np.nan if answers.timestamp is None else np.diff(answers.timestamp[row], prepend=np.nan)
-    rested = is_break(np.float64(gap_ms), np.diff(row, prepend=0) - 1)
+    rested = is_break(gap_ms, np.diff(row, prepend=0) - 1)
     is_first = opens_run(question) | opens_run(answers.student[row]) | (question == 0) | rested
     weight = np.empty(len(row))
     weight[row] = answer_weight(np.arange(len(row)) - first_of_run(is_first))
