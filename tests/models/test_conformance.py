@@ -295,7 +295,7 @@ def test_it_beats_the_per_question_mean(case):
     train, test = pupils(case)
     mean = roc_auc_score(test.correct, test.question_id.map(train.groupby("question_id").correct.mean()))
     margin = -0.005 if case.backbone in QUESTION_MEANS else 0.02
-    assert trained(case).evaluate(test)["auc"] > mean + margin
+    assert trained(case).evaluate(test, repeats="answers")["auc"] > mean + margin
 
 
 @every_trained_model
