@@ -61,6 +61,9 @@ class Backbone(nn.Module):
         """The tables of code that cannot declare them in `tables`, and may lay them out in any way."""
         return []
 
+    def before_first_training(self) -> None:
+        """Finish the starting weights. A model that is built to be loaded or probed skips this."""
+
     def embed(self, steps: Steps, history: History) -> Embedded:
         """Each token's embedding of its question alone, and of its question with its answer."""
         raise NotImplementedError

@@ -102,6 +102,8 @@ def new_model(settings: Settings, sizes: Sizes) -> Model:
     require_causal(plan, device)
     with seeded(settings.seed, device):
         model = Model(plan, RunConfig(settings.backend, settings.sampler))
+        for member in model.members:
+            cast(Member, member).backbone.before_first_training()
     if settings.pretrained_weights():
         cast(Member, model.members[0]).backbone.load_state_dict(as_tensors(shipped_weights(plan.sizes)))
     return model.to(device)

@@ -42,6 +42,27 @@ def fitted(log):
     return tracer.fit(log, validation=SCHOOL.assign(user_id="x" + SCHOOL["user_id"])[:30])
 
 
+def test_an_unseen_id_reads_no_random_weights_however_its_table_is_read():
+    class Tables(nn.Module):
+        def __init__(self, sizes):
+            super().__init__()
+            self.head, self.one_hot = nn.Linear(2, sizes.questions), nn.Linear(sizes.questions, 1, bias=False)
+            self.derived, self.fixed = nn.Embedding(sizes.questions, 1), nn.Embedding(50, 1)
+            self.discrimination = nn.Parameter(torch.ones(sizes.questions))
+
+        def forward(self, batch):
+            asked = batch.question
+            own = (
+                self.derived.weight.tanh()[asked] + self.fixed(asked) + self.head(torch.ones(2))[asked, None]
+            )
+            own = own + self.one_hot(F.one_hot(asked, self.one_hot.in_features).float())
+            return self.discrimination[asked] * (1 + own[..., 0])
+
+    tracer = KnowledgeTracer(Tables, epochs=1, window=8, progress=False).fit(SCHOOL)
+    unseen, seen = torch.tensor(tracer.student().predict(["new", "q1"])).logit().tolist()
+    assert unseen == pytest.approx(1, abs=1e-4) and seen != pytest.approx(1, abs=0.01)
+
+
 def test_a_published_model_takes_the_ids_of_one_student_for_unseen_ones(tmp_path):
     tracer, shared = fitted(pd.concat([SCHOOL[list(ALONE)], ALONE])), SHARED.clone()
     tracer.save(tmp_path, record=False)

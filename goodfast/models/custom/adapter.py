@@ -78,7 +78,6 @@ class AdaptedModule(Backbone):
         self.embedding = None if hasattr(self.module, "target") else Rasch(sizes, TARGET_WIDTH, False)
 
         self.eval()
-        blank_rows_of_unseen_ids(self._try_out)
         with torch.no_grad():
             embedded, outputs = self._try_out(UNSEEN)
         self.train()
@@ -106,6 +105,10 @@ class AdaptedModule(Backbone):
         )
         index = torch.arange(4).view(2, 2)
         return self._embed(steps), self._run(self._sequences(_rows(steps, None), index, index >= 0))
+
+    def before_first_training(self) -> None:
+        blank_rows_of_unseen_ids(self.eval(), self._try_out, self._found_tables)
+        self.train()
 
     def found_tables(self) -> list[FoundTable]:
         return self._found_tables

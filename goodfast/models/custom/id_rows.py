@@ -38,17 +38,26 @@ class _Lookups(TorchFunctionMode):
 
 
 @torch.no_grad()
-def blank_rows_of_unseen_ids(run: Callable[[Codes], Any]) -> None:
+def blank_rows_of_unseen_ids(
+    module: nn.Module, run: Callable[[Codes], Any], tables: list[FoundTable]
+) -> None:
     """Set to zero the rows that only an unseen id reads. Training never reaches them, so they would be noise.
 
-    `run` runs the module on steps that have the given codes.
+    Args:
+        run: runs the module on steps that have the given codes. That shows the tables of a fixed size.
+        tables: those that grow with the ids, however they are read: a head with a row for each, say.
     """
     with _Lookups() as seen:
         run(FIRST)
     with _Lookups() as unseen:
         run(UNSEEN)
-    for weight, rows in unseen.rows.items():
-        weight[sorted(rows - seen.rows.get(weight, rows))] = 0
+    places = [(weight, 0, sorted(rows - seen.rows.get(weight, rows))) for weight, rows in unseen.rows.items()]
+    weights = dict(module.named_parameters())
+    places += [(weights[name], axis, rows[0].tolist()) for name, axis, _, rows in tables if name in weights]
+    for weight, axis, rows in places:
+        # A table that starts alike for every id, such as discriminations of 1, holds no noise.
+        if weight.requires_grad and (weight != weight.narrow(axis, 0, 1)).any():
+            weight.movedim(axis, 0)[rows] = 0
 
 
 class _Watched:
