@@ -17,7 +17,17 @@ _LATEX = {
     "[": "{[}",
     "*": "{*}",
 }
-_SYMBOLS = str.maketrans({"±": r"$\pm$", "↑": r"$^\uparrow$", "↓": r"$^\downarrow$"})
+# pdfLaTeX stops at these characters, and a model is often named after a setting such as λ.
+_GREEK_NAMES = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
+_GREEK_NAMES += (
+    " pi rho sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+_COMMANDS = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK_NAMES.split(), strict=True))
+_COMMANDS |= {"±": "pm", "≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∞": "infty"}
+_SYMBOLS = str.maketrans(
+    {character: rf"$\{command}$" for character, command in _COMMANDS.items()}
+    | {"\N{MINUS SIGN}": "$-$", "↑": r"$^\uparrow$", "↓": r"$^\downarrow$"}
+)
 
 
 def _one_line(name: str) -> str:

@@ -83,6 +83,7 @@ def test_several_logs_and_users_names(tmp_path):
         r"{[}a]\_b \& \$c\$ 100\% \textbackslash{}input\{x\} \textbar{} \textless{}i\textgreater{}"
         r"\textbackslash{}x1b -{}-"
     )
+    assert latex_text("λ=2, Δ≥1") == r"$\lambda$=2, $\Delta$$\geq$1"
     assert several.to_latex().count(latex_text(name)) == 3 and "\n\\#2 & irt & 0." in several.to_latex()
     assert r"| \#2 | \[a\]\_b &amp; \$c\$ 100% \\input{x} \| &lt;i&gt;\\x1b -- | 0." in several.to_markdown()
     several.save(tmp_path / "new")
