@@ -11,6 +11,8 @@ import pandas as pd
 from goodfast.errors import ArgumentError
 from goodfast.evaluation.results import Group, Results
 from goodfast.evaluation.scores import Scores
+from goodfast.io.cells import Column, text_array
+from goodfast.io.values import numbers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,7 +23,6 @@ COUNTS = {
 }
 COUNT_EDGES = (0, 1, 5, 20, 100)
 MOST_SLICES = 500
-EXACT_IN_FLOAT32 = 2**24
 MISSING = "(missing)"
 
 
@@ -54,7 +55,7 @@ class Slices(Results):
 
 
 def _sliced(group: Group, by: str, bins: Sequence[float] | None) -> list[Group]:
-    labels = _labels(_values(group, by), by, bins)
+    labels = _labels(_values(group, by), by, bins, group.log.decimal)
     if len(labels.categories) > MOST_SLICES:
         raise ArgumentError(
             f"{by!r} has {len(labels.categories):,} different values, and the limit is {MOST_SLICES}. If "
@@ -83,22 +84,23 @@ def _values(group: Group, by: str) -> np.ndarray | pd.Categorical:
     return values[np.concatenate([np.flatnonzero(fold.test) for fold in group.folds.values()])]
 
 
-def _labels(values: np.ndarray | pd.Categorical, by: str, bins: Sequence[float] | None) -> pd.Categorical:
+def _labels(
+    values: np.ndarray | pd.Categorical, by: str, bins: Sequence[float] | None, decimal: str | None
+) -> pd.Categorical:
     """Each answer's slice. A bin holds its lower edge, and not its upper one."""
-    if isinstance(values, pd.Categorical):
+    labels = pd.Categorical(values)
+    cells = Column(text_array(list(map(str, labels.categories))), by, lambda _: "the log")
+    number, is_text, _ = numbers(cells, decimal)
+    if is_text.any():
         if bins is not None:
             raise ArgumentError(f"{by!r} holds text, so it takes no bins.")
-        labels = values
     elif bins is None:
-        if (np.abs(values) > EXACT_IN_FLOAT32).any():
-            raise ArgumentError(
-                f"The numbers in {by!r} are too large to tell apart. Give bins, or write them as text."
-            )
-        labels = pd.Categorical(values).rename_categories(lambda value: _number(np.float32(value)))
+        labels = labels.set_categories(pd.Series(number, labels.categories).dropna().sort_values().index)
     else:
-        edges = _checked_edges(bins).astype(np.float32)
+        edges = _checked_edges(bins)
         names = [f"under {_number(edges[0])}", *(_range(*pair, by in COUNTS) for pair in pairwise(edges))]
-        codes = np.where(np.isnan(values), -1, np.digitize(values, edges))
+        number = np.append(number, np.nan)[labels.codes]  # an empty cell's code is -1
+        codes = np.where(np.isnan(number), -1, np.digitize(number, edges))
         labels = pd.Categorical.from_codes(codes, [*names, f"{_number(edges[-1])} or more"])
     if labels.isna().any():
         labels = labels.set_categories(labels.categories.union([MISSING], sort=False)).fillna(MISSING)
@@ -109,7 +111,7 @@ def _checked_edges(bins: Any) -> np.ndarray:
     edges = np.asarray(bins)
     if not (edges.ndim == 1 and len(edges) and edges.dtype.kind in "iuf" and (np.diff(edges) > 0).all()):
         raise ArgumentError(f"bins must be a list of rising numbers, such as [0, 10, 100], not {bins!r}.")
-    return edges
+    return edges.astype(float)
 
 
 def _number(value: np.floating) -> str:

@@ -15,6 +15,7 @@ import pandas as pd
 from goodfast.data.copied_students import find_copied_students, twins_across
 from goodfast.data.log import Log
 from goodfast.data.repeats import find_repeats
+from goodfast.data.schema import ColumnSchema
 from goodfast.data.splits import kept_by, scored_by
 from goodfast.errors import ArgumentError, DataError
 from goodfast.inference.evaluate import require_same_answers
@@ -24,6 +25,8 @@ from goodfast.record.hashing import hash_log
 from goodfast.record.overlap import overlap_of
 from goodfast.record.record import TrainingRecord
 from goodfast.splits import Fold, Given, Split
+
+EXACT_IN_FLOAT32 = 2**24
 
 
 def as_list(value: Any) -> list[Any]:
@@ -177,8 +180,13 @@ class SplitLog:
         rows[answers[answers >= 0]] = first_rows[answers >= 0]
         return rows[self._kept[-1]]
 
-    def column(self, name: str) -> np.ndarray | pd.Categorical:
-        """For each answer of the test log, its value in this column of the source."""
+    @property
+    def decimal(self) -> str | None:
+        """The decimal mark, if one was given."""
+        return self._options.get("decimal")
+
+    def column(self, name: str) -> pd.Categorical:
+        """For each answer of the test log, its cell in this column of the source, as text."""
         log = self.first.test
         if name == "concept_id":
             sets = [";".join(log.concepts[codes[codes >= 0]]) or None for codes in log.concept_sets]
@@ -186,11 +194,24 @@ class SplitLog:
         ids = {"user_id": (log.student, log.students), "question_id": (log.question, log.questions)}
         if name in ids:
             return pd.Categorical.from_codes(*ids[name])
-        return (log if name in log.extra else self._with_column(-1, name)).extra[name]
+        if name not in log.extra:
+            # As numbers, the cells would be rounded to float32, and the units 1.1 and 1.10 would be one.
+            as_text = {name: ColumnSchema(name, holds_text=True)}
+            schema = self._whole[-1].schema
+            log = self._with_column(-1, name, schema=replace(schema, features=schema.features | as_text))
+        values = log.extra[name]
+        if isinstance(values, pd.Categorical):
+            return values
+        if (np.abs(values) >= EXACT_IN_FLOAT32).any():
+            raise ArgumentError(
+                f"{name!r} was read as a feature, which rounds such large numbers. Slice by a copy of it."
+            )
+        codes, numbers = pd.factorize(values)
+        return pd.Categorical.from_codes(codes, [np.format_float_positional(n, trim="-") for n in numbers])
 
-    def _with_column(self, which: int, name: str) -> Log:
+    def _with_column(self, which: int, name: str, **options: Any) -> Log:
         """The training or the test log, read again with this further column."""
-        log = self._read(self._sources[which], self._options | {"features": [name]})
+        log = self._read(self._sources[which], self._options | options | {"features": [name]})
         require_same_answers(log, self._whole[which])
         if name not in log.extra:
             raise DataError(f"The log was read without its column {name!r}. Give its file or table.")

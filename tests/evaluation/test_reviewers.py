@@ -110,6 +110,37 @@ def test_slices_hold_the_right_answers(result):
         result.by("history", bins=[5, 1])
 
 
+@pytest.mark.parametrize(
+    ("cells", "bins", "names"),
+    [
+        ([1_700_000_000_000, 1_700_000_000_001], None, ["1700000000000", "1700000000001"]),
+        ([1_700_000_019, 1_700_000_020], [1_700_000_020], ["under 1700000020", "1700000020 or more"]),
+        (["1.1", "1.10"], None, ["1.1", "1.10"]),
+        ([9, 10], None, ["9", "10"]),
+        ([False, True], None, ["False", "True"]),
+        ([0.7, np.nan], [0.7], ["0.7 or more", "(missing)"]),
+        (["0,5", "NA"], [1], ["under 1", "(missing)"]),
+    ],
+)
+def test_a_column_is_sliced_by_its_cells_as_they_are_written(cells, bins, names):
+    second = LOG["student"] % 3 == 0
+    result = compare("pfa", LOG.assign(group=np.array(cells)[second.astype(int)]), **QUICK)
+    counts = second[result.predictions["row"]].value_counts().sort_index()
+    answers = result.by("group", bins).table.xs("pfa", level="model")["answers"]
+    assert list(answers.items()) == list(zip(names, counts, strict=True))
+
+
+def test_a_feature_is_sliced_like_any_other_column_or_refused():
+    log = LOG.assign(level=np.array([0.7, 10, 9, np.nan])[LOG["student"] % 4], big=LOG["student"] + 2**24)
+    plain, read = (
+        compare("pfa", each, **QUICK) for each in (log, goodfast.read_log(log, features=["level", "big"]))
+    )
+    for bins in (None, [0.7, 10]):
+        assert read.by("level", bins).table.equals(plain.by("level", bins).table)
+    with pytest.raises(ArgumentError, match="rounds"):
+        read.by("big", [2**24 + 5])
+
+
 def test_a_slice_in_which_no_model_can_tell_answers_apart_has_an_auc_of_one_half():
     first = LOG["timestamp"] == LOG.groupby("user_id")["timestamp"].transform("min")
     log = LOG.assign(question_id=LOG["question_id"].mask(first, "q"), concept_id="c")
