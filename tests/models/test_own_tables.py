@@ -63,6 +63,21 @@ def test_an_unseen_id_reads_no_random_weights_however_its_table_is_read():
     assert unseen == pytest.approx(1, abs=1e-4) and seen != pytest.approx(1, abs=0.01)
 
 
+def test_a_module_may_start_from_vectors_for_no_more_questions_than_the_log_has():
+    log = simulate(20, 20, 60, 3)
+    vectors = torch.ones(log["question_id"].nunique() + 1, 4)
+
+    class Started(ManyLayouts):
+        def __init__(self, sizes):
+            super().__init__(sizes)
+            self.spare.weight.data[:-1] = vectors[: sizes.questions]
+
+    tracer = KnowledgeTracer(Started, epochs=1, window=8, progress=False)
+    assert tracer.fit(log, validation=log.assign(user_id="x")[:30]).fitted.plan.sizes.questions == len(
+        vectors
+    )
+
+
 def test_a_published_model_takes_the_ids_of_one_student_for_unseen_ones(tmp_path):
     tracer, shared = fitted(pd.concat([SCHOOL[list(ALONE)], ALONE])), SHARED.clone()
     tracer.save(tmp_path, record=False)

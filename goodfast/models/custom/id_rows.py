@@ -92,7 +92,8 @@ class _Watched:
 
 def find_tables(build: Build, sizes: Sizes) -> list[FoundTable]:
     """The tensors that grow when the module is built for one more id of a kind, and each id's rows."""
-    roomy: dict[str, Any] = {kind: max(getattr(sizes, kind), 3) for kind in KINDS}  # for codes 0, 1 and 2
+    # Room for codes 0, 1 and 2. The larger builds stop at `sizes`, as the module's own starting rows may.
+    roomy: dict[str, Any] = {kind: max(getattr(sizes, kind) - 1, 3) for kind in KINDS}
     usual = _Watched(build, replace(sizes, **roomy))
     larger = {kind: _Watched(build, replace(sizes, **roomy | {kind: roomy[kind] + 1})) for kind in KINDS}
     tables = []
