@@ -5,7 +5,7 @@ import gc
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -23,7 +23,7 @@ from goodfast.serve.reloading import ServedModel
 from goodfast.serve.settings import ServiceSettings
 from goodfast.serve.store import answers, students
 from goodfast.serve.store.answers import Receipt, Submission
-from goodfast.serve.store.database import REQUEST_PATIENCE_S, RowLockedError, Store, Transaction
+from goodfast.serve.store.database import REQUEST_PATIENCE_S, ROW_WAIT_MS, RowLockedError, Store, Transaction
 from goodfast.serve.tracker import Prediction, Query, Tracker
 from goodfast.serve.warming import Warmer
 
@@ -34,7 +34,6 @@ BACKGROUND_INTERVAL_S = 1.0
 SAVE_INTERVAL_S = 0.1  # answers wait while states are saved, so few are saved at a time
 IDLE_AFTER_S = 0.5
 LONG_JOB_ANSWERS = 2000  # a request that must go through more answers than this is run in another process
-ROW_WAIT_MS = 25  # other students' answers wait as long for a student whose row is locked
 LOCKED_ROW_INTERVAL_S = 0.1
 logger = logging.getLogger("goodfast")
 
@@ -43,7 +42,8 @@ class Service:
     """One worker's model, store and threads.
 
     Nothing slow runs on the event loop. One thread commits answers and another predicts, so a prediction
-    never waits for the disk to be flushed. Rarer requests have threads of their own, and long ones a process.
+    never waits for the disk to be flushed. A third makes all other changes, so that no read waits behind one
+    that waits for a lock. Rarer reads have threads of their own, and long ones a process.
     """
 
     def __init__(self, settings: ServiceSettings) -> None:
@@ -52,7 +52,7 @@ class Service:
         self._tracker = Tracker(settings.cache_mb << 20)
         self._writes, self._retried_writes = Batcher(self._append), Batcher(self._append)
         self._predictions = Batcher(self._predict)
-        self._other_threads = ThreadPoolExecutor(8)
+        self._change_thread, self._other_threads = ThreadPoolExecutor(1), ThreadPoolExecutor(8)
         self._long_jobs = LongJobs(settings.store)
         self._warmer = Warmer(self.store, self._replay_ahead)
         self._last_request = -math.inf
@@ -65,17 +65,13 @@ class Service:
 
     async def add_answers(self, user_id: str, events: Sequence[Event]) -> Receipt:
         """Store answers, and return once they are on disk."""
-        self._last_request = started = time.monotonic()
+        self._last_request = time.monotonic()
         hashes = list(map(answers.copy_hash, events)) if merges_copies(self.schema) else None
-        batcher = self._writes
-        while True:
-            try:
-                return await batcher.submit(Submission(user_id, events, hashes))
-            except RowLockedError:
-                if time.monotonic() - started > REQUEST_PATIENCE_S:
-                    raise
-            batcher = self._retried_writes  # so that waiting for this student holds up no other
-            await asyncio.sleep(LOCKED_ROW_INTERVAL_S)
+        submission = Submission(user_id, events, hashes)
+        try:
+            return await self._writes.submit(submission)
+        except RowLockedError:  # it waits in batches of its own, which other students' answers are not in
+            return await _once_unlocked(lambda: self._retried_writes.submit(submission))
 
     async def predict(self, user_id: str, candidates: Candidates | None) -> tuple[Fitted, Prediction]:
         """Predict the candidates for a student. With None, give the student's profile instead."""
@@ -109,14 +105,20 @@ class Service:
         """Call a function of a transaction that only reads."""
         return self.in_thread(lambda: _within(self.store.reading(), statement, arguments, options))
 
-    def write(
+    async def write(
         self,
         statement: Callable[Concatenate[Transaction, Arguments], Result],
         *arguments: Arguments.args,
         **options: Arguments.kwargs,
-    ) -> "asyncio.Future[Result]":
-        """Call a function of a transaction, and commit that."""
-        return self.in_thread(lambda: _within(self.store.writing(), statement, arguments, options))
+    ) -> Result:
+        """Call a function of a transaction, and commit that. It is called again if it meets a locked row."""
+
+        def commit() -> Result:
+            return _within(self.store.writing(ROW_WAIT_MS), statement, arguments, options)
+
+        return await _once_unlocked(
+            lambda: asyncio.get_running_loop().run_in_executor(self._change_thread, commit)
+        )
 
     def in_thread(self, work: Callable[[], Result]) -> "asyncio.Future[Result]":
         """Run work that is not batched."""
@@ -217,6 +219,18 @@ async def repeat(work: Callable[[], None], seconds: float, executor: Executor | 
     while True:
         await asyncio.sleep(seconds)
         await _attempt(work, executor)
+
+
+async def _once_unlocked(change: Callable[[], Awaitable[Result]]) -> Result:
+    """Wait for a locked row between transactions, when the change holds no thread and no other row."""
+    started = time.monotonic()
+    while True:
+        try:
+            return await change()
+        except RowLockedError:
+            if time.monotonic() - started > REQUEST_PATIENCE_S:
+                raise
+        await asyncio.sleep(LOCKED_ROW_INTERVAL_S)
 
 
 async def _attempt(work: Callable[[], None], executor: Executor | None) -> None:

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from goodfast.inference.live.state import StudentState
 from goodfast.serve.store import states
-from goodfast.serve.store.database import Store, Transaction
+from goodfast.serve.store.database import ROW_WAIT_MS, RowLockedError, Store, Transaction
 from goodfast.serve.store.states import SavedState
 from goodfast.teaching.profile import Profile
 
@@ -81,13 +81,13 @@ class StateCache:
             self._memory[number] = summary
 
     def save(self, store: Store) -> None:
-        """Write the marked summaries to the store."""
+        """Write the marked summaries to the store. They only save time, so no locked row is waited for."""
         with self._unsaved_lock:
             unsaved = dict(self._unsaved)
             self._unsaved.clear()
         if unsaved:
             saved = {number: _as_saved(summary) for number, summary in unsaved.items()}
-            with store.writing() as transaction:
+            with suppress(RowLockedError), store.writing(ROW_WAIT_MS) as transaction:
                 states.save(transaction, saved, self.fingerprint)
 
 

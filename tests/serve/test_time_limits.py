@@ -18,9 +18,12 @@ import sqlalchemy as sql
 from goodfast.data.events import Event
 from goodfast.errors import StoreError
 from goodfast.serve import limits, service
+from goodfast.serve.messages import parsing
+from goodfast.serve.state_cache import SAVE_AFTER_ANSWERS
 from goodfast.serve.store import answers, students
 from goodfast.serve.store.answers import Submission
 from goodfast.serve.store.database import Store
+from goodfast.serve.tracker import Query, Tracker
 from tests.serve.running import PATIENCE_S, Server, free_port, in_process, wait_until
 from tests.serve.school import QUESTIONS, batch_prediction, bodies, school
 from tests.serve.stores import answers_of, append
@@ -45,6 +48,40 @@ def test_a_locked_row_holds_up_only_its_own_student(model, postgresql, monkeypat
             assert not waiting.done()
         assert waiting.result().json()["stored"] == 1
     assert [len(answers_of(address, student)) for student in ("ann", "bob")] == [2, 10]
+
+
+def test_changes_that_wait_for_the_store_hold_up_no_other_request(model, address, monkeypatch):
+    monkeypatch.setattr(service, "REQUEST_PATIENCE_S", PATIENCE_S)
+    waiting_ones, arrived, parse = 20, [], parsing.corrections_from
+    monkeypatch.setattr(parsing, "corrections_from", lambda body: arrived.append(body) or parse(body))
+    both = [{"user_id": name, "record_id": 1, "correct": False} for name in ("ann", "bob")]
+    with in_process(model, address) as client, ThreadPoolExecutor(waiting_ones) as pool:
+        for name in ("ann", "bob"):
+            client.post(f"/students/{name}/answers", json=RIGHT | {"record_id": 1}).raise_for_status()
+        with closing(Store(address)) as store, store.writing() as importing:
+            students.find(importing, ["bob"], lock=True)
+            waiting = [pool.submit(client.patch, "/answers", json=both) for _ in range(waiting_ones)]
+            wait_until(lambda: len(arrived) == waiting_ones, "every correction has arrived")
+            for path in ("/health", "/students/ann/mastery", "/students/ann/recommendations"):
+                client.get(path).raise_for_status()
+            if store.file is None:  # SQLite has one writer at a time
+                client.post("/students/ann/answers", json=RIGHT).raise_for_status()
+                client.patch("/answers", json=both[:1]).raise_for_status()
+            assert not any(correction.done() for correction in waiting)
+        assert [correction.result().status_code for correction in waiting] == [200] * waiting_ones
+
+
+def test_a_locked_state_holds_up_no_answer(tracer, postgresql):
+    address = postgresql.new_database()
+    with closing(Store(address, patience_s=5)) as store, psycopg.connect(address) as other:
+        for locked in (False, True):
+            append(store, Submission("ann", [Event("q1", (), 1)] * SAVE_AFTER_ANSWERS))
+            if locked:
+                assert other.execute("SELECT * FROM goodfast_states FOR UPDATE").rowcount == 1
+            tracker = Tracker(1 << 20)
+            with store.reading() as transaction:
+                tracker.predict(tracer.fitted, transaction, [Query("ann", None)])
+            tracker.save_states(store)  # the thread that commits answers does this
 
 
 def test_a_postgresql_that_stops_answering_is_given_up_on(postgresql):

@@ -15,6 +15,7 @@ from goodfast.serve.store.engines import Dialect
 
 REQUEST_PATIENCE_S = 10.0
 COMMAND_PATIENCE_S = 300.0  # no request waits for a command, whose statements are also larger
+ROW_WAIT_MS = 25  # a worker waits no longer for a locked row, since other students wait behind it
 CHECKPOINT_WAIT_MS = 50  # new answers wait while SQLite's log waits for its readers
 _LOCK_NOT_AVAILABLE = "55P03"
 
