@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from goodfast.cores import single_threaded
 from goodfast.fitted import Fitted
+from goodfast.serve.orphans import end_with_parent
 from goodfast.serve.store.database import REQUEST_PATIENCE_S, Store
 
 Result = TypeVar("Result")
@@ -78,11 +79,7 @@ class LongJobs:
 
 
 def _start_process() -> None:
-    def end_with_the_worker() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(0)
-
-    threading.Thread(target=end_with_the_worker, daemon=True).start()
+    end_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the worker, which then stops this process
     # A report's warnings advise on a command's options, and may quote ids. Neither belongs in this log.
     logging.getLogger("goodfast").setLevel(logging.ERROR)

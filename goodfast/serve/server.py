@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 
 from goodfast.errors import ArgumentError
 from goodfast.serve.guards import is_loopback
+from goodfast.serve.orphans import end_with_parent
 from goodfast.serve.settings import ServiceSettings
 from goodfast.serve.store.database import Store
 from goodfast.serve.store.engines import sqlite_file
@@ -58,6 +59,7 @@ def worker_app() -> ASGIApp:
     # Imported only now, since the metrics look for the workers' shared folder as they are made.
     from goodfast.serve.app import create_app
 
+    end_with_parent()  # a worker that was left would keep the port from the next server
     if not logger.handlers:  # a worker of its own process
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.INFO)

@@ -140,6 +140,9 @@ def test_two_workers_share_a_student(model, tracer, address):
             clients[0].delete("/students/ann").raise_for_status()
             assert predicted(clients[1]) == predicted(clients[1], "someone new")
 
+        server.process.kill()  # its workers must not keep the port from the next server
+        wait_until(lambda: server.output.count("Finished server process") == 2, "both workers have ended")
+
 
 @contextmanager
 def connections_to_each_worker(server):
