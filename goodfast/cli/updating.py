@@ -58,7 +58,7 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Remove students from a model's training record. Its folder changes, and its predictions do not."""
-    from goodfast.checkpoint.forget import forget_students
+    from goodfast.serve.retraining import earlier_models
 
-    removed = forget_students(model, students)
+    removed = earlier_models.forget(model.expanduser(), students)
     show({"model": str(model), "removed": removed, "not_in_record": len(set(students)) - removed}, as_json)

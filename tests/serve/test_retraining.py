@@ -133,6 +133,15 @@ def test_a_clearly_worse_model_is_used_only_by_force_and_the_first_is_never_lost
     assert [model["erased_students"] for model in models] == [0, 0, left_out]
     assert fingerprint(models[-1]["model"]) == before
 
+    # A model that lacks only one erased student does not take its place.
+    KnowledgeTracer("irt", progress=False).fit(part).save("model", overwrite=True)
+    with closing(Store("students.db")) as store:
+        erase(store, trained_on(part)[0])
+    for seed in (4, 5):
+        add(term(days=1, students=3, seed=seed))
+        models = run("retrain", "model", "--force", "--keep", "1")["models"]
+    assert len(models) == 3 and fingerprint(models[-1]["model"]) == before
+
 
 @pytest.mark.parametrize("made_from_another_store", [False, True])
 def test_a_few_answers_do_not_replace_a_model_whose_log_was_not_imported(made_from_another_store):
@@ -195,6 +204,18 @@ def test_forgetting_a_student_does_not_hide_that_the_weights_hold_them():
         erase(store, "pupil0.7")
     assert run("forget", "model", "pupil0.7")["removed"] == 1
     assert [model["erased_students"] for model in run("retrain", "model")["models"]] == [0, 1]
+
+
+def test_a_student_is_forgotten_by_the_kept_models_too():
+    log = term()
+    start(log)
+    [gone, stays] = trained_on(log)[:2]
+    with closing(Store("students.db")) as store:
+        erase(store, gone)
+    run("retrain", "model", "--force")
+    assert run("forget", "model", gone, "nobody") == {"model": "model", "removed": 1, "not_in_record": 1}
+    run("rollback", "model")
+    assert gone not in trained_on(log) and stays in trained_on(log)
 
 
 def test_rollback_goes_back_a_model_at_a_time_and_stays_until_the_store_changes():

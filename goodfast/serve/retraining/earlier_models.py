@@ -5,6 +5,7 @@ kill, the worst that can be found is a kept model that equals the one in use, or
 """
 
 import dataclasses
+import math
 import re
 import shutil
 from collections.abc import Collection
@@ -14,6 +15,7 @@ import numpy as np
 
 from goodfast.checkpoint import folder
 from goodfast.checkpoint.folder import Checkpoint
+from goodfast.checkpoint.forget import forget_students, students_held
 from goodfast.errors import ModelFileError
 
 SUBFOLDER = "earlier"
@@ -96,9 +98,8 @@ def prune(model: Path, keep: int) -> None:
     with folder.locked(model):
         whole = kept(model)
         # A model that learned from students whom the store never had could not be fitted again.
-        irreplaceable = [
-            path for path in whole[keep:] if keep and (origin := origin_in(path)) and origin.others != 0
-        ]
+        lacked = {path: _students_elsewhere(path) for path in whole[keep:] if keep}
+        irreplaceable = sorted(filter(lacked.get, lacked), key=lacked.__getitem__, reverse=True)
         for path in set(_numbered_folders(model)).difference(whole[:keep], irreplaceable[:1]):
             _delete(path)
 
@@ -126,6 +127,15 @@ def roll_back(model: Path) -> tuple[Path, Path | None]:
     return source, withdrawn
 
 
+def forget(model: Path, students: Collection[str]) -> int:
+    """Take students out of the record of each model in a folder. Returns how many any of them had."""
+    held = set[str]()
+    for path in (model, *kept(model)):
+        held.update(students_held(path, students))
+        forget_students(path, students)
+    return len(held)
+
+
 def _keep(model: Path, checkpoint: Checkpoint, suffix: str = "") -> Path:
     latest = kept(model)[:1]
     number = max((int(path.name[:6]) for path in _numbered_folders(model)), default=0) + 1
@@ -140,6 +150,13 @@ def origin_in(path: Path) -> Origin | None:
     """The origin of the model in this folder, if it is whole and has one."""
     checkpoint = _read_if_whole(path)
     return None if checkpoint is None else Origin.of(checkpoint)
+
+
+def _students_elsewhere(path: Path) -> float:
+    """At most how many of this model's students the store lacked."""
+    if (origin := origin_in(path)) is None:
+        return 0
+    return math.inf if origin.others is None else origin.others
 
 
 def _read_if_whole(path: Path) -> Checkpoint | None:
