@@ -198,6 +198,25 @@ def test_an_erased_student_leaves_the_weights_and_the_kept_models_are_named():
     assert run("retrain", "model", "--keep", "0")["models"] == [{"model": "model", "erased_students": 0}]
 
 
+def test_when_everyone_is_erased_force_returns_to_the_model_as_it_ships():
+    log = term(days=1, students=8)
+    KnowledgeTracer(epochs=1, progress=False).fit(log).save("model")
+    add(log)
+    with closing(Store("students.db")) as store:
+        for pupil in log.user_id.unique():
+            erase(store, pupil)
+    result = run("retrain", "model")
+    assert (result["outcome"], result["models"][0]["erased_students"]) == ("too early", 8)
+    result = run("retrain", "model", "--force", "--keep", "0")
+    assert (result["outcome"], result["models"]) == ("replaced", [{"model": "model", "erased_students": 0}])
+    shipped = KnowledgeTracer.pretrained(questions=log[["question_id", "concept_id"]].drop_duplicates())
+    np.testing.assert_allclose(
+        KnowledgeTracer.load("model").predict_proba(log), shipped.predict_proba(log), atol=1e-6
+    )
+    add(term(days=1, students=8, seed=1))
+    assert run("retrain", "model")["outcome"] == "replaced"
+
+
 def test_forgetting_a_student_does_not_hide_that_the_weights_hold_them():
     start(term())
     with closing(Store("students.db")) as store:

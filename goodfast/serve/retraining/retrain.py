@@ -123,25 +123,29 @@ def _retrain(
         served = catalogue.with_listings(tracer.fitted, listings := questions.every_listing(transaction))
         log = transfer.stored_log(transaction, everyone, served)
     store.clear_write_ahead_log()  # while this read, nobody who was erased could be cleared from it
-    if log is None:
-        return Retrained("too early")
+    numbers, days = sorted(student.number for student in everyone.values()), []
+    if log is not None:
+        new = overlap_of(served.record, log, warn=False).new
+        if (scored := new & log.scored).any():
+            show_days(days := score_by_day(probabilities(served, log, scored), log, scored, store))
 
-    new, days = overlap_of(served.record, log, warn=False).new, []
-    if (scored := new & log.scored).any():
-        show_days(days := score_by_day(probabilities(served, log, scored), log, scored, store))
-    if not _has_both_marks(log):
-        return Retrained("too early", days)
-    # A trial cannot guard against this: the fewer answers the store has, the less it can show.
-    if not force and origin.is_mostly_elsewhere and not _is_as_large_as_training(log, served):
-        return Retrained("incomplete", days)
-    settings = replace(tracer.settings, features=list(served.schema.features) or None, progress=False)
-    settings = replace(settings, questions=_table_of_questions(served, listings, log))
-    if not force and _fresh_fit_is_worse(served, log, new, settings):
-        return Retrained("worse", days)
+    if log is None or not _has_both_marks(log):
+        # With nothing to fit on, only the model as it ships is free of the students who have gone.
+        if not (force and origin.absent(numbers) and (fresh := _as_shipped(tracer))):
+            return Retrained("too early", days)
+        numbers = []
+    else:
+        # A trial cannot guard against this: the fewer answers the store has, the less it can show.
+        if not force and origin.is_mostly_elsewhere and not _is_as_large_as_training(log, served):
+            return Retrained("incomplete", days)
+        settings = replace(tracer.settings, features=list(served.schema.features) or None, progress=False)
+        settings = replace(settings, questions=_table_of_questions(served, listings, log))
+        if not force and _fresh_fit_is_worse(served, log, new, settings):
+            return Retrained("worse", days)
+        fresh = _fit(log, settings)
     # Requests are read as the first training log was, and not as the store's own layout is.
-    fitted = replace(catalogue.with_listings(_fit(log, settings), listings), schema=served.schema)
+    fitted = replace(catalogue.with_listings(fresh, listings), schema=served.schema)
     require_working(fitted)
-    numbers = sorted(student.number for student in everyone.values())
     checkpoint = Origin(numbers, 0, contents, identity).save_in(packing.pack(fitted, tracer.settings))
     replaced = earlier_models.replace(model, origin.save_in(outgoing), checkpoint)
     return Retrained("replaced" if replaced else "overtaken", days)
@@ -170,6 +174,14 @@ def _fit(log: Log, settings: Settings, with_mastery: bool = True) -> Fitted:
 
     with single_threaded():
         return fit(log, settings, with_mastery=with_mastery)
+
+
+def _as_shipped(tracer: Tracer) -> Fitted | None:
+    """The model before it learned from any log, if one of its kind ships with weights."""
+    if tracer.settings.pretrained_weights() is None or tracer.fitted.schema.features:
+        return None
+    shipped = Tracer.pretrained(**tracer.get_params(deep=False) | {"questions": None}).fitted
+    return replace(shipped, timestamps_mark_start=tracer.fitted.timestamps_mark_start)
 
 
 def _is_as_large_as_training(log: Log, fitted: Fitted) -> bool:
