@@ -133,6 +133,15 @@ def test_a_clearly_worse_model_is_used_only_by_force_and_the_first_is_never_lost
     assert [model["erased_students"] for model in models] == [0, 0, left_out]
     assert fingerprint(models[-1]["model"]) == before
 
+    # A model that lacks only one erased student does not take its place.
+    KnowledgeTracer("irt", progress=False).fit(part).save("model", overwrite=True)
+    with closing(Store("students.db")) as store:
+        erase(store, trained_on(part)[0])
+    for seed in (4, 5):
+        add(term(days=1, students=3, seed=seed))
+        models = run("retrain", "model", "--force", "--keep", "1")["models"]
+    assert len(models) == 3 and fingerprint(models[-1]["model"]) == before
+
 
 @pytest.mark.parametrize("made_from_another_store", [False, True])
 def test_a_few_answers_do_not_replace_a_model_whose_log_was_not_imported(made_from_another_store):
@@ -189,12 +198,43 @@ def test_an_erased_student_leaves_the_weights_and_the_kept_models_are_named():
     assert run("retrain", "model", "--keep", "0")["models"] == [{"model": "model", "erased_students": 0}]
 
 
+def test_when_everyone_is_erased_force_returns_to_the_model_as_it_ships():
+    log = term(days=1, students=8)
+    KnowledgeTracer(epochs=1, progress=False).fit(log).save("model")
+    add(log)
+    with closing(Store("students.db")) as store:
+        for pupil in log.user_id.unique():
+            erase(store, pupil)
+    result = run("retrain", "model")
+    assert (result["outcome"], result["models"][0]["erased_students"]) == ("too early", 8)
+    result = run("retrain", "model", "--force", "--keep", "0")
+    assert (result["outcome"], result["models"]) == ("replaced", [{"model": "model", "erased_students": 0}])
+    shipped = KnowledgeTracer.pretrained(questions=log[["question_id", "concept_id"]].drop_duplicates())
+    np.testing.assert_allclose(
+        KnowledgeTracer.load("model").predict_proba(log), shipped.predict_proba(log), atol=1e-6
+    )
+    add(term(days=1, students=8, seed=1))
+    assert run("retrain", "model")["outcome"] == "replaced"
+
+
 def test_forgetting_a_student_does_not_hide_that_the_weights_hold_them():
     start(term())
     with closing(Store("students.db")) as store:
         erase(store, "pupil0.7")
     assert run("forget", "model", "pupil0.7")["removed"] == 1
     assert [model["erased_students"] for model in run("retrain", "model")["models"]] == [0, 1]
+
+
+def test_a_student_is_forgotten_by_the_kept_models_too():
+    log = term()
+    start(log)
+    [gone, stays] = trained_on(log)[:2]
+    with closing(Store("students.db")) as store:
+        erase(store, gone)
+    run("retrain", "model", "--force")
+    assert run("forget", "model", gone, "nobody") == {"model": "model", "removed": 1, "not_in_record": 1}
+    run("rollback", "model")
+    assert gone not in trained_on(log) and stays in trained_on(log)
 
 
 def test_rollback_goes_back_a_model_at_a_time_and_stays_until_the_store_changes():
