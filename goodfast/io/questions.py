@@ -93,7 +93,7 @@ def read_questions(
             separator = chosen.concept_separator
             if separator is None and columns["concept_id"].name == schema.column("concept_id").name:
                 separator = schema.column("concept_id").concept_separator
-            concepts = _concepts(columns["concept_id"], separator, question, len(ids))
+            concepts = _concepts(columns["concept_id"], separator, question, len(ids), bool(schema.by_quiz))
         courses = {}
         if "course" in columns:
             course, course_names = columns["course"].ids()
@@ -141,8 +141,11 @@ def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
     A row that refers to none is kept as a question that has not been set yet.
     """
     first = next(iter(columns.values()))
+    # A program that saves numbers among empty cells may write 2 as 2.0.
     quizzes, questions = (
-        columns[label].text().to_pylist() if label in columns else [""] * len(first)
+        pc.replace_substring_regex(columns[label].text(), r"^(\d+)\.0$", r"\1").to_pylist()
+        if label in columns
+        else [""] * len(first)
         for label in ("quiz", "question_id")
     )
     # People write a quiz's name beside its first question only.
@@ -168,12 +171,17 @@ def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
 
 
 def _concepts(
-    column: Column, separator: str | None, question: np.ndarray, count: int
+    column: Column, separator: str | None, question: np.ndarray, count: int, typed: bool
 ) -> list[tuple[str, ...]]:
+    """Each question's concepts. In a list that a teacher `typed`, a topic keeps its first letter case."""
     sets, members = ConceptSets(), [frozenset[str]()] * count
     set_of_row, _ = read_concepts(column, separator, sets)
+    spelling: dict[str, str] = {}
     for code, number in zip(question.tolist(), set_of_row.tolist(), strict=True):
-        members[code] |= sets.sets[number]
+        own = sets.sets[number]
+        members[code] |= (
+            {spelling.setdefault(name.casefold(), name) for name in sorted(own)} if typed else own
+        )
     return [tuple(sorted(names)) for names in members]
 
 

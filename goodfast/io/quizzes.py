@@ -111,5 +111,5 @@ def _by_number(number: str) -> str:
 
 def _words(name: str) -> str:
     """A name's words and numbers, with a space on each side of each."""
-    words = re.findall(r"\d+|[^\W\d_]+", name.casefold())
+    words = re.findall(r"\d+|[^\W\d_]+", _shortened(name, None).casefold())
     return "".join(f" {word.lstrip('0') or word} " for word in words)

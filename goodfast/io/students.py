@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from goodfast.io.rows import Rows
 
+_ACCENT_OR_APOSTROPHE = re.compile("[\u0300-\u036f'\u2018\u2019\u02bc]")
+
 
 class Person(NamedTuple):
     """A student as one file knows them. Where it knows one thing only, that is both the id and the name."""
@@ -82,9 +84,12 @@ def _as_typed(name: str) -> str:
 
 
 def _name_keys(classes: Sequence[set[Person]]) -> dict[str, str]:
-    """What the spellings of each name have in common. Accents count only if one file tells names apart so."""
+    """What the spellings of each name have in common.
+
+    Accents, apostrophes and hyphens count only if one file tells names apart by them.
+    """
     typed = {person.name: _as_typed(person.name) for people in classes for person in people}
-    plain = {name: re.sub("[\u0300-\u036f]", "", name) for name in typed.values()}
+    plain = {name: _ACCENT_OR_APOSTROPHE.sub("", name).replace("-", " ") for name in typed.values()}
     uses = [Counter(plain[name] for name in {typed[person.name] for person in people}) for people in classes]
     told_apart = {name for counts in uses for name, count in counts.items() if count > 1}
     return {name: own if plain[own] in told_apart else plain[own] for name, own in typed.items()}

@@ -73,13 +73,13 @@ def describe_reading(log: Log) -> list[str]:
     """`reading_details` as lines for people."""
     details = reading_details(log)
     roles = [[role, repr(found["column"]), found["read_as"]] for role, found in details["columns"].items()]
+    read_as = [f"Read in the format {log.format}, with these columns:", *_aligned(roles)]
     ignored, answers = details["ignored_columns"], details["first_answers"]
     ignored = [name[:40] for name in ignored]
     more = f" and {len(ignored) - 20:,} more" if len(ignored) > 20 else ""
     cells = [["" if value is None else str(value)[:40] for value in answer.values()] for answer in answers]
     return [
-        f"Read in the format {log.format}, with these columns:",
-        *_aligned(roles),
+        *(["Read each file in its own format."] if log.format == "mixed" else read_as),
         *([f"Ignored columns: {', '.join(map(repr, ignored[:20]))}{more}."] if ignored else []),
         f"Each student's answers are sorted by {', then by '.join(details['ordered_by'])}.",
         "The first answers, as read:",
@@ -140,13 +140,17 @@ def reading_notes(log: Log) -> list[str]:
             f"{_rows(repeats)} could be a copy of an earlier one: used as history, but left out of scores. "
             "--repeats answers scores every row."
         )
-    if log.bundle is not None and (siblings := np.count_nonzero(log.bundle[1:] == log.bundle[:-1])):
+    # A teacher's sheet has many marks in each of its rows, and a submission is always a bundle.
+    is_sheet = bool(log.schema.by_quiz) or log.format == "wide"
+    siblings = 0 if log.bundle is None else np.count_nonzero(log.bundle[1:] == log.bundle[:-1])
+    if siblings and not is_sheet:
         notes.append(f"{_rows(siblings)} came in a bundle with the row before, and cannot see its answer.")
-    notes += [f"Skipped {_rows(count)} that {reason}." for reason, count in log.skipped.items()]
+    unit, place = ("mark", " in rows") if is_sheet else ("row", "")
+    notes += [f"Skipped {_rows(count, unit)}{place} that {reason}." for reason, count in log.skipped.items()]
     if unanswered := np.count_nonzero(log.correct == UNANSWERED):
         notes.append(f"{_rows(unanswered)} had no answer: predicted, but neither scored nor used as history.")
     if log.timestamp is not None and (untimed := np.count_nonzero(np.isnan(log.timestamp))):
-        notes.append(f"{_rows(untimed)} had no time: placed after the same student's earlier rows.")
+        notes.append(f"{_rows(untimed, unit)} had no time: placed after the same student's earlier {unit}s.")
     if not log.has_questions and log.timestamp is None:
         notes.append(
             "This log has neither questions nor times, so it cannot show a repeat. If it stores an answer "
@@ -167,8 +171,8 @@ def describe_copied_students(log: Log) -> tuple[dict[str, str], str | None]:
     )
 
 
-def _rows(count: int | np.integer) -> str:
-    return f"{count:,} row{'' if count == 1 else 's'}"
+def _rows(count: int | np.integer, unit: str = "row") -> str:
+    return f"{count:,} {unit}{'' if count == 1 else 's'}"
 
 
 def log_reading_notes(log: Log, describe: bool = True) -> Log:

@@ -78,7 +78,9 @@ def _page() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(date=_date, number=_number, per_cent=_per_cent, shade=_shade, shorten=_shorten)
+    environment.filters.update(
+        date=_date, number=_number, per_cent=mastery.per_cent, shade=_shade, shorten=_shorten
+    )
     environment.tests["missing"] = lambda value: not math.isfinite(value)
     constants = {"limits": mastery, "edges": MASTERY_EDGES, "fewest_students": FEWEST_STUDENTS}
     return environment.get_template("page.html", globals=constants)
@@ -95,11 +97,6 @@ def _shorten(name: str) -> str:
 
 def _number(value: float, spec: str = ",") -> str:
     return "n/a" if math.isnan(value) else format(value, spec)
-
-
-def _per_cent(share: float) -> int:
-    """Mastery is rounded down, so that 79.6% does not show as the 80% that counts as mastered."""
-    return math.floor(100 * share + 1e-9)
 
 
 def _shade(share: float) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from goodfast.features.rasch import chance_of, log_odds_of
 from goodfast.teaching.ability import information
-from goodfast.teaching.mastery import MASTERED
+from goodfast.teaching.mastery import MASTERED, per_cent
 from goodfast.teaching.outlook import Outlook
 from goodfast.teaching.review import chance_forgotten
 
@@ -97,7 +97,7 @@ def learn(request: Request) -> Choice:
     def reason(concept: int, chance: float) -> str:
         side = "easier" if chance > target else "harder"
         aside = f"; {side} than the target" if abs(chance - target) > SUITABLE else ""
-        mastery = f"({outlook.mastery[concept]:.0%}){aside}"
+        mastery = f"({per_cent(outlook.mastery[concept])}%){aside}"
         if not outlook.attempted[concept]:
             return ("a new concept" if concept else "a question with no concept") + aside
         if outlook.mastered[concept]:
@@ -126,7 +126,7 @@ def review(request: Request) -> Choice:
 
     def reason(question: int) -> str:
         if not outlook.seen[question]:
-            return f"a new question on a concept met before ({outlook.mastery[focus[question]]:.0%})"
+            return f"a new question on a concept met before ({per_cent(outlook.mastery[focus[question]])}%)"
         away = _duration(away_ms[question]) if away_ms[question] > 0 else _counted(since[question], "answer")
         mark = "missed" if missed[question] else "right"
         return f"{mark} {away} ago; {forgotten[question]:.0%} likely to be forgotten"

@@ -189,3 +189,8 @@ _STATUS = pd.CategoricalDtype(STATUSES)
 def as_dates(milliseconds: np.ndarray) -> pd.DatetimeIndex:
     """Times in UTC, with NaT for NaN."""
     return pd.DatetimeIndex(milliseconds.round().astype("datetime64[ms]"), tz="UTC")
+
+
+def per_cent(mastery: float) -> int:
+    """Mastery is rounded down, so that 79.6% does not show as the 80% that counts as mastered."""
+    return int(100 * mastery + 1e-9)

@@ -35,6 +35,17 @@ def assert_is_the_class(log):
         ["Name,Q1 /5,Q2 (5 marks),Q3 [out of 5]", *ROWS],
         ["Name,Q1 /5,Q2 /5,Q3 /5", *ROWS, "Moyenne,2.4,3,3.2"],
         ["Name,Q1 /5,Q2 /5,Q3 /5", *ROWS, "Summe,12,15,16"],
+        ["Name,Q1 /5,Q2 /5,Q3 /5", *ROWS, "Quote,48%,60%,64%"],
+        [HEADER, "Marks out of,5,5,5", *ROWS, "How we did,48,60,64"],
+        [HEADER, "Marks per question,5,5,5", *ROWS, "Number correct,1,2,2", "Average mark (%),48,60,64"],
+        [HEADER, "Total possible marks,5,5,5", *ROWS, "Success rate,20%,40%,40%"],
+        [
+            f"{HEADER},Total",
+            "Maximum mark available,5,5,5,",
+            *ROWS[1:],
+            "Ann,5,0,2,7",
+            "Anteil,.48,.6,.64,.57",
+        ],
         ["Name,Q1 /5,Q2 /5,Q3 /5", *ROWS, "Min,0,0,0", "Max,5,5,5"],
     ],
     ids=lambda rows: rows[1][:6] + rows[-1][:6],
@@ -89,6 +100,18 @@ def test_marks_out_of_an_unknown_number_are_asked_about(tmp_path):
     path = sheet(tmp_path, HEADER, *ROWS)
     assert "--full-marks" in refusal(path)
     assert_is_the_class(read_log(path, full_marks=5))
+
+
+@pytest.mark.parametrize(("tick", "options"), [("1", {}), ("y", {}), ("✓", {"right_answer": "✓"})])
+def test_empty_cells_among_nothing_but_ticks_are_asked_about(tmp_path, tick, options):
+    def ticked(gap):
+        return sheet(tmp_path, HEADER, f"Ann,{tick},{gap},{tick}", f"Bo,{gap},{tick},{tick}", "Cy,,,")
+
+    assert "such as 0, or with -" in refusal(ticked(""), **options)
+    assert read_log(ticked("-"), **options).correct.tolist() == [1, 1, 1, 1]
+    log = read_log(ticked("0"), **options)
+    assert log.correct.tolist() == [1, 0, 1, 0, 1, 1]
+    assert len(read_log(ticked(""), schema=log.schema)) == 4
 
 
 def test_students_may_be_called_max_and_mark(tmp_path):

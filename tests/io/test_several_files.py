@@ -7,6 +7,7 @@ import pytest
 from goodfast.errors import ArgumentError, DataError
 from goodfast.io.questions import read_questions
 from goodfast.io.read import read_log
+from goodfast.io.summary import reading_notes
 from goodfast.io.write import prediction_table
 from tests.io.logs import advised, answers, marks, one_student, refusal, save
 from tests.io.test_quiz_tools import ADA, BO, CANVAS, GOOGLE, MICROSOFT, MOODLE, save_kahoot
@@ -59,6 +60,24 @@ def test_a_name_is_one_student_however_it_is_typed(tmp_path, typed):
     assert len(log.of_student("zoë oak")) == len(log.of_student(ADA)) == 4
     with pytest.raises(ArgumentError, match="Zoë Oak"):
         log.of_student("Zoë")
+
+
+@pytest.mark.parametrize("typed", ["Zoë O\u2019Neil-Oak", "zoe oneil oak"])
+@pytest.mark.parametrize("header", ["ID,Name", "Student ID,Student name", "Pupil ID,Pupil"])
+def test_a_mark_book_s_names_join_the_tools_whatever_their_header_and_punctuation(tmp_path, typed, header):
+    save(tmp_path, MOODLE.replace("Quill,Ada", "O'Neil-Oak,Zoë"), "a.csv")
+    save(tmp_path, f"{header},Q1,Q2,Q3\n101,{typed},1,0,1\n", "b.csv")
+    assert read_log(tmp_path).students.tolist() == [ADA, BO]
+
+
+def test_the_notes_count_a_sheet_s_marks_and_call_no_question_ignored(term):
+    save(term, CANVAS, "Canvas.csv")
+    save(term, MICROSOFT, "Forms.csv")
+    log = read_log(term)
+    assert "Skipped 4 marks in rows that were the class's averages." in reading_notes(log)
+    assert not [name for name in log.ignored_columns if "1+1?" in name]
+    save(term, GOOGLE.splitlines(keepends=True)[0], "Unsat.csv")
+    assert "Unsat.csv: No answer in it has a mark yet." in refusal(term)
 
 
 def test_accents_tell_apart_the_students_of_one_file(tmp_path):
@@ -151,8 +170,8 @@ def topics_of(log, **columns):
     return {question: "+".join(own) for question, own in zip(found.ids, found.concepts, strict=True)}
 
 
-@pytest.mark.parametrize("quiz", ["Y9 Quiz 2", "y9 quiz 2-grades.csv", "Quiz 2", 2])
-@pytest.mark.parametrize("question", [2, "Q2", "Q. 2", "Q. 2 /2.00", "Question 2"])
+@pytest.mark.parametrize("quiz", ["Y9 Quiz 2", "y9 quiz 2-grades.csv", "Quiz 2", 2, "2.0"])
+@pytest.mark.parametrize("question", [2, "2.0", "Q2", "Q. 2", "Q. 2 /2.00", "Question 2"])
 def test_a_question_is_named_by_its_quiz_and_number(term, quiz, question):
     assert topics_of(read_log(term), Quiz=[quiz], Question=[question], Topic="Ratio") == {
         "Y9 Quiz 2: Q2": "Ratio"
@@ -170,6 +189,14 @@ def test_a_question_is_named_by_its_wording_its_id_or_its_whole_quiz(term, caplo
     listed = topics_of(log, Quiz=["Sums", None, "Quiz 11"], Question=[1, 2, 1], Topic=[*"abc"])
     assert listed == {"Sums: Q1. 1+1?": "a", "Sums: Q2. Why?": "b", "Quiz 11: 1": "c"}
     assert "'Quiz 11: 1'" in caplog.text
+
+
+def test_a_topic_is_one_in_any_letter_case_and_a_quiz_with_either_kind_of_accent(term):
+    save(term, GOOGLE, "Révision.csv")
+    topics = topics_of(
+        read_log(term), Quiz="Re\u0301vision", Question=[2, 1], Topic=["Ratio", "ratio; Surds"]
+    )
+    assert topics == {"Révision: Q1. 1+1?": "Ratio+Surds", "Révision: Q2. Why?": "Ratio"}
 
 
 def test_a_number_that_could_be_in_several_quizzes_is_refused(term):

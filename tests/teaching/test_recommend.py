@@ -84,6 +84,14 @@ def test_the_weakest_concept_is_offered_however_hard_it_is(tracer):
     assert all("ratios" in set(student.recommend(count).concept_id) for count in (2, 10))
 
 
+def test_a_reason_rounds_mastery_down_as_the_report_does(tracer):
+    concept = next(iter(QUESTIONS_OF.keys()))
+    for count in range(1, 6):
+        student = practise(tracer.student(), concept, [True] * count)
+        shown = int(100 * student.mastery([concept]).iloc[0])
+        assert f"({shown}%)" in student.recommend(1, concept=concept).reason[0]
+
+
 def test_a_question_that_was_missed_comes_before_one_that_was_solved(tracer):
     student, ratios = practise(tracer.student(), "ratios", [1, 0] * 4, START), QUESTIONS_OF["ratios"]
     assert student.recommend(1, among=ratios[:8], timestamp=START + DAY).question_id[0] in ratios[1:8:2]

@@ -44,6 +44,7 @@ def read(table: Table, plan: Plan) -> Rows:
     worth = {i: found for i, found in points.items() if found[1] > 0}
     student, time = sheets.position_of(table, "id"), sheets.position_of(table, "submitted")
     rows, cells = sheets.load_sheet(table, plan, worth, student, time)
+    rows.ignored = [name for name in rows.ignored if name not in {table.names[i - 1] for i in worth}]
     questions = [
         Question(numbered_question(plan.quiz, number, wording), cells[i], full)
         for number, (i, (wording, full)) in enumerate(worth.items(), 1)

@@ -6,6 +6,7 @@ Each question has three columns: what was typed, then `[Score]` with cells like 
 import numpy as np
 import pyarrow.compute as pc
 
+from goodfast.errors import DataError
 from goodfast.io.formats import sheets
 from goodfast.io.formats.sheets import Question
 from goodfast.io.marks import scores
@@ -46,6 +47,7 @@ def read(table: Table, plan: Plan) -> Rows:
         table, plan, wordings, student, sheets.position_of(table, "Timestamp") or 0
     )
     questions: list[Question] = []
+    asked = set[str]()  # their columns of answers and feedback are not listed as ignored
     for i, wording in wordings.items():
         texts = cells[i].text_array()
         parts = pc.extract_regex(texts, _SCORE)
@@ -53,9 +55,13 @@ def read(table: Table, plan: Plan) -> Rows:
             cells[i].refuse(unread, "which is not a score like 1.00 / 2. Use the file as Forms downloads it.")
         mark, most = (part.fill_null("") for part in parts.flatten())
         if (graded := (maxima := scores(most)) > 0).any():
+            asked |= {wording, wording.strip()}
             marks = sheets.numbers_only(cells[i].holding(pc.if_else(graded, mark, "")))
             name = numbered_question(plan.quiz, len(questions) + 1, wording)
             questions.append(Question(name, marks, np.where(graded, maxima, np.nan)))
+    if wordings and not questions:
+        raise DataError("No answer in it has a mark yet.")
+    rows.ignored = [name for name in rows.ignored if not {name, name.rpartition(" [")[0]} & asked]
     if times := rows.columns.get("timestamp"):
         rows.columns["timestamp"] = times.holding(pc.replace_substring_regex(times.text(), _NAMED_ZONE, ""))
     return sheets.quiz_rows(table, plan, rows, questions)

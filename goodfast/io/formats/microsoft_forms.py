@@ -55,6 +55,7 @@ def read(table: Table, plan: Plan) -> Rows:
                 f"with {flag('full_marks', 'X')}. If it differs between questions, add a row with "
                 "'Full marks' in its first cell and each such question's under its points."
             )
+        rows.ignored = [name for name in rows.ignored if name.removeprefix("Feedback - ") != wording]
         name = numbered_question(plan.quiz, number, wording)
         questions.append(Question(name, sheets.numbers_only(cells[i]), float(full)))
     return sheets.quiz_rows(table, plan, rows, questions)

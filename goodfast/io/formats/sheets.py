@@ -20,6 +20,7 @@ ADDRESSES = ("Email address", "Email")
 LOGINS = ("Username", "ID number")
 NAMES = (*ADDRESSES, *LOGINS, "First name", "Last name", "Surname", "Name")
 HEADER = "the header"  # what a schema calls the column of questions, unless patterns chose them
+_FULL_NAMES = ("Name", "Full name", "Student name", "Pupil name", "Student", "Pupil")
 _FIRST_NAMES = ("First name", "Forename", "Given name")
 _LAST_NAMES = ("Last name", "Surname", "Family name")
 _ROLES_OF_A_ROW = ("user_id", "timestamp", "elapsed_ms", "order", "bundle_id")
@@ -61,11 +62,7 @@ def position_of(table: Table, *names: str) -> int | None:
 def name_columns(table: Table) -> list[int]:
     """The columns that make up a student's full name, if there are any."""
     parts = [position_of(table, *_FIRST_NAMES), position_of(table, *_LAST_NAMES)]
-    return [
-        i
-        for i in (parts if None not in parts else [position_of(table, "Name", "Full name")])
-        if i is not None
-    ]
+    return [i for i in (parts if None not in parts else [position_of(table, *_FULL_NAMES)]) if i is not None]
 
 
 def load_sheet(

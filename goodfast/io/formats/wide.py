@@ -1,6 +1,6 @@
 """A mark book, with a row for each student and a column for each question."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from goodfast.io.formats.wide_columns import (
     out_of,
     refuse_other_columns,
 )
-from goodfast.io.formats.wide_rows import RowKinds, row_kinds
+from goodfast.io.formats.wide_rows import RowKinds, full_marks_of, row_kinds
 from goodfast.io.marks import RIGHT, WRONG, scores, scores_of
 from goodfast.io.options import flag
 from goodfast.io.plan import Plan
@@ -100,6 +100,8 @@ def read(table: Table, plan: Plan) -> Rows:
         if patterns is None:
             refuse_other_columns(list(questions.values()), kinds.students)
         _refuse_unknown_scales(questions, plan, kinds.students)
+        if plan.names_quizzes or plan.remembered.format != "wide":  # a model's log has settled it
+            _refuse_lone_ticks([cells[i] for i in questions], kinds.students)
 
     rows.skip, rows.ignored = kinds.skip, [table.names[i] for i in free if i not in questions]
     if "user_id" not in rows.columns:
@@ -150,9 +152,8 @@ def _questions(
                 f"{_KEY_ADVICE}. If one value is the mark for a right answer in every column, name it with "
                 f"{flag('right_answer', 'T' if has_marks else 'X')}."
             )
-        name, full = out_of(column.name) or (column.name, None)
-        if kinds.maxima is not None and (stated := scores_of(column)[kinds.maxima]) >= 0:
-            full = float(stated)
+        name, _ = out_of(column.name) or (column.name, None)
+        full = full_marks_of(column, kinds.maxima)
         if full != 0 and (is_question or (has_marks and held)):
             marks = column.holding(pa.DictionaryArray.from_arrays(codes, texts))
             questions[i] = Question(name, marks, full)
@@ -182,6 +183,23 @@ def _refuse_unknown_scales(questions: Mapping[int, Question], plan: Plan, studen
             f"The sheet does not give the full marks of {lacking[0].name!r}. Give them for each question "
             "in a row labelled 'Full marks' or, if they are the same for all, with "
             f"{flag('full_marks', 'X')}. If the numbers are what students chose or typed, {_KEY_ADVICE}."
+        )
+
+
+def _refuse_lone_ticks(columns: Sequence[Column], students: np.ndarray) -> None:
+    """Stop at a sheet with one mark and empty cells, which may stand for the other mark or for no answer."""
+    written, has_mark, has_gap = set[str](), np.zeros_like(students), np.zeros_like(students)
+    for column in columns:
+        codes, texts = column.distinct()
+        if (marked := students & ~column.is_among(_NOT_MARKED)).any():
+            written.update(text.lower() for text in texts.take(np.unique(codes[marked])).to_pylist())
+            has_mark, has_gap = has_mark | marked, has_gap | column.is_among([""])
+        if len(written) > 1:
+            return
+    if (has_mark & has_gap).any():
+        raise DataError(
+            f"The only mark in this sheet is {written.pop()!r}, so an empty cell may be a mark too. "
+            "Fill each one with its mark, such as 0, or with - where the student gave no answer."
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from goodfast.data.schema import key
 from goodfast.errors import DataError
 from goodfast.io.cells import NO_VALUE, Column
+from goodfast.io.formats.wide_columns import is_summary, out_of
 from goodfast.io.marks import scores_of
 from goodfast.io.options import flag
 from goodfast.io.plan import Plan
@@ -17,15 +18,17 @@ from goodfast.io.tables import Table
 # Labels, in lower case and without spaces or punctuation.
 _KEY = re.compile(r"(answer)?key|(correct|right|model)answers?|answers|solutions?")
 _MAXIMA = re.compile(
-    r"max(imum)?(marks?|points?|score|possible)*|fullmarks?|outof|(total)?(points|marks)(possible|available)"
-    r"|(possible|available)(points|marks)|possible"
+    r"(total)?(max(imum)?|fullmarks?|possible|available)(marks?|points?|score|possible|available)*"
+    r"|(total)?(marks?|points?|score)?(possible|available|outof)"
 )
-_MAXIMA_IF_FIRST = re.compile(r"total(points|marks)?|points|marks|weights?")
+_MAXIMA_IF_FIRST = re.compile(r"total(points|marks)?|(points|marks)(perquestion)?|weights?")
 _SUMMARY = re.compile(
     r"(overall|group|class|final|question)?"
-    r"(totals?|sum|score|grade|marks|average|avg|mean|median|percent(age)?|%|minimum|stdev|sd|facility)"
-    r"(points|marks?|score|correct|%)?"
+    r"(totals?|sum|score|grade|marks|average|avg|mean|median|percent(age)?|%|minimum|stdev|sd|facility"
+    r"|successrate|numbercorrect)(points|marks?|score|correct|right|perquestion|%)*"
 )
+# How far people round a sum, a mean, a share and a percentage.
+_ROUNDING = (0.051, 0.051, 0.051, 0.51)
 _LEAST = re.compile(r"min(imum)?")
 _ANY_LABEL = re.compile("|".join(one.pattern for one in (_KEY, _MAXIMA, _MAXIMA_IF_FIRST, _SUMMARY, _LEAST)))
 
@@ -79,12 +82,18 @@ def row_kinds(
             _refuse_unclear_max(table, label.row, marks, students)
             maxima.remove(label.row)
     students[maxima] = False
-    while not keys and (last := _sums_up(marks, students)) is not None:
+    maxima_row = next(iter(maxima), None)
+    scaled = [
+        (column, full_marks_of(column, maxima_row) or plan.mark_setting("full_marks") or 1)
+        for column in marks
+        if not is_summary(column.name, table.names)
+    ]
+    while not keys and (last := _sums_up(scaled, students)) is not None:
         summaries.append(last)
         students[last] = False
     reasons = {"held the key": keys, "gave the full marks": maxima, "summed up the class": summaries}
     skip = {reason: np.isin(np.arange(len(filled)), found) for reason, found in reasons.items()}
-    return RowKinds(filled, students, skip, next(iter(maxima), None), answer_key)
+    return RowKinds(filled, students, skip, maxima_row, answer_key)
 
 
 def _labels(position: int | None, column: Column, where: np.ndarray, stated: str | None) -> list[Label]:
@@ -148,15 +157,26 @@ def _refuse_unclear_max(table: Table, row: int, marks: Sequence[Column], student
         )
 
 
-def _sums_up(marks: Sequence[Column], students: np.ndarray) -> int | None:
-    """The last of the `students`, if that row is in every column the sum or the mean of the others."""
+def full_marks_of(column: Column, maxima_row: int | None) -> float | None:
+    """A question's full marks, if the row of them or else its header gives them."""
+    if maxima_row is not None and (stated := scores_of(column)[maxima_row]) >= 0:
+        return float(stated)
+    return found[1] if (found := out_of(column.name)) else None
+
+
+def _sums_up(marks: Sequence[tuple[Column, float]], students: np.ndarray) -> int | None:
+    """The last of the `students`, if that row is in every column the others' sum, mean or share of the marks.
+
+    Each column comes with its full marks.
+    """
     *others, last = np.flatnonzero(students).tolist() or [0]
     agreeing = 0
-    for column in marks if len(others) > 2 else ():
+    for column, full in marks if len(others) > 2 else ():
         values = scores_of(column)
         if np.isnan(own := values[last]) or not len(rest := values[others][~np.isnan(values[others])]):
             continue
-        if not any(abs(own - summary) < 0.051 for summary in (rest.sum(), rest.mean())):
+        share = rest.mean() / full
+        if not (abs(own - np.array([rest.sum(), rest.mean(), share, 100 * share])) < _ROUNDING).any():
             return None
         agreeing += own not in rest
     return last if agreeing > 1 else None
