@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goodfast.data.copied_students import FEWEST_OF_EACH_MARK
 from goodfast.data.parsed import ParsedRows
 from goodfast.data.schema import Schema
 from goodfast.errors import DataError
@@ -27,6 +28,7 @@ def join(files: Mapping[str, Parsed], stated: Schema, student_names: Mapping[str
     if len(parts) == 1:
         return parts[0]
     _refuse_misfits(files, stated)
+    _refuse_copies(files)
     student, students = _joined_ids([(part.answers.student, part.students) for part in parts])
     named = [(part.answers.question, part.questions) for part in parts if part.answers.question is not None]
     question, questions = _joined_ids(named) if named else (None, parts[0].questions)
@@ -65,19 +67,32 @@ def _refuse_misfits(files: Mapping[str, Parsed], stated: Schema) -> None:
                 f"No column of {name!r} names a student. Add one, or if all the files are one learner's, "
                 f"use {flag('columns', 'user_id=')}."
             )
-    quizzes = {name: part for name, part in files.items() if part.schema.by_quiz}
-    handed_in = {
-        name: set(zip(part.students.take(rows.student).to_pylist(), rows.timestamp.tolist(), strict=True))
-        for name, part in quizzes.items()
-        if (rows := part.answers).timestamp is not None and "bundle_id" in part.ids
-    }
-    for (name, own), (other, theirs) in combinations(handed_in.items(), 2):
-        alike = files[name].schema.format == files[other].schema.format and (own <= theirs or theirs <= own)
-        if alike and len({time for _, time in own & theirs}) > 1:
+
+
+def _refuse_copies(files: Mapping[str, Parsed]) -> None:
+    prints = {name: _fingerprint(part) for name, part in files.items() if part.schema.by_quiz}
+    for (name, own), (other, theirs) in combinations(prints.items(), 2):
+        alike = files[name].schema.format == files[other].schema.format
+        if alike and own and theirs and (own <= theirs or theirs <= own):
             raise DataError(
-                f"{name!r} and {other!r} hold the same students at the same times, so they are one quiz that "
-                "was downloaded twice. Remove the older file."
+                f"{name!r} and {other!r} hold the same students' answers, so they are one quiz that was "
+                "saved or downloaded twice. Remove the older file."
             )
+
+
+def _fingerprint(quiz: Parsed) -> set[tuple[Any, ...]]:
+    """What a later copy of a quiz would hold too. It is empty if another quiz might hold it by chance.
+
+    That is when each student handed it in, which regrading leaves alone, or else their marks.
+    """
+    rows = quiz.answers
+    students = quiz.students.take(rows.student).to_pylist()
+    if rows.timestamp is not None and "bundle_id" in quiz.ids and len(np.unique(rows.timestamp)) > 1:
+        return set(zip(students, rows.timestamp.tolist(), strict=True))
+    if min(np.count_nonzero(rows.correct == mark) for mark in (0, 1)) < FEWEST_OF_EACH_MARK:
+        return set()
+    labels = [name.partition(": ")[2] for name in quiz.questions.take(rows.question).to_pylist()]
+    return set(zip(students, labels, rows.correct.tolist(), strict=True))
 
 
 def _joined_ids(parts: Sequence[tuple[np.ndarray, pa.Array]]) -> tuple[np.ndarray, pa.Array]:

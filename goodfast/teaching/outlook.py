@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class Outlook:
     """
 
     def __init__(self, catalogue: Catalogue, profile: Profile, timestamp_ms: float) -> None:
-        self.catalogue, self.profile, self.cards = catalogue, profile, profile.card_columns()
+        self.catalogue, self.profile, self.cards = catalogue, profile, _dated(profile.card_columns())
         latest = np.fmax.reduce(self.cards.last_seen, initial=profile.timestamp)
         self.now_ms = latest if math.isnan(timestamp_ms) else timestamp_ms
         self._card_codes = catalogue.vocabulary.questions.codes(list(profile.cards))
@@ -68,3 +69,13 @@ class Outlook:
         focus = np.zeros(len(self.catalogue.concept_sets), np.min_scalar_type(len(priority)))
         focus[concept_set[ascending]] = concept[ascending]  # the last assignment to each set stands
         return focus[self.catalogue.vocabulary.usual_set]
+
+
+def _dated(cards: Any) -> Any:
+    """An answer with no time is at least as old as those that follow it, so it takes the next one's time."""
+    if not (untimed := np.isnan(cards.last_seen)).any():
+        return cards
+    newest_first = np.argsort(cards.last_answer)[::-1]
+    next_time = np.empty(len(newest_first))
+    next_time[newest_first] = np.fmin.accumulate(cards.last_seen[newest_first])
+    return cards._replace(last_seen=np.where(untimed, next_time, cards.last_seen))

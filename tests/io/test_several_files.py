@@ -128,6 +128,25 @@ def test_a_quiz_that_was_downloaded_twice_is_refused(term):
     assert len(read_log(term).questions) == 6
 
 
+@pytest.mark.parametrize("kind", ["mark book", "kahoot"])
+def test_a_copy_of_a_quiz_with_no_submissions_is_known_by_its_marks(tmp_path, kind):
+    def write(name, seed, pupils=20):
+        right = np.random.default_rng(seed).integers(0, 2, (pupils, 5))
+        book = pd.DataFrame(right, [f"Pupil {n}" for n in range(pupils)], [f"Q{n}" for n in range(1, 6)])
+        table = book.reset_index(names="Name")
+        if kind == "kahoot":
+            table = book.stack().rename_axis(["Player", "Question Number"]).reset_index(name="Correct")
+            table["Correct / Incorrect"] = ""
+        table.to_csv(tmp_path / name, index=False)
+
+    write("Week 1.csv", 1)
+    write("Week 2.csv", 2)
+    assert len(read_log(tmp_path)) == 200
+    for pupils in (20, 21):  # one more sat it late
+        write("Week 1 (1).csv", 1, pupils)
+        assert "downloaded twice" in refusal(tmp_path)
+
+
 def test_mark_books_are_quizzes_in_the_order_of_their_names(tmp_path):
     for week in (10, 9):
         save(tmp_path, f"Name,Q1\nAnn,{week % 2}\n", f"Week {week}.csv")

@@ -117,6 +117,14 @@ def test_review_puts_missed_questions_first_and_then_the_oldest(tracer, timed):
     assert cards[-1] not in set(student.recommend(goal="review").question_id)
 
 
+def test_an_answer_with_no_time_is_reviewed_as_no_newer_than_the_next(tracer):
+    student, cards = tracer.student(), LOG.question_id.unique()[:4]
+    for card, timestamp in zip(cards, [START, None, START + 7 * DAY, START + 28 * DAY], strict=True):
+        student.observe(card, True, timestamp=timestamp)
+    table = student.recommend(3, goal="review").set_index("question_id")
+    assert table.reason[cards[1]].startswith("right 21 days ago")
+
+
 def test_a_placement_test_spreads_over_concepts_and_follows_the_student(tracer):
     asked = {}
     for correct in (False, True):
