@@ -46,7 +46,7 @@ QUESTIONS_PRINTED = 40
 
 
 @app.command()
-@with_options(running=LOADING, reading=READING)
+@with_options(running=TEACHING, reading=READING)
 def recommend(
     model: ModelPath,
     logs: Logs,
@@ -66,7 +66,13 @@ def recommend(
     reading: Given,
 ) -> None:
     """List what a student should practise next, and why."""
+    from goodfast.teaching.classroom import note_on_missing_concepts
+
+    topics = running.pop("questions", None)
     tracer, answers = opened(model, logs, running, reading)
+    _add_topics(tracer, topics, answers)
+    if note := note_on_missing_concepts(tracer.fitted.catalogue, answers):
+        logger.warning(note)
     try:
         own = answers.of_student(student)
         student = answers.students[answers.student_code(student)]
@@ -182,7 +188,6 @@ def _retire_suspects(tracer: "Tracer", answers: "Log") -> None:
 def _tracer_and_log(sources: list[Path], running: Given, reading: Given) -> tuple["Tracer", "Log"]:
     """The model that `sources` start with, or else a default one that is not fitted yet; and their log."""
     from goodfast.checkpoint.folder import MANIFEST
-    from goodfast.io.questions import read_questions
     from goodfast.io.read import read_log
     from goodfast.tracer import Tracer
 
@@ -194,9 +199,16 @@ def _tracer_and_log(sources: list[Path], running: Given, reading: Given) -> tupl
     table = running.pop("questions", None)
     tracer = Tracer.load(first, **running)
     answers = noted(tracer.read(others, **reading))
+    _add_topics(tracer, table, answers)
+    return tracer, answers
+
+
+def _add_topics(tracer: "Tracer", table: Path | None, answers: "Log") -> None:
+    """The table may name quizzes that are in the log but came after the model was trained."""
+    from goodfast.io.questions import read_questions
+
     if table is not None:
         tracer.add_questions(read_questions(table, answers.schema, answers.questions))
-    return tracer, answers
 
 
 def _catalogue_and_log(

@@ -138,7 +138,8 @@ def _numbers_a_mark_book(columns: dict[str, Column], schema: Schema, known: Coll
 def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
     """The table with a row for each of the `known` questions that a row refers to.
 
-    A row that refers to none is kept as a question that has not been set yet.
+    A row that refers to none is a new question, unless it names a quiz. That quiz may be yet to come, so its
+    questions must not be set as practice, and their ids are not known until its file is read.
     """
     first = next(iter(columns.values()))
     # A program that saves numbers among empty cells may write 2 as 2.0.
@@ -156,14 +157,17 @@ def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
         for quiz, question in zip(quizzes, questions, strict=True)
     ]
     missed = [question_id(q, own) for q, own, ids in zip(quizzes, questions, found, strict=True) if not ids]
+    new = ([own] if own and not quiz else [] for quiz, own in zip(quizzes, questions, strict=True))
+    found = [ids or other for ids, other in zip(found, new, strict=True)]
     if missed:
         listed = ", ".join(map(repr, missed[:5])) + ", ..." * (len(missed) > 5)
-        logging.getLogger("goodfast").warning(
+        message = (
             f"{len(missed):,} listed questions are in no quiz: {listed}. Unless they are new, give each "
             "file's name in a column called Quiz, and the number or wording in one called Question."
         )
-    unmatched = (own and question_id(quiz, own) for quiz, own in zip(quizzes, questions, strict=True))
-    found = [ids or list(filter(None, [other])) for ids, other in zip(found, unmatched, strict=True)]
+        if not any(found):
+            raise DataError(message)
+        logging.getLogger("goodfast").warning(message)
     rows = np.repeat(np.arange(len(found)), list(map(len, found)))
     taken = {label: column.take(rows) for label, column in columns.items()}
     ids = pa.array([name for own in found for name in own], pa.string())

@@ -206,8 +206,10 @@ def test_a_question_is_named_by_its_wording_its_id_or_its_whole_quiz(term, caplo
     }
     assert topics_of(log, Quiz=[10], Topic="a") == {"Y9 Quiz 10: Q1": "a", "Y9 Quiz 10: Q2": "a"}
     listed = topics_of(log, Quiz=["Sums", None, "Quiz 11"], Question=[1, 2, 1], Topic=[*"abc"])
-    assert listed == {"Sums: Q1. 1+1?": "a", "Sums: Q2. Why?": "b", "Quiz 11: 1": "c"}
+    assert listed == {"Sums: Q1. 1+1?": "a", "Sums: Q2. Why?": "b"}
     assert "'Quiz 11: 1'" in caplog.text
+    with pytest.raises(DataError, match="in no quiz: 'Quiz 11: 1'"):
+        topics_of(log, Quiz=["Quiz 11"], Question=[1], Topic="a")
 
 
 def test_a_topic_is_one_in_any_letter_case_and_a_quiz_with_either_kind_of_accent(term):

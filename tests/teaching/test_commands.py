@@ -98,3 +98,24 @@ def test_a_gradescope_class_is_shown_by_name_and_by_its_share_of_the_marks(run, 
     page = (folder / "names.html").read_text()
     assert "&lt;b&gt;Pupil 3" in page and "@example.org" not in page and "62%</b>of the marks" in page
     assert "1 question(s) have no concept, and so count towards no mastery: &#39;a: Q2. Short&#39;." in page
+
+
+def test_a_term_s_topics_offer_a_quiz_only_once_it_has_been_sat(run, folder):
+    (folder / "term").mkdir()
+    (folder / "term.csv").write_text("Quiz,Question,Topic\nW1,,Sums\nW2,,Sums\nW3,1,Ratio\n")
+
+    def sit(week):
+        book = LOG[LOG.question_id.str.startswith(f"{week} ")]
+        book = book.pivot(index="user_id", columns="question_id", values="correct")
+        book.rename(columns=lambda name: name.split()[1]).to_csv(folder / "term" / f"{week}.csv")
+
+    def offered(options=""):
+        line = f"recommend early term --student '{LOG.user_id[0]}' -n 99 --json {options}"
+        return {row["question_id"]: row["concept_id"] for row in json.loads(run(line))["questions"]}
+
+    sit("W1")
+    sit("W2")
+    run("train term --questions term.csv --epochs 1 --out early")
+    assert set(offered().values()) == {"Sums"}
+    sit("W3")
+    assert [name for name, topic in offered("--questions term.csv").items() if topic == "Ratio"] == ["W3: Q1"]
