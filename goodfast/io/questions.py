@@ -93,7 +93,7 @@ def read_questions(
             separator = chosen.concept_separator
             if separator is None and columns["concept_id"].name == schema.column("concept_id").name:
                 separator = schema.column("concept_id").concept_separator
-            concepts = _concepts(columns["concept_id"], separator, question, len(ids))
+            concepts = _concepts(columns["concept_id"], separator, question, len(ids), bool(schema.by_quiz))
         courses = {}
         if "course" in columns:
             course, course_names = columns["course"].ids()
@@ -138,11 +138,15 @@ def _numbers_a_mark_book(columns: dict[str, Column], schema: Schema, known: Coll
 def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
     """The table with a row for each of the `known` questions that a row refers to.
 
-    A row that refers to none is kept as a question that has not been set yet.
+    A row that refers to none is a new question, unless it names a quiz. That quiz may be yet to come, so its
+    questions must not be set as practice, and their ids are not known until its file is read.
     """
     first = next(iter(columns.values()))
+    # A program that saves numbers among empty cells may write 2 as 2.0.
     quizzes, questions = (
-        columns[label].text().to_pylist() if label in columns else [""] * len(first)
+        pc.replace_substring_regex(columns[label].text(), r"^(\d+)\.0$", r"\1").to_pylist()
+        if label in columns
+        else [""] * len(first)
         for label in ("quiz", "question_id")
     )
     # People write a quiz's name beside its first question only.
@@ -153,14 +157,17 @@ def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
         for quiz, question in zip(quizzes, questions, strict=True)
     ]
     missed = [question_id(q, own) for q, own, ids in zip(quizzes, questions, found, strict=True) if not ids]
+    new = ([own] if own and not quiz else [] for quiz, own in zip(quizzes, questions, strict=True))
+    found = [ids or other for ids, other in zip(found, new, strict=True)]
     if missed:
         listed = ", ".join(map(repr, missed[:5])) + ", ..." * (len(missed) > 5)
-        logging.getLogger("goodfast").warning(
+        message = (
             f"{len(missed):,} listed questions are in no quiz: {listed}. Unless they are new, give each "
             "file's name in a column called Quiz, and the number or wording in one called Question."
         )
-    unmatched = (own and question_id(quiz, own) for quiz, own in zip(quizzes, questions, strict=True))
-    found = [ids or list(filter(None, [other])) for ids, other in zip(found, unmatched, strict=True)]
+        if not any(found):
+            raise DataError(message)
+        logging.getLogger("goodfast").warning(message)
     rows = np.repeat(np.arange(len(found)), list(map(len, found)))
     taken = {label: column.take(rows) for label, column in columns.items()}
     ids = pa.array([name for own in found for name in own], pa.string())
@@ -168,12 +175,17 @@ def _by_quiz(columns: dict[str, Column], known: list[str]) -> dict[str, Column]:
 
 
 def _concepts(
-    column: Column, separator: str | None, question: np.ndarray, count: int
+    column: Column, separator: str | None, question: np.ndarray, count: int, typed: bool
 ) -> list[tuple[str, ...]]:
+    """Each question's concepts. In a list that a teacher `typed`, a topic keeps its first letter case."""
     sets, members = ConceptSets(), [frozenset[str]()] * count
     set_of_row, _ = read_concepts(column, separator, sets)
+    spelling: dict[str, str] = {}
     for code, number in zip(question.tolist(), set_of_row.tolist(), strict=True):
-        members[code] |= sets.sets[number]
+        own = sets.sets[number]
+        members[code] |= (
+            {spelling.setdefault(name.casefold(), name) for name in sorted(own)} if typed else own
+        )
     return [tuple(sorted(names)) for names in members]
 
 

@@ -84,6 +84,14 @@ def test_the_weakest_concept_is_offered_however_hard_it_is(tracer):
     assert all("ratios" in set(student.recommend(count).concept_id) for count in (2, 10))
 
 
+def test_a_reason_rounds_mastery_down_as_the_report_does(tracer):
+    concept = next(iter(QUESTIONS_OF.keys()))
+    for count in range(1, 6):
+        student = practise(tracer.student(), concept, [True] * count)
+        shown = int(100 * student.mastery([concept]).iloc[0])
+        assert f"({shown}%)" in student.recommend(1, concept=concept).reason[0]
+
+
 def test_a_question_that_was_missed_comes_before_one_that_was_solved(tracer):
     student, ratios = practise(tracer.student(), "ratios", [1, 0] * 4, START), QUESTIONS_OF["ratios"]
     assert student.recommend(1, among=ratios[:8], timestamp=START + DAY).question_id[0] in ratios[1:8:2]
@@ -107,6 +115,14 @@ def test_review_puts_missed_questions_first_and_then_the_oldest(tracer, timed):
     assert table.reason[0].startswith("missed 7 days ago" if timed else "missed 24 answers ago")
     assert not student.recommend(goal="review", exclude_seen=True).seen.any()
     assert cards[-1] not in set(student.recommend(goal="review").question_id)
+
+
+def test_an_answer_with_no_time_is_reviewed_as_no_newer_than_the_next(tracer):
+    student, cards = tracer.student(), LOG.question_id.unique()[:4]
+    for card, timestamp in zip(cards, [START, None, START + 7 * DAY, START + 28 * DAY], strict=True):
+        student.observe(card, True, timestamp=timestamp)
+    table = student.recommend(3, goal="review").set_index("question_id")
+    assert table.reason[cards[1]].startswith("right 21 days ago")
 
 
 def test_a_placement_test_spreads_over_concepts_and_follows_the_student(tracer):
