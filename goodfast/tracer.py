@@ -422,7 +422,8 @@ class Tracer:
         network = {f"members.0.backbone.{name}": array for name, array in shipped_weights(plan.sizes).items()}
         model = NumpyModel(plan, plan.new_features(), network)
         marks_start = tracer.timestamps == "start"
-        tracer._adopt(Fitted(model, Vocabulary(), TrainingRecord(), marks_start, Schema(), [], 0))
+        schema = Schema().with_options({"concept_separator": settings.concept_separator})
+        tracer._adopt(Fitted(model, Vocabulary(), TrainingRecord(), marks_start, schema, [], 0))
         return tracer if settings.questions is None else tracer.add_questions(settings.questions)
 
     @property

@@ -85,7 +85,8 @@ def _save_untrained(out: Path, overwrite: bool, training: Given, reading: Given)
 
     questions = training.pop("questions")
     check_output(out, [questions])
-    of_answers = {name: reading.pop(name) for name in ("timestamps", "features") if name in reading}
+    of_model = ("timestamps", "features", "concept_separator")
+    of_answers = {name: reading.pop(name) for name in of_model if name in reading}
     tracer = Tracer.pretrained(**training, **of_answers).add_questions(questions, **reading)
     tracer.save(out, overwrite=overwrite)
     return {"model": str(out), "questions": len(tracer.fitted.vocabulary.questions.names), "answers": 0}

@@ -91,7 +91,7 @@ def read_questions(
         concepts = None
         if "concept_id" in columns:
             separator = chosen.concept_separator
-            if separator is None and columns["concept_id"].name == schema.column("concept_id").name:
+            if separator is None and schema.column("concept_id").name in (None, columns["concept_id"].name):
                 separator = schema.column("concept_id").concept_separator
             concepts = _concepts(columns["concept_id"], separator, question, len(ids), bool(schema.by_quiz))
         courses = {}

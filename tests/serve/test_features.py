@@ -9,7 +9,7 @@ import pandas as pd
 import goodfast
 from goodfast.serve.store.database import Store
 from goodfast.serve.transfer import export_log
-from tests.serve.running import serve, wait_until
+from tests.serve.running import in_process, serve, wait_until
 from tests.serve.school import QUESTIONS, bodies, school
 
 
@@ -50,3 +50,23 @@ def test_features_reach_a_model_that_was_not_there_when_they_were_stored(model, 
     np.testing.assert_allclose(
         later.predict_proba(tmp_path / "out.parquet"), later.predict_proba(rows), atol=1e-4
     )
+
+
+def test_text_that_is_no_usable_number_counts_as_absent_in_the_store_as_it_does_live(model, tmp_path):
+    log, store = school(students=10), tmp_path / "students.db"
+    later = goodfast.KnowledgeTracer(epochs=1, progress=False).fit(log.assign(hints=1), features=["hints"])
+    later.save(tmp_path / "later")
+    texts, asked = ["inf", "1e200", "1e35", "many", "3"], {"question_ids": ["q1"]}
+    with in_process(model, store) as client:
+        for text in texts:
+            answer = {"question_id": "q2", "correct": True, "features": {"hints": text}}
+            client.post(f"/students/{text}/answers", json=answer).raise_for_status()
+    with in_process(tmp_path / "later", store) as client:
+        served = [
+            client.post(f"/students/{t}/predictions", json=asked).json()["probabilities"] for t in texts
+        ]
+    with closing(Store(str(store))) as opened:
+        export_log(opened, tmp_path / "out.parquet")
+    next_rows = pd.DataFrame({"user_id": texts, "question_id": "q1", "goodfast_order": len(texts)})
+    rows = pd.concat([pd.read_parquet(tmp_path / "out.parquet"), next_rows])
+    np.testing.assert_allclose(np.ravel(served), later.predict_proba(rows)[len(texts) :], atol=1e-5)

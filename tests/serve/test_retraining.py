@@ -93,6 +93,15 @@ def test_from_a_catalogue_alone_to_a_model_that_equals_a_fresh_fit(caplog):
         assert run("retrain", "model")["outcome"] == "unchanged"
 
 
+def test_a_model_from_a_catalogue_splits_posted_concepts_as_the_catalogues_were():
+    pd.DataFrame({"question_id": ["q1"], "concept_id": ["ratios/surds"]}).to_csv("catalogue.csv", index=False)
+    run("train", "--questions", "catalogue.csv", "--concept-separator", "/", "--out", "model")
+    with in_process("model", "students.db") as client:
+        client.put("/questions", json={"question_id": "q2", "concepts": "ratios/surds"}).raise_for_status()
+        listed = client.get("/questions").json()["questions"]
+    assert [question["concepts"] for question in listed] == [["ratios", "surds"]] * 2
+
+
 def test_a_day_of_coin_flips_shows_in_the_figures_and_the_metrics():
     log = term(students=100)
     log.loc[log.day == 2, "correct"] = np.random.default_rng(5).random(600) < 0.5

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,7 +61,8 @@ def _feature_in(objects: Column, name: str, plan: Plan) -> Column:
     codes, cells = objects.distinct()
     values = [parsed_object(cell).get(name) for cell in cells.to_pylist()]
     if name in plan.remembered.features and plan.remembered.features[name].holds_text is False:
-        values = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").tolist()
+        numbers = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").astype(float)
+        values = numbers.where(numbers.abs() <= np.finfo(np.float32).max).tolist()
     return objects.holding(text_array(values).take(codes), name)
 
 
