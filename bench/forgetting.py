@@ -47,10 +47,10 @@ def against_fsrs(log: pd.DataFrame) -> None:
         "goodfast, pretrained": goodfast.KnowledgeTracer.pretrained().predict_proba(log),
         "goodfast, fitted": goodfast.KnowledgeTracer(progress=False).fit(log[~is_test]).predict_proba(log),
     }
+    print(f"{scored.sum()} reviews, of which {log.correct[scored].mean():.3f} are right.")
     for name, chances in contenders.items():
-        print(
-            f"{name}: AUC {roc_auc_score(log.correct[scored], chances[scored]):.3f} on {scored.sum()} reviews"
-        )
+        auc, predicted = roc_auc_score(log.correct[scored], chances[scored]), chances[scored].mean()
+        print(f"{name}: AUC {auc:.3f}, and a mean prediction of {predicted:.3f}")
 
 
 def main() -> None:

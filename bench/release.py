@@ -2,7 +2,7 @@
 
 Install that release into a folder, and name the folder in GOODFAST_BASELINE:
 
-    git worktree add /tmp/source ba3e325 && pip install --no-deps --target /tmp/0.1.0 /tmp/source
+    git worktree add /tmp/source 31937b5 && pip install --no-deps --target /tmp/0.2.0 /tmp/source
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The default model's predictions on one core, beside release 0.1.0's. Run with -s to see the ratios.
+"""The default model's predictions on one core, beside an earlier release's. Run with -s to see the ratios.
 
 Each release trains its own default model for one epoch, in a process of its own. The times are CPU times, and
 the best of three.
@@ -43,7 +43,7 @@ print(json.dumps({"live_us": live * 1e6, "bulk_us": bulk * 1e6}))
 
 
 @pytest.mark.parametrize("name", ["simulated", "assist2009", "ednet_5k"])
-def test_against_the_first_release(benchmark, request, tmp_path, name):
+def test_against_an_earlier_release(benchmark, request, tmp_path, name):
     if name == "simulated":
         log = goodfast.simulate(2000, 150, questions=2000, concepts=100)
     else:
@@ -52,7 +52,7 @@ def test_against_the_first_release(benchmark, request, tmp_path, name):
     log.to_parquet(path := tmp_path / "log.parquet")
     old = run_python(PROGRAM, path, release=baseline_folder())
     new = benchmark.pedantic(run_python, (PROGRAM, path))
-    benchmark.extra_info.update(today=new, first_release=old)
+    benchmark.extra_info.update(today=new, earlier=old)
     bulk, live = (old[work] / new[work] for work in ("bulk_us", "live_us"))
     rates = 1e6 / new["bulk_us"], 1e6 / old["bulk_us"]
     print(f"\n{name}, predict_proba: {rates[0]:,.0f} rows a second against {rates[1]:,.0f} ({bulk:.1f}×).")
