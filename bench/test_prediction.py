@@ -55,5 +55,5 @@ def test_against_an_earlier_release(benchmark, request, tmp_path, name):
     benchmark.extra_info.update(today=new, earlier=old)
     bulk, live = (old[work] / new[work] for work in ("bulk_us", "live_us"))
     rates = 1e6 / new["bulk_us"], 1e6 / old["bulk_us"]
-    print(f"\n{name}, predict_proba: {rates[0]:,.0f} rows a second against {rates[1]:,.0f} ({bulk:.1f}×).")
-    print(f"observe, then predict: {new['live_us']:,.0f} µs against {old['live_us']:,.0f} ({live:.1f}×).")
+    print(f"\n{name}, predict_proba: {rates[0]:,.0f} rows a second against {rates[1]:,.0f} ({bulk:.2f}×).")
+    print(f"observe, then predict: {new['live_us']:,.0f} µs against {old['live_us']:,.0f} ({live:.2f}×).")

@@ -10,7 +10,7 @@ from goodfast.data.blocks import student_blocks
 from goodfast.data.log import Log
 from goodfast.fitted import Fitted
 from goodfast.models import registry
-from goodfast.models.tally.bulk import PIECE_ROWS, predict_students
+from goodfast.models.tally.bulk import PIECE_ROWS, keep_memory_between_pieces, predict_students
 from goodfast.progress import progress_bar
 
 ROWS_AT_ONCE = {"cpu": 2**18, "cuda": 2**21}  # for a torch model, which then cuts them into batches
@@ -40,6 +40,7 @@ def predict_log(fitted: Fitted, log: Log, wanted: np.ndarray) -> np.ndarray:
             advance(len(result))
 
         if in_numpy:
+            keep_memory_between_pieces()
             in_parallel(fill, runs)
         else:
             for run in runs:

@@ -10,8 +10,17 @@ from goodfast.data.blocks import student_blocks
 from goodfast.features.base import Features
 from goodfast.models.tally.numpy_form import Inputs, NumpyTally, chances_from
 
-# Each step of the LSTM has a fixed cost, which takes many windows to repay. Many more would leave the cache.
-PIECE_ROWS = 16_000
+# Each step of the LSTM has a fixed cost, in which threads take turns, and many windows repay it. Many more
+# would leave the cache.
+PIECE_ROWS = 32_000
+
+
+def keep_memory_between_pieces() -> None:
+    """Stop glibc from handing back each piece's memory, only to fault it in again for the next.
+
+    It keeps twice the largest block that it has seen freed, among those under 32 MiB. See mallopt(3).
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def predict_students(
