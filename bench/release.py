@@ -14,6 +14,13 @@ from typing import Any
 
 import pytest
 
+# `python -c` imports from its working folder first, unless an editable install has put a finder before that.
+FROM_THE_WORKING_FOLDER = """
+import importlib.util, os, sys
+sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in type(finder).__module__]
+assert importlib.util.find_spec("goodfast").origin.startswith(os.getcwd()), "The folder holds no goodfast."
+"""
+
 
 def baseline_folder() -> Path:
     """The folder that holds the earlier release. Skips the benchmark if none is named."""
@@ -31,7 +38,7 @@ def run_python(code: str, *arguments: object, release: Path | None = None) -> An
         arguments: its `sys.argv[1:]`.
         release: the folder from which it imports goodfast. By default it imports today's.
     """
-    command = [sys.executable, "-c", code, *map(str, arguments)]
-    # `python -c` imports from its working folder before anywhere else.
+    program = code if release is None else FROM_THE_WORKING_FOLDER + code
+    command = [sys.executable, "-c", program, *map(str, arguments)]
     done = subprocess.run(command, cwd=release, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])
