@@ -26,6 +26,7 @@ def run_python_in(page, **names):
         "README.md",
         "docs/answers.md",
         "docs/compare.md",
+        "docs/default-model.md",
         "docs/explaining.md",
         "docs/inputs.md",
         "docs/reference.md",
