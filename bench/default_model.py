@@ -38,7 +38,7 @@ print(json.dumps(results))
 """
 
 
-def read(path: Path) -> pd.DataFrame:
+def read_without_copies(path: Path) -> pd.DataFrame:
     log = pd.read_csv(path, dtype={"user_id": str, "question_id": str, "concept_id": str})
     if "score" in log:
         log["credit"] = log.pop("score").clip(0, 1)
@@ -74,7 +74,7 @@ def main() -> None:
     print("| Log | Answers | AUC | Earlier | Seconds | Earlier | Speed-up | Ten students | Earlier |")
     print("|---|" + "---:|" * 8)
     for path in given.logs:
-        log, results = read(path), []
+        log, results = read_without_copies(path), []
         for fold in range(given.folds):
             with tempfile.TemporaryDirectory() as folder:
                 write_splits(log, Path(folder), fold, given.validation)

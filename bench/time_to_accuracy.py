@@ -1,8 +1,9 @@
 """`python -m bench.time_to_accuracy ASSIST09`: how long pyKT's AKT and the default model take to one AUC.
 
-Both train on the same students, on one thread. AKT keeps the epoch that is best on its validation students,
-and is charged only for its training steps up to that epoch. goodfast is charged for a whole `fit`, with the
-fewest epochs at which it scores as well on those validation students. Both are then scored on test students.
+Both train on the same students, with no copied ones, on one thread. AKT keeps the epoch that is best on its
+validation students, and is charged only for its training steps up to that epoch. goodfast is charged for a
+whole `fit`, with the fewest epochs at which it scores as well on those validation students. Both are then
+scored on test students.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 import goodfast
 from bench import pykt_peer
+from bench.default_model import read_without_copies
 from goodfast.training.fit import prepare
 
 WINDOW, BATCH, PATIENCE = 100, 64, 2
@@ -78,7 +80,7 @@ def train_default(target: float, train: pd.DataFrame, *others: pd.DataFrame) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.time_to_accuracy", description=__doc__)
     parser.add_argument("log", type=Path)
-    log = pd.read_csv(parser.parse_args().log, dtype={"concept_id": str})
+    log = read_without_copies(parser.parse_args().log)
     torch.set_num_threads(1)
     torch.manual_seed(0)
     students = np.random.default_rng(0).permutation(log.user_id.nunique())
