@@ -32,6 +32,7 @@ LAYERS = [
     {"reference"},
     {"kernels", "_C"},
     {
+        "allocator",
         "cores",
         "errors",
         "hardware",

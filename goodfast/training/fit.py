@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from goodfast.allocator import keep_freed_memory
 from goodfast.batching.shards import Shards
 from goodfast.data.answers import Answers
 from goodfast.data.log import Log
@@ -144,6 +145,7 @@ def _untrained(
         raise DataError(
             f"Every answer in the log is {'right' if log.correct.max() else 'wrong'}: training needs both."
         )
+    keep_freed_memory()
     vocabulary, sizes, schema = choose_inputs(log, train, settings)
     model, marks_start = new_model(settings, sizes), log.timestamps_mark_start
     start = Fitted(model, vocabulary, TrainingRecord().plus(log, train), marks_start, schema, [], 0)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from goodfast.allocator import keep_freed_memory
 from goodfast.cores import in_parallel
 from goodfast.data.answers import Answers
 from goodfast.data.blocks import student_blocks
 from goodfast.data.log import Log
 from goodfast.fitted import Fitted
 from goodfast.models import registry
-from goodfast.models.tally.bulk import PIECE_ROWS, keep_memory_between_pieces, predict_students
+from goodfast.models.tally.bulk import PIECE_ROWS, predict_students
 from goodfast.progress import progress_bar
 
 ROWS_AT_ONCE = {"cpu": 2**18, "cuda": 2**21}  # for a torch model, which then cuts them into batches
@@ -19,6 +20,7 @@ ROWS_AT_ONCE = {"cpu": 2**18, "cuda": 2**21}  # for a torch model, which then cu
 def predict_log(fitted: Fitted, log: Log, wanted: np.ndarray) -> np.ndarray:
     """The model's float32 chance of a right answer, for each row of the log where `wanted` is true."""
     fitted.check_timestamps(log)
+    keep_freed_memory()
     codes, chances = fitted.vocabulary.codes_for(log), np.empty(np.count_nonzero(wanted), np.float32)
     in_numpy = fitted.plan.has_numpy_form and (fitted.device, fitted.model.run.backend) == ("cpu", "auto")
     predict = _numpy_predictor(fitted) if in_numpy else _torch_predictor(fitted)
@@ -40,7 +42,6 @@ def predict_log(fitted: Fitted, log: Log, wanted: np.ndarray) -> np.ndarray:
             advance(len(result))
 
         if in_numpy:
-            keep_memory_between_pieces()
             in_parallel(fill, runs)
         else:
             for run in runs:

@@ -50,6 +50,12 @@ class _Sequences:
         self._first, self._pairs = (lockstep.steps or [slice(0)])[0], lockstep.pairs()
         self._outcome = 2 * self._concept + answers.correct[row]
         self._counted, self._concepts = new[row].astype(np.float64), concepts
+        self._answers, self._starts = self._total(1.0), self._total(1.0, self._first).sum(1)
+
+    def _total(self, values: np.ndarray | float, part: slice = slice(None)) -> np.ndarray:
+        """[concepts, 2]: the sum over wrong answers, and over right ones."""
+        weights = (values * self._counted)[part]
+        return np.bincount(self._outcome[part], weights, 2 * self._concepts).reshape(-1, 2)
 
     def expected_counts(self, parameters: np.ndarray) -> tuple[np.ndarray, float]:
         """[concepts, parameters, 2]: each event's expected count and trials; and the mean log-likelihood."""
@@ -70,14 +76,9 @@ class _Sequences:
             forgot[new] = known[old] * forget[new] * (1 - known[new]) / (1 - before[new])
             known[old] = known[new] - learned[new] + forgot[new]
 
-        def total(values: np.ndarray | float, part: slice = slice(None)) -> np.ndarray:
-            """[concepts, 2]: the sum over wrong answers, and over right ones."""
-            weights = (values * self._counted)[part]
-            return np.bincount(self._outcome[part], weights, 2 * self._concepts).reshape(-1, 2)
-
-        answers, knowing = total(1.0), total(known)
-        starts, knew, learns, forgets = (
-            each.sum(1) for each in (total(1.0, first), total(known, first), total(learned), total(forgot))
+        answers, starts, knowing = self._answers, self._starts, self._total(known)
+        knew, learns, forgets = (
+            each.sum(1) for each in (self._total(known, first), self._total(learned), self._total(forgot))
         )
         could_forget = knowing.sum(1) - knew - learns + forgets
         could_learn = answers.sum(1) - starts - could_forget

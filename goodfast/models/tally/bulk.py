@@ -15,14 +15,6 @@ from goodfast.models.tally.numpy_form import Inputs, NumpyTally, chances_from
 PIECE_ROWS = 32_000
 
 
-def keep_memory_between_pieces() -> None:
-    """Stop glibc from handing back each piece's memory, only to fault it in again for the next.
-
-    It keeps twice the largest block that it has seen freed, among those under 32 MiB. See mallopt(3).
-    """
-    np.empty(31 << 20, np.uint8)
-
-
 def predict_students(
     networks: Sequence[NumpyTally], window: int, answers: Answers, features: Features, wanted: np.ndarray
 ) -> np.ndarray:
