@@ -293,12 +293,11 @@ def test_the_server_has_loaded_no_library_that_only_training_needs(server):
 
 
 def test_schemathesis_finds_no_fault(server, tmp_path):
-    """Three checks are left out. Which concepts exist depends on the model, so the schema cannot say which
-    requests succeed; an erased student is a new one, not a missing one, to every route but two; and speed
-    belongs in benchmarks."""
+    """Two checks are left out. Which concepts exist depends on the model, so the schema cannot say which
+    requests succeed; and an erased student is a new one, not a missing one, to every route but two."""
     options = (
-        "--checks all --exclude-checks positive_data_acceptance,use_after_free,max_response_time --seed 0 "
-        "--max-examples 6 --phases coverage,fuzzing --suppress-health-check all --request-timeout 300"
+        "--checks all --exclude-checks positive_data_acceptance,use_after_free --seed 0 --max-examples 6 "
+        "--phases coverage,fuzzing --suppress-health-check all --request-timeout 300"
     )
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
     command += options.split()

@@ -20,8 +20,8 @@ from goodfast.models.custom.sequences import Sequences
 from goodfast.models.recipe import Recipe
 
 INSTALL = {
-    "release": "pip install 'goodfast[pykt]'",
-    "main branch": "pip install 'goodfast[pykt]' git+https://github.com/pykt-team/pykt-toolkit",
+    "release": "pip install '.[pykt]'",
+    "main branch": "pip install '.[pykt]' git+https://github.com/pykt-team/pykt-toolkit",
 }
 FEWEST_STEPS = 3  # pyKT drops shorter sequences, and some of its losses have no value on them
 SMALLEST_CHANCE = 1e-7
