@@ -20,6 +20,7 @@ from goodfast.features.base import Features
 from goodfast.json_values import json_ready
 from goodfast.models.blueprint import Blueprint
 from goodfast.models.numpy_model import NumpyModel, under
+from goodfast.models.registry import is_ours
 from goodfast.models.tally.numpy_form import NumpyTally
 from goodfast.record.hashing import plainly_spelled
 from goodfast.record.record import TrainingRecord
@@ -63,6 +64,11 @@ class Fitted:
     def device(self) -> str:
         """Where it predicts, as in "cpu" or "cuda:0"."""
         return str(self.model.device)
+
+    @property
+    def predicts_side_by_side(self) -> bool:
+        """Whether threads gain from running it at once, and may: a user's module need not be thread-safe."""
+        return self.device == "cpu" and (self.plan.has_numpy_form or is_ours(self.plan.backbone))
 
     @cached_property
     def module(self) -> "Model":

@@ -283,7 +283,7 @@ def predict_for_class(
         with student._lock:
             requests.append(student._request(asked))
             caches.append(student._encoded)
-    states, chances = advance(fitted, requests)
+    states, chances = advance(fitted, requests, every_core=True)
     for student, state, cache in zip(students, states, caches, strict=True):
         with student._lock:
             # Meanwhile another thread may have gone further, or met a late answer and replaced the cache.

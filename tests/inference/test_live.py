@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from goodfast import KnowledgeTracer, simulate
+from goodfast import KnowledgeTracer, cores, simulate
 from goodfast.data.events import Candidates, Event
 from goodfast.data.log_events import events_of
 from goodfast.errors import ArgumentError, DataError
@@ -65,6 +65,7 @@ def test_more_candidates_than_fit_in_a_pass(backbone, monkeypatch):
     students = [tracer.student(history(number)) for number in range(2)]
     want = tracer.predict_class(students, questions)
     monkeypatch.setitem(predict.TOKENS_AT_ONCE, "cpu", 16)
+    monkeypatch.setattr(cores, "available_cores", lambda: 2)  # each student's pass then has a thread
     np.testing.assert_allclose(tracer.predict_class(students, questions), want, atol=1e-5)
     np.testing.assert_allclose(students[0].predict(questions), want[0], atol=1e-5)
 

@@ -10,7 +10,6 @@ from goodfast.data.answers import Answers
 from goodfast.data.blocks import student_blocks
 from goodfast.data.log import Log
 from goodfast.fitted import Fitted
-from goodfast.models import registry
 from goodfast.models.tally.bulk import PIECE_ROWS, predict_students
 from goodfast.progress import progress_bar
 
@@ -57,7 +56,7 @@ def _numpy_predictor(fitted: Fitted) -> Callable[[Answers, np.ndarray], np.ndarr
 def _torch_predictor(fitted: Fitted) -> Callable[[Answers, np.ndarray], np.ndarray]:
     from goodfast.inference.bulk.predict import predict
 
-    model, parallel = fitted.module, registry.is_ours(fitted.plan.backbone)  # another may not be thread-safe
+    model, parallel = fitted.module, fitted.predicts_side_by_side
 
     def chances(answers: Answers, asked: np.ndarray) -> np.ndarray:
         return predict(model.probability, model.dataset(answers, asked), parallel).cpu().numpy()[asked]

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from goodfast.cores import in_parallel
 from goodfast.data.answers import Answers, Past, Statistics
 from goodfast.data.bundles import bundle_numbers, closed_answers, start_of_bundle
 from goodfast.data.events import Candidates, Event
@@ -39,6 +41,7 @@ def advance(
     fitted: Fitted,
     requests: Sequence[tuple[StudentState | None, Sequence[Event], Candidates | None]],
     cache: EncodedWindow | None = None,
+    every_core: bool = False,
 ) -> tuple[list[StudentState], list[np.ndarray]]:
     """Add each student's new answers, and predict that student's candidates after them.
 
@@ -47,6 +50,7 @@ def advance(
         requests: for each student, the state (None for a new student), the new answers as
             `following` gives them, and the questions to predict, if any.
         cache: for a single student, is read and brought up to date.
+        every_core: run the passes side by side, if the model allows it.
 
     Returns:
         Each student's new state, and float64 chances of a right answer for each student's candidates.
@@ -55,9 +59,9 @@ def advance(
     whole = [Request(state or start, events, asked or NOTHING) for state, events, asked in requests]
     if any(request.state.fingerprint != start.fingerprint for request in whole):
         raise ArgumentError("A state was made for another model. Start from None, with all its answers.")
-    states, chances = [], []
-    for group in _groups(whole, fitted.device):
-        new_states, new_chances = _advance_around_open_bundles(fitted, group, cache)
+    each = in_parallel if every_core and fitted.predicts_side_by_side else map
+    one_pass, states, chances = partial(_advance_around_open_bundles, fitted, cache=cache), [], []
+    for new_states, new_chances in each(one_pass, _groups(whole, fitted.device)):
         states += new_states
         chances += new_chances
     return states, chances
