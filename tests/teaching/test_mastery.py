@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import goodfast
+from goodfast.checkpoint import folder, packing
+from goodfast.checkpoint.migrations import migrate
 from goodfast.data.events import Event
 from goodfast.data.vocabulary import Vocabulary
 from goodfast.errors import ArgumentError, DataError
@@ -215,6 +217,18 @@ def test_a_model_of_format_2_keeps_its_easiness_and_fading():
     attempted = student.mastery_table().query("answers > 0").index
     start, later = old.student().mastery(attempted), student.mastery(attempted, START + 99 * DAY)
     assert (student.mastery(attempted) > np.maximum(start, later)).all()
+
+
+def test_a_model_of_format_2_keeps_how_fast_its_students_learn():
+    def pace(gain_if_right):
+        checkpoint = folder.read(Path(__file__).parents[1] / "saved_models" / "2" / "tally")
+        learning = checkpoint.weights["mastery.learning"].copy()
+        learning[:, 1] = np.log(gain_if_right)
+        checkpoint.weights["mastery.learning"] = learning
+        return packing.unpack(migrate(checkpoint), None).mastery.pace
+
+    slow, fast = pace(1), pace(3)
+    assert fast.change > 2 * slow.change and fast.growth > slow.growth and fast.spread == slow.spread
 
 
 def messy(log):

@@ -10,11 +10,14 @@ from goodfast.checkpoint.folder import Checkpoint
 FIRST_PACE, FIRST_FADE = (0.85, 0.85, 0.1, 0.4), 0.1
 # Format 2 faded a level's height above -5, and format 3 fades the level itself. This is a usual height.
 USUAL_HEIGHT = 6.0
+# Where students learn fast, a right answer raised a rating much more than a wrong one lowered it. The
+# logarithms of the pace rise at these rates with that of the ratio, as fits to seven real logs do.
+USUAL_LOG_RATIO, PACE_BY_LOG_RATIO = 0.6, np.array([0, 0, 1.5, 0.75])
 ANSWERS_PER_WEIGHT = 5.0  # an answer carries about a fifth of a unit of Fisher information
 
 
 def _from_ratings_to_a_filter(checkpoint: Checkpoint) -> None:
-    """Keep the easiness, each concept's start and the rate of fading. Format 1 had no such tables."""
+    """Keep the easiness, the starts, and the rates of learning and fading. Format 1 had no such tables."""
     weights = checkpoint.weights
     if "mastery.fade" not in weights:
         return
@@ -26,12 +29,18 @@ def _from_ratings_to_a_filter(checkpoint: Checkpoint) -> None:
             answers[code[name]] += ANSWERS_PER_WEIGHT * weight
 
     fade, fade_weight = weights.pop("mastery.fade")
+    (_, if_right, if_wrong), evidence = (
+        weights["mastery.learning"].T,
+        weights["mastery.learning_weight"][:, 1],
+    )
+    faster = (if_right - if_wrong - USUAL_LOG_RATIO) @ evidence / (evidence.sum() + 1)
+    pace = FIRST_PACE * np.exp(PACE_BY_LOG_RATIO * faster)
     tables = {
         "typical_weight": answers[:concepts],
-        # The steps of the ratings say nothing of how often a skill moves, so that column starts afresh.
+        # How much more often than the others a concept's skill moves starts afresh.
         "learning": weights["mastery.learning"][:, :2] * [1, 0],
         "learning_weight": weights["mastery.learning_weight"][:, :2] * [1, 0],
-        "log_pace": np.log([*FIRST_PACE, USUAL_HEIGHT * fade if fade_weight else FIRST_FADE]),
+        "log_pace": np.log([*pace, USUAL_HEIGHT * fade if fade_weight else FIRST_FADE]),
         "log_pace_weight": np.append(np.zeros(len(FIRST_PACE)), fade_weight * fade**2),
     }
     weights.update({f"mastery.{name}": table.astype(np.float32) for name, table in tables.items()})
