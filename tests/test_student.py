@@ -225,9 +225,9 @@ def replayed(monkeypatch):
     """How many answers each call has put through the model."""
     counts, advance = [], student_module.advance
 
-    def counting(fitted, requests, *cache):
+    def counting(fitted, requests, *args, **kwargs):
         counts.append(len(requests[0][1]))
-        return advance(fitted, requests, *cache)
+        return advance(fitted, requests, *args, **kwargs)
 
     monkeypatch.setattr(student_module, "advance", counting)
     return counts
