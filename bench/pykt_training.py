@@ -1,6 +1,6 @@
-"""Checks `pykt:NAME` against pyKT's own loader, training and evaluation, on the same students.
+"""Checks backbones against pyKT's own loader, training and evaluation, on the same students.
 
-    python -m bench.pykt_training assist2009.csv.gz [NAME ...]
+    python -m bench.pykt_training assist2009.csv.gz [BACKBONE ...]
 
 Both sides get each student's first `WINDOW` answers, with one concept for each set of concepts, and both
 score all but a student's first. It fails if their mean AUCs over the seeds differ by more than `TOLERANCE`.
@@ -22,13 +22,14 @@ from goodfast.data.copied_students import without_copies
 
 STUDENTS, WINDOW, BATCH_SIZE, SEEDS, TOLERANCE = 1500, 100, 64, (0, 1, 2), 0.005
 FOLDS = {"train": 1, "valid": 0, "test": -1}
-# For each model: its name in pyKT, and options for both sides. They are narrow, so that a CPU will do.
+# For each backbone: its name and options in pyKT. They are narrow, so that a CPU will do.
 MODELS = {
-    "dkt_plus": (
+    "dkt": ("dkt", {"emb_size": 64, "dropout": 0.1}),  # these are the defaults of our own
+    "pykt:dkt_plus": (
         "dkt+",
         {"emb_size": 64, "lambda_r": 0.01, "lambda_w1": 0.003, "lambda_w2": 3.0, "dropout": 0.2},
     ),
-    "kqn": ("kqn", {"n_hidden": 64, "n_rnn_hidden": 64, "n_mlp_hidden": 64, "dropout": 0.2}),
+    "pykt:kqn": ("kqn", {"n_hidden": 64, "n_rnn_hidden": 64, "n_mlp_hidden": 64, "dropout": 0.2}),
 }
 
 
@@ -46,7 +47,8 @@ def subset(path: str) -> pd.DataFrame:
 
 def ours(frame: pd.DataFrame, name: str, seed: int) -> float:
     settings = {"window": WINDOW, "batch_size": BATCH_SIZE, "progress": False, "device": "cpu"}
-    tracer = goodfast.KnowledgeTracer(f"pykt:{name}", backbone_options=MODELS[name][1], **settings)
+    options = MODELS[name][1] if name.startswith("pykt:") else None
+    tracer = goodfast.KnowledgeTracer(name, backbone_options=options, **settings)
     split = goodfast.splits.Given("fold")
     return goodfast.compare(tracer, frame, split=split, protocol="pykt", seeds=[seed]).table["auc"].item()
 
